@@ -1,0 +1,7 @@
+"""The CUDA back end."""
+
+import torch
+
+
+def available(device: torch.device) -> bool:
+    return False

@@ -1,0 +1,92 @@
+"""A representation is a `Field`, which renders, and a `Learner`, which fits it to photos."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.data.scene import Scene
+from recon.field.optimizer import OptimizerSettings
+from recon.field.team import Team
+
+Color = tuple[float, float, float]
+State = dict[str, Any]  # only what `torch.load(weights_only=True)` accepts
+
+
+@dataclass(frozen=True)
+class Rendering:
+    color: Tensor  # (H, W, 3) in [0, 1], over the background
+    depth: Tensor  # (H, W): mean camera z of what the pixel hits, 0 where it hits nothing
+    alpha: Tensor  # (H, W)
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a learner wants shown in TensorBoard, by tag."""
+
+    scalars: dict[str, float] = field(default_factory=dict)
+    histograms: dict[str, Tensor] = field(default_factory=dict)
+    images: dict[str, Tensor] = field(default_factory=dict)  # (H, W) in [0, 1]
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a learner is given besides its own settings."""
+
+    scene: Scene  # with no test views
+    background: Color = (1.0, 1.0, 1.0)
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    seed: int = 0
+    steps: int | None = None  # the length of the run: one of these two is set
+    seconds: float | None = None
+    batches_per_step: int = 1  # on each rank
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    team: Team = field(default_factory=Team)
+
+    @property
+    def team_batches(self) -> int:
+        return self.batches_per_step * self.team.size
+
+    def batches(self, step: int) -> range:
+        """This rank's batch numbers. A batch's content follows from its number, whichever rank takes it."""
+        first = step * self.team_batches + self.team.rank * self.batches_per_step
+        return range(first, first + self.batches_per_step)
+
+
+class Field(Protocol):
+    """A radiance field in the scene's normalised frame."""
+
+    @property
+    def primitives(self) -> int:
+        """The number of voxels or points."""
+
+    def render(self, camera: Camera, background: Color) -> Rendering: ...
+
+    def render_rates(self, camera: Camera) -> Tensor:
+        """(H, W): the mean learning-rate multiplier of what each pixel hits, 0 where it hits nothing."""
+
+    def state_dict(self) -> State: ...
+
+    @classmethod
+    def from_state(cls, state: State, device: torch.device) -> Self:
+        """Checks every shape and index, since the state may be a stranger's. Raises `InputError`."""
+
+
+class Learner(Protocol):
+    """Built as `Learner(settings, job)`, or as `Learner(settings, job, state)` to continue a run."""
+
+    @property
+    def field(self) -> Field: ...
+
+    def step(self, step: int, progress: float) -> dict[str, Tensor]:
+        """Trains on `job.batches(step)`. Progress rises from 0 to 1 and is the same on every rank.
+
+        Returns scalar tensors on the device: `loss`, `mse`, and any parts of the loss.
+        """
+
+    def report(self) -> Report: ...
+
+    def state_dict(self) -> State:
+        """All that is needed to continue bit for bit. Its entry `field` is the field's own state."""

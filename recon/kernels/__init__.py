@@ -1,0 +1,5 @@
+"""Maths shared by the C++ and CUDA kernels, their argument structs, and the choice of back end."""
+
+from recon.kernels.backends import Backend, backend_for, use_backend
+
+__all__ = ["Backend", "backend_for", "use_backend"]

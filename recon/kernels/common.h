@@ -1,0 +1,39 @@
+// Types and scalar maths that the C++ and CUDA compilers both read. No system header: NVRTC has none.
+// Formulas are templates over F, which is float on a GPU and a SIMD vector (cpu/simd.h) on a CPU.
+#pragma once
+
+using u8 = unsigned char;
+using i32 = int;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+#ifdef __CUDACC__
+#define RECON_FN __device__ __forceinline__
+#define RECON_MATH(name) name
+#define RECON_UNROLL _Pragma("unroll")
+#else
+#define RECON_FN inline __attribute__((always_inline))
+#define RECON_MATH(name) __builtin_##name
+#define RECON_UNROLL _Pragma("GCC unroll 64")
+#endif
+
+constexpr float LOG2_E = 1.44269504f;
+constexpr float LN_2 = 0.693147181f;
+
+RECON_FN float square_root(float x) { return RECON_MATH(sqrtf)(x); }
+RECON_FN float power_of_two(float x) { return RECON_MATH(exp2f)(x); }
+RECON_FN float log_two(float x) { return RECON_MATH(log2f)(x); }
+RECON_FN float arc_tangent(float x) { return RECON_MATH(atanf)(x); }
+RECON_FN float round_down(float x) { return RECON_MATH(floorf)(x); }
+RECON_FN float absolute(float x) { return RECON_MATH(fabsf)(x); }
+
+// `value` in every lane of F.
+template <class F> RECON_FN F constant(float value) { return value - F{}; }
+
+// A NaN in `a` gives `b`.
+template <class T> RECON_FN T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> RECON_FN T greater(T a, T b) { return a > b ? a : b; }
+template <class T> RECON_FN T clamped(T x, T low, T high) { return lesser(greater(x, low), high); }
+
+RECON_FN i64 divide_up(i64 count, i64 size) { return (count + size - 1) / size; }

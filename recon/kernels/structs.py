@@ -1,0 +1,110 @@
+"""Kernel arguments. Each `struct ...Args` in this folder's headers is read into a ctypes twin."""
+
+import ctypes
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+_SCALARS: dict[str, Any] = {"float": ctypes.c_float, "double": ctypes.c_double, "i64": ctypes.c_int64}
+_DTYPES = {
+    "float": torch.float32,
+    "double": torch.float64,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "u64": torch.int64,
+    "u8": torch.uint8,
+    "bool": torch.bool,
+}
+_STRUCT = re.compile(r"^struct (\w+Args) \{(.*?)^\};", re.MULTILINE | re.DOTALL)
+_MEMBER = re.compile(r"(const )?(\w+)(\*?) (.+)")
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: Path
+    ctype: type[ctypes.Structure]
+    pointers: dict[str, torch.dtype]
+    outputs: frozenset[str]  # pointers that are not const
+    nested: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A filled struct. It keeps alive the tensors that it points to."""
+
+    struct: ctypes.Structure
+    device: torch.device
+    tensors: list[torch.Tensor]
+    outputs: list[torch.Tensor]
+
+    def mark_written(self) -> None:
+        """Tells autograd of writes through raw pointers."""
+        for tensor in self.outputs:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+
+@cache
+def declarations() -> dict[str, tuple[Path, str]]:
+    """Each struct's header and body, by name."""
+    return {
+        name: (header, re.sub(r"//.*", "", body))
+        for header in sorted(Path(__file__).parent.glob("*.h"))
+        for name, body in _STRUCT.findall(header.read_text(encoding="utf-8"))
+    }
+
+
+@cache
+def layout(name: str) -> Layout:
+    """Members may be pointers (one a line), scalars, fixed arrays of scalars, or other `...Args` structs."""
+    header, body = declarations()[name]
+    fields: list[tuple[str, Any]] = []
+    pointers, outputs, nested = {}, set(), set()
+    for const, kind, star, names in (_MEMBER.findall(line.strip())[0] for line in body.split(";")[:-1]):
+        for member, length in re.findall(r"(\w+)(?:\[(\d+)\])?", names):
+            if star:
+                fields.append((member, ctypes.c_void_p))
+                pointers[member] = _DTYPES[kind]
+                if not const:
+                    outputs.add(member)
+            elif kind in _SCALARS:
+                fields.append((member, _SCALARS[kind] * int(length) if length else _SCALARS[kind]))
+            else:
+                fields.append((member, layout(kind).ctype))
+                nested.add(member)
+    ctype = type(name, (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
+    return Layout(header, ctype, pointers, frozenset(outputs), frozenset(nested))
+
+
+def pack(name: str, device: torch.device, /, **members: Any) -> Arguments:
+    """Fills a struct, checking each tensor's dtype, device and strides. Members left out are zero or null.
+
+    Arrays are given as tuples and nested structs as `Arguments`. Shapes are the caller's to check.
+    """
+    spec = layout(name)
+    arguments = Arguments(spec.ctype(), device, [], [])
+    for member, value in members.items():
+        if value is None:
+            continue
+        if member in spec.pointers:
+            if value.dtype != spec.pointers[member] or value.device != device or not value.is_contiguous():
+                raise ValueError(
+                    f"{name}.{member} must be a contiguous {spec.pointers[member]} tensor on {device}; "
+                    f"got {value.dtype} on {value.device} with strides {value.stride()}"
+                )
+            arguments.tensors.append(value)
+            if member in spec.outputs:
+                arguments.outputs.append(value)
+            value = value.data_ptr()
+        elif member in spec.nested:
+            if value.device != device:
+                raise ValueError(f"{name}.{member} is on {value.device}, not on {device}")
+            arguments.tensors.extend(value.tensors)
+            arguments.outputs.extend(value.outputs)
+            value = value.struct
+        setattr(arguments.struct, member, value)
+    return arguments
