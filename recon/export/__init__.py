@@ -1,0 +1,1 @@
+"""Writers for splats, point clouds, meshes, images and video."""
