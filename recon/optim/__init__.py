@@ -1,0 +1,31 @@
+"""Optimizers for voxel grids and point clouds. They need only torch, and compile nothing at import."""
+
+from recon.optim.dense_sparse import DenseSparseAdam, DenseSparseAdamW
+from recon.optim.factory import (
+    add_different_lr,
+    add_weight_decay,
+    create_optimizer,
+    create_optimizer_params_group,
+)
+from recon.optim.masked import MaskedAdam
+from recon.optim.novograd import NvNovoGrad
+from recon.optim.per_point import PerPointAdam, confidence_to_lr
+from recon.optim.rows import append_rows, clone_rows, keep_rows, resample_grid, reset_rows
+
+__all__ = [
+    "DenseSparseAdam",
+    "DenseSparseAdamW",
+    "MaskedAdam",
+    "NvNovoGrad",
+    "PerPointAdam",
+    "add_different_lr",
+    "add_weight_decay",
+    "append_rows",
+    "clone_rows",
+    "confidence_to_lr",
+    "create_optimizer",
+    "create_optimizer_params_group",
+    "keep_rows",
+    "resample_grid",
+    "reset_rows",
+]

@@ -1,0 +1,98 @@
+"""What one Adam step is given, and the step in plain PyTorch."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+SQUARE_FITS = 1e19  # a larger gradient would make a float32 `exp_avg_sq` infinite
+
+
+class AdamRule(NamedTuple):
+    lr: float
+    betas: tuple[float, float]
+    eps: float
+    step: int  # this one included
+    weight_decay: float = 0.0  # L2
+    shrink_before: float = 1.0  # decoupled decay: factors on the parameter around the update
+    shrink_after: float = 1.0
+    skip_zero_elements: bool = False
+    skip_zero_rows: bool = False
+    skip_nonfinite: bool = False
+    clear_grad: bool = False
+
+    @property
+    def bias_correction(self) -> float:
+        return math.sqrt(1 - self.betas[1] ** self.step) / (1 - self.betas[0] ** self.step)
+
+
+class AdamTensors(NamedTuple):
+    param: Tensor
+    grad: Tensor
+    exp_avg: Tensor
+    exp_avg_sq: Tensor
+    row_steps: Tensor | None = None  # (N,) int32; where given, it replaces `AdamRule.step`
+    rate: Tensor | None = None  # has as many dimensions as `param`, and broadcasts to it
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """(N,) values as (N, 1, ...), to broadcast over `like`."""
+    return values.reshape(like.shape[:1] + (1,) * (like.ndim - 1))
+
+
+def reference_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = None) -> None:
+    if visible is None:
+        _step_all(tensors, rule)
+        return
+    if visible.dtype != torch.bool:
+        visible = visible[(visible >= 0) & (visible < len(tensors.param))]
+    rate = None if tensors.rate is None else tensors.rate.expand_as(tensors.param)[visible]
+    row_steps = None if tensors.row_steps is None else tensors.row_steps[visible]
+    param, grad, exp_avg, exp_avg_sq = (tensor[visible] for tensor in tensors[:4])
+    part = AdamTensors(param, grad, exp_avg, exp_avg_sq, row_steps, rate)
+    _step_all(part, rule)
+    for whole, rows in zip(tensors[:5], part, strict=False):
+        if whole is not None and rows is not None and (rule.clear_grad or whole is not tensors.grad):
+            whole[visible] = rows
+
+
+def _step_all(tensors: AdamTensors, rule: AdamRule) -> None:
+    param, grad, m, v, row_steps, rate = tensors
+    if param.numel() == 0:
+        return
+    p, g = param.to(m.dtype), grad.to(m.dtype)
+    beta1, beta2 = rule.betas
+
+    moves = torch.ones((), dtype=torch.bool, device=p.device)
+    if rule.skip_zero_rows:
+        moves = per_row((g != 0).reshape(*g.shape[:1], -1).any(-1), p)
+    correction: Tensor | float = rule.bias_correction
+    if row_steps is not None:
+        row_steps += moves.reshape(-1) & (row_steps < torch.iinfo(torch.int32).max)
+        t = per_row(row_steps, p).to(m.dtype)
+        correction = _one_minus_power(beta2, t).sqrt() / _one_minus_power(beta1, t)
+    if rule.skip_zero_elements:
+        moves = moves & (g != 0)
+    if rule.skip_nonfinite:
+        moves = moves & (g.abs() < SQUARE_FITS)
+
+    if rule.weight_decay:
+        g = g + rule.weight_decay * p
+    new_m = beta1 * m + (1 - beta1) * g
+    new_v = beta2 * v + (1 - beta2) * g * g
+    step_size = rule.lr * correction * (1.0 if rate is None else rate)
+    new_p = (p * rule.shrink_before - step_size * new_m / (new_v.sqrt() + rule.eps)) * rule.shrink_after
+
+    for tensor, new in ((param, new_p), (m, new_m), (v, new_v)):
+        tensor.copy_(torch.where(moves, new, tensor))
+    if rule.clear_grad:
+        grad.zero_()
+
+
+def log_beta(beta: float) -> float:
+    return math.log(max(beta, 1e-30))
+
+
+def _one_minus_power(beta: float, exponent: Tensor) -> Tensor:
+    return -torch.expm1(exponent * log_beta(beta))

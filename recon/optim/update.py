@@ -1,0 +1,151 @@
+"""One Adam step on the best back end: lays the tensors out for a kernel, and calls it."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from recon import cpu, cuda
+from recon.kernels import Backend, backend_for
+from recon.kernels.structs import pack
+from recon.optim.reference import AdamRule, AdamTensors, log_beta, reference_step
+
+_THREADS = 256  # of a CUDA block, as in adam.cu
+_ELEMENTS_PER_BLOCK = 2048
+_MAX_BLOCKS = 1 << 20  # the kernels stride over any more
+_SHORTEST_PERIOD = 64  # a rate that repeats sooner is faster written out
+
+
+def adam_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = None) -> None:
+    """Steps in place. `visible` is a mask of rows, or distinct int64 rows; those out of range are passed over."""
+    _check(tensors)
+    backend = backend_for(tensors.exp_avg)
+    if backend == "reference":
+        reference_step(tensors, rule, visible)
+        return
+    if tensors.param.numel() == 0:
+        return
+    by_rows = visible is not None or tensors.row_steps is not None or rule.skip_zero_rows
+    if not tensors.param.is_contiguous():
+        tensors = _in_memory_order(tensors, keep_rows=by_rows)
+    param, grad, exp_avg, exp_avg_sq = (_for_kernel(tensor) for tensor in tensors[:4])
+    staged = AdamTensors(param, grad, exp_avg, exp_avg_sq, tensors.row_steps, tensors.rate)
+    _run(backend, staged, rule, visible, by_rows)
+    for original, copy in zip(tensors, (param, grad, exp_avg, exp_avg_sq), strict=False):
+        if original is not copy and original is not None and (rule.clear_grad or copy is not grad):
+            original.copy_(copy)
+
+
+def _check(tensors: AdamTensors) -> None:
+    """Other code edits optimizer state freely, and the kernels trust these shapes."""
+    param, grad, exp_avg, exp_avg_sq, row_steps, rate = tensors
+    shape = param.shape
+    if not (
+        shape == grad.shape == exp_avg.shape == exp_avg_sq.shape
+        and (row_steps is None or row_steps.shape == shape[:1])
+        and (rate is None or broadcasts(rate.shape, shape))
+    ):
+        found = {
+            name: tuple(tensor.shape) for name, tensor in tensors._asdict().items() if tensor is not None
+        }
+        raise ValueError(
+            f"the optimizer's state does not fit its parameter: {found}. "
+            "Resize them together, with keep_rows, append_rows or resample_grid."
+        )
+
+
+def broadcasts(shape: torch.Size, to: torch.Size) -> bool:
+    return len(shape) == len(to) and all(size in (1, full) for size, full in zip(shape, to, strict=True))
+
+
+def _for_kernel(tensor: Tensor) -> Tensor:
+    if tensor.dtype == torch.float32 and tensor.is_contiguous():
+        return tensor
+    return tensor.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
+
+
+def _in_memory_order(tensors: AdamTensors, keep_rows: bool) -> AdamTensors:
+    """Views in which a transposed or channels-last parameter is contiguous, so that it needs no copy."""
+    param, rate, fixed = tensors.param, tensors.rate, int(keep_rows)
+    order = [*range(fixed), *sorted(range(fixed, param.ndim), key=lambda dim: -param.stride(dim))]
+    param, grad, exp_avg, exp_avg_sq = (tensor.permute(order) for tensor in tensors[:4])
+    rate = None if rate is None else rate.permute(order)
+    return AdamTensors(param, grad, exp_avg, exp_avg_sq, tensors.row_steps, rate)
+
+
+def _rate_layout(rate: Tensor | None, shape: torch.Size, by_rows: bool) -> dict[str, Any]:
+    """The members of AdamArgs that say how elements fall into rows and find their rates."""
+    elements, rows = math.prod(shape), shape[0] if shape else 1
+    if rate is None:
+        return {"row_count": rows, "rate_period": elements}
+    count = rate.numel()
+    if by_rows:
+        if count == rows and rate.shape[:1] == shape[:1]:
+            return {"row_count": rows, "row_rate": _for_kernel(rate)}
+    elif count < elements:
+        varying = [dim for dim, size in enumerate(rate.shape) if size > 1]
+        if varying and count == math.prod(shape[: varying[-1] + 1]):  # channels last
+            return {"row_count": count, "row_rate": _for_kernel(rate)}
+        if count >= _SHORTEST_PERIOD and count == math.prod(shape[varying[0] :]):  # channels first
+            return {"row_count": rows, "element_rate": _for_kernel(rate), "rate_period": count}
+    return {"row_count": rows, "element_rate": _for_kernel(rate.expand(shape)), "rate_period": elements}
+
+
+def _run(
+    backend: Backend, tensors: AdamTensors, rule: AdamRule, visible: Tensor | None, by_rows: bool
+) -> None:
+    param, grad, exp_avg, exp_avg_sq, row_steps, rate = tensors
+    members = _rate_layout(rate, param.shape, by_rows)
+    by_rows = by_rows or "row_rate" in members
+    listed = members["row_count"]
+    width = param.numel() // listed
+    if visible is not None:
+        if visible.dtype == torch.bool and backend == "cuda":
+            members["row_mask"] = visible.contiguous()
+        else:
+            members["rows"] = visible.nonzero()[:, 0] if visible.dtype == torch.bool else visible.contiguous()
+            listed = members["rows"].shape[0]
+    if listed == 0:
+        return
+    rows_per_block = max(1, min(_THREADS, _ELEMENTS_PER_BLOCK // width))
+    (beta1, beta2), device = rule.betas, param.device
+    packed_rule = pack(
+        "AdamRuleArgs",
+        device,
+        step_size=rule.lr * rule.bias_correction if row_steps is None else rule.lr,
+        beta1=beta1,
+        beta2=beta2,
+        eps=rule.eps,
+        gain1=1 - beta1,
+        gain2=1 - beta2,
+        log_beta1=log_beta(beta1),
+        log_beta2=log_beta(beta2),
+        weight_decay=rule.weight_decay,
+        shrink_before=rule.shrink_before,
+        shrink_after=rule.shrink_after,
+        skip_zero_elements=rule.skip_zero_elements,
+        skip_zero_rows=rule.skip_zero_rows,
+        skip_nonfinite=rule.skip_nonfinite,
+    )
+    arguments = pack(
+        "AdamArgs",
+        device,
+        param=param,
+        exp_avg=exp_avg,
+        exp_avg_sq=exp_avg_sq,
+        grad=grad,
+        cleared_grad=grad if rule.clear_grad else None,
+        row_steps=row_steps,
+        width=width,
+        listed=listed,
+        rows_per_block=rows_per_block,
+        rule=packed_rule,
+        **members,
+    )
+    kernel = "adam_rows" if by_rows else "adam_flat"
+    if backend == "cpu":
+        cpu.run("adam", kernel, arguments)
+    else:
+        blocks = math.ceil(listed / rows_per_block if by_rows else param.numel() / _ELEMENTS_PER_BLOCK)
+        cuda.launch("adam", kernel, arguments, min(blocks, _MAX_BLOCKS), _THREADS)

@@ -1,0 +1,72 @@
+"""Checks the rows that a caller asks to have stepped."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from recon import cpu
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+
+Visible = Tensor | Mapping[Tensor, Tensor]
+
+
+def rows_by_param(visible: Visible | None, params: list[Tensor], distinct: bool) -> dict[Tensor, Tensor]:
+    """For each parameter that is stepped in part: a mask, or int64 rows without repeats, on its device."""
+    if visible is None:
+        return {}
+    if isinstance(visible, Tensor):
+        stepped = [param for param in params if param.grad is not None]
+        if len({param.shape[:1] for param in stepped}) > 1:
+            raise ValueError("the parameters differ in their number of rows; pass visible={param: rows, ...}")
+        visible = dict.fromkeys(stepped, visible)
+    elif not isinstance(visible, Mapping):
+        raise TypeError(
+            f"visible must be a tensor, or a dict of them by parameter; got {type(visible).__name__}"
+        )
+    elif not set(map(id, visible)) <= set(map(id, params)):
+        raise ValueError("a key of visible is not a parameter of this optimizer")
+    checked: dict[object, Tensor] = {}
+    result = {}
+    for param, rows in visible.items():
+        key = (id(rows), param.shape[:1], param.device)
+        if key not in checked:
+            checked[key] = _checked(rows, param, distinct)
+        result[param] = checked[key]
+    return result
+
+
+def _checked(rows: Tensor, param: Tensor, distinct: bool) -> Tensor:
+    if not isinstance(rows, Tensor) or rows.dtype not in (torch.bool, torch.int32, torch.int64):
+        raise TypeError(
+            f"visible must hold bools or integer indices; got {getattr(rows, 'dtype', type(rows))}"
+        )
+    if rows.ndim != 1 or param.ndim == 0 or (rows.dtype == torch.bool and rows.shape != param.shape[:1]):
+        raise ValueError(
+            f"visible has shape {tuple(rows.shape)}; it must be one mask or list "
+            f"of the rows of a parameter of shape {tuple(param.shape)}"
+        )
+    if rows.device != param.device:
+        rows = rows.to(param.device)
+    if rows.dtype == torch.bool:
+        return rows
+    if rows.dtype != torch.int64:
+        rows = rows.long()
+    return rows if distinct or rows.numel() == 0 else _without_repeats(rows.contiguous(), param)
+
+
+def _without_repeats(rows: Tensor, param: Tensor) -> Tensor:
+    count = len(param)
+    if backend_for(param) == "cpu":
+        distinct, found, seen = torch.empty_like(rows), rows.new_empty(()), rows.new_empty(count // 64 + 1)
+        buffers = {"rows": rows, "seen": seen, "distinct": distinct, "found": found}
+        arguments = pack("DistinctRowsArgs", rows.device, row_count=count, listed=len(rows), **buffers)
+        cpu.run("adam", "distinct_rows", arguments)
+        if int(found) >= 0:
+            return distinct[: int(found)]
+    rows = rows.sort().values
+    if rows.is_cpu and not 0 <= rows[0] <= rows[-1] < count:  # on a GPU, looking would mean waiting
+        raise IndexError(f"visible runs from {rows[0]} to {rows[-1]}, but the parameter has {count} rows")
+    rows[1:].masked_fill_(rows[1:] == rows[:-1], -1)
+    return rows
