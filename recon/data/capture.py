@@ -1,0 +1,88 @@
+"""What a reader returns: the capture as its files state it, in its own frame and at its own sizes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recon.data.camera import Camera
+from recon.data.scene import Points
+from recon.errors import InputError
+
+log = logging.getLogger(__name__)
+
+OPENGL_AXES = np.diag([1.0, -1.0, -1.0, 1.0])  # x right, y up, z backward
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    photo: Path
+    camera: Camera
+    is_test: bool = False
+    mask: Path | None = None
+    depth_range: tuple[float, float] | None = None
+    observed: np.ndarray | None = None  # the rows of the capture's points that it sees, each once
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    root: Path  # the folder in which to look for masks
+    source: Path  # the file that holds the cameras
+    shots: list[Shot]
+    points: Points | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Says in which file, and where in it, a value was wrong."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{where}: {str(error).rstrip('.')}. Correct it or export it again.") from error
+
+
+def rigid_pose(matrix: Any) -> np.ndarray:
+    """A 3 × 4 or 4 × 4 pose as an exact 4 × 4 one. Exporters round rotations, and some scale them."""
+    try:
+        values = np.array(matrix, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError("the pose is not a matrix of numbers") from error
+    if values.shape not in ((3, 4), (4, 4)):
+        raise InputError(f"the pose has the shape {values.shape}, not 4 × 4 or 3 × 4")
+    if not (np.abs(values) < 1e30).all():
+        raise InputError("the pose holds NaN or infinity")
+    left, scales, right = np.linalg.svd(values[:3, :3])
+    if scales[2] <= 1e-6 * scales[0]:
+        raise InputError("the pose is singular")
+    if len(values) == 4 and np.abs(values[3, :3]).max() > 1e-4:
+        raise InputError("the pose's last row is not 0 0 0 1, so it may be transposed")
+    if scales[2] < 0.95 * scales[0] or np.linalg.det(left @ right) < 0:
+        raise InputError("the pose is sheared or mirrored, and so not a rotation")
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = left @ right, values[:3, 3]
+    return pose
+
+
+def report_missing(source: Path, names: Sequence[str], found: Sequence[Path | None]) -> None:
+    """One warning for all the photos that `source` lists and the disk lacks."""
+    missing = [name for name, path in zip(names, found, strict=True) if path is None]
+    if not names:
+        raise InputError(f"{source} lists no images. Export it again, or estimate poses with `recon poses`.")
+    if len(missing) == len(names):
+        raise InputError(
+            f"None of the {len(names)} images that {source} lists was found ({some(missing)}). "
+            "Put them in the capture's `images` folder, or correct the names."
+        )
+    if missing:
+        log.warning(
+            f"Skipping {len(missing)} of {len(names)} frames in {source}, which have no file: {some(missing)}"
+        )
+
+
+def some(names: Sequence[object], count: int = 3) -> str:
+    return ", ".join(map(str, names[:count])) + (", ..." if len(names) > count else "")

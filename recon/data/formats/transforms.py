@@ -1,0 +1,172 @@
+"""`transforms.json` (nerfstudio, instant-ngp) and Blender's `transforms_train.json`. Poses have OpenGL axes."""
+
+import logging
+import math
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from recon.data import limits
+from recon.data.camera import Camera, Lens
+from recon.data.capture import OPENGL_AXES, Capture, Shot, blaming, report_missing, rigid_pose
+from recon.data.files import Finder, photo_folders, portable
+from recon.data.photos import Size, read_header
+from recon.data.ply import read_points
+from recon.data.scene import Points
+from recon.errors import InputError
+
+log = logging.getLogger(__name__)
+
+PERSPECTIVE_MODELS = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
+FISHEYE_MODELS = ("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
+
+
+def read(path: Path) -> Capture | None:
+    finder = Finder()
+    source = (
+        path if path.suffix.lower() == ".json" and path.is_file() else finder.file(path, "transforms.json")
+    )
+    return _read_file(source, finder) if source else None
+
+
+def read_split(path: Path) -> Capture | None:
+    finder = Finder()
+    folder = path.parent if path.name == "transforms_train.json" else path
+    if not (source := finder.file(folder, "transforms_train.json")):
+        return None
+    train = _read_file(source, finder)
+    held_out = finder.file(folder, "transforms_test.json") or finder.file(folder, "transforms_val.json")
+    test = _read_file(held_out, finder).shots if held_out else []
+    test_photos = {shot.photo for shot in test}
+    kept = [shot for shot in train.shots if shot.photo not in test_photos]
+    if not kept:
+        log.warning(f"{held_out} repeats the training photos, so it is not used as the test split")
+        return train
+    if len(kept) < len(train.shots):
+        log.warning(
+            f"{len(train.shots) - len(kept)} photos in {source} are test views too, and are not trained on"
+        )
+    return replace(train, shots=kept + [replace(shot, is_test=True) for shot in test])
+
+
+def _read_file(source: Path, finder: Finder) -> Capture:
+    document = limits.read_json(source)
+    frames = document.get("frames") if isinstance(document, dict) else None
+    if not isinstance(frames, list):
+        raise InputError(f"{source} has no list `frames`. Export it again.")
+    limits.check_count(len(frames), limits.MAX_VIEWS, "frames", source)
+    names = []
+    for index, frame in enumerate(frames):
+        if not isinstance(frame, dict) or not isinstance(frame.get("file_path"), str):
+            raise InputError(f"{source}: frame {index} has no `file_path`. Add it or remove the frame.")
+        names.append(frame["file_path"])
+    photos = _locate(source.parent, names, finder, "images")
+    report_missing(source, names, photos)
+
+    with blaming(source):
+        train, test = _listed(document, "train"), _listed(document, "test") or _listed(document, "val")
+    mask_names = [str(frame.get("mask_path") or "") for frame in frames]
+    masks = _locate(source.parent, mask_names, finder, "masks") if any(mask_names) else [None] * len(frames)
+    shots = []
+    for frame, name, photo, mask in zip(frames, names, photos, masks, strict=True):
+        is_test = portable(name).as_posix() in test
+        if photo is None or (train and not is_test and portable(name).as_posix() not in train):
+            continue
+        if frame.get("mask_path") and not mask:
+            raise InputError(
+                f"{source}: the mask {frame['mask_path']} does not exist. Add it or remove `mask_path`."
+            )
+        size = read_header(photo).size
+        with blaming(f"{source}, frame {name}"):
+            shots.append(Shot(photo, _camera(frame, document, size), is_test, mask))
+    if not shots:
+        raise InputError(f"{source}: `train_filenames` names none of the frames. Correct it or remove it.")
+    return Capture(source.parent, source, shots, _points(document, source, finder))
+
+
+def _locate(root: Path, names: list[str], finder: Finder, stem: str) -> list[Path | None]:
+    """As listed; else in a downscaled folder, or below `root` when the paths are another machine's."""
+    found = finder.photos([root], names)
+    parts = [portable(name).parts for name in names]
+    for length in range(min(3, max(map(len, parts), default=0)), 0, -1):
+        tails = ["/".join(name[-length:]) for name in parts]
+        if not any(found) and len(set(tails)) == len(set(names)):
+            found = finder.photos([*photo_folders(root, stem), root], tails)
+    return found
+
+
+def _listed(document: dict[str, Any], split: str) -> set[str]:
+    names = document.get(f"{split}_filenames") or []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"`{split}_filenames` must be a list of file paths")
+    return {portable(name).as_posix() for name in names}
+
+
+def _points(document: dict[str, Any], source: Path, finder: Finder) -> Points | None:
+    if not (name := document.get("ply_file_path")):
+        return None
+    if path := finder.file(source.parent, str(name)):
+        return read_points(path)
+    log.warning(f"{source} names the points {name}, which do not exist: starting without points")
+    return None
+
+
+def _number(values: Mapping[str, Any], key: str, default: float = 0.0) -> float:
+    if (value := values.get(key)) is None:
+        return default
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"`{key}` must be a number, not {str(value)[:40]!r}") from None
+
+
+def _camera(frame: dict[str, Any], document: dict[str, Any], size: Size) -> Camera:
+    values = ChainMap(frame, document)
+    width, height = _number(values, "w", size[0]), _number(values, "h", size[1])
+    for focal_source in (frame, document):
+        fx, fy = _focal(focal_source, "x", width), _focal(focal_source, "y", height)
+        if fx or fy:
+            break
+    else:
+        raise InputError("there is no focal length: give `fl_x` or `camera_angle_x`")
+    if "transform_matrix" not in frame:
+        raise InputError("there is no `transform_matrix`")
+    cx, cy = _number(values, "cx", width / 2), _number(values, "cy", height / 2)
+    pose = rigid_pose(frame["transform_matrix"]) @ OPENGL_AXES
+    return Camera(round(width), round(height), fx or fy, fy or fx, cx, cy, pose, _lens(values))
+
+
+def _focal(values: Mapping[str, Any], axis: str, pixels: float) -> float:
+    """0 where none is given."""
+    if focal := _number(values, f"fl_{axis}"):
+        return focal
+    angle = _number(values, f"camera_angle_{axis}") or math.radians(_number(values, f"{axis}_fov"))
+    if not 0 <= angle < math.pi:
+        raise InputError(f"`camera_angle_{axis}` is {angle}, but must be in radians, below π")
+    return pixels / 2 / math.tan(angle / 2) if angle > 1e-12 else 0.0
+
+
+def _lens(values: Mapping[str, Any]) -> Lens:
+    model = values.get("camera_model") or "OPENCV"
+    if model not in PERSPECTIVE_MODELS + FISHEYE_MODELS:
+        raise InputError(
+            f"`camera_model` is {model}, not one of {', '.join(PERSPECTIVE_MODELS + FISHEYE_MODELS)}"
+        )
+    for key in ("latlong", "equirectangular", "orthographic", "ftheta_p0"):
+        if values.get(key):
+            raise InputError(
+                f"`{key}` asks for a lens that is not supported: use perspective or fisheye photos"
+            )
+    if (packed := values.get("distortion_params")) is not None:
+        if not isinstance(packed, list) or len(packed) != 6:
+            raise InputError("`distortion_params` must be [k1, k2, k3, k4, p1, p2]")
+        values = {**values, **dict(zip(("k1", "k2", "k3", "k4", "p1", "p2"), packed, strict=True))}
+    if model in FISHEYE_MODELS or values.get("is_fisheye"):
+        return Lens("fisheye", tuple(_number(values, key) for key in ("k1", "k2", "k3", "k4")))
+    if model != "FULL_OPENCV" and _number(values, "k4"):  # nerfstudio's k4 multiplies r⁸; OpenCV's divides
+        raise InputError("`k4` needs `camera_model` to be OPENCV_FISHEYE or FULL_OPENCV")
+    return Lens(
+        "opencv", tuple(_number(values, key) for key in ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"))
+    )

@@ -1,0 +1,46 @@
+"""The `scene:` section of a scene file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from recon.section import Section
+
+Channel = Annotated[float, Field(ge=0, le=1)]
+FormatName = Literal["blender", "transforms", "llff", "nsvf", "colmap", "photos"]
+
+
+class SceneSettings(Section):
+    """What to train on."""
+
+    path: Path
+    """The capture's folder, a `transforms.json`, or a video."""
+    format: FormatName | None = None
+    """Detected from the folder unless given. `photos` estimates poses even where the folder has some."""
+    downscale: Annotated[float, Field(ge=1)] | None = None
+    """Divides each photo's width and height, by area average. 1 is full size. Unless given, it is the smallest
+    whole number that brings the long side within 1600 pixels."""
+    background: Literal["white", "black"] | tuple[Channel, Channel, Channel] = "white"
+    """`white`, `black` or `[r, g, b]` from 0 to 1. It shows where the photos have alpha."""
+    masks: Path | None = None
+    """A folder with `a.png` or `a.jpg.png` for the photo `a.jpg`. Unless given, the masks that the capture
+    lists, or its `masks` folder."""
+    mask_meaning: Literal["ignore", "empty", "unused"] = "ignore"
+    """What a mask's black pixels say. `ignore`: learn nothing here. `empty`: only the background is here.
+    `unused` reads no masks."""
+    points: Path | None = None
+    """A PLY of initial points or splats, in the capture's coordinates. It replaces the capture's own points."""
+    test_every: int = Field(8, ge=0)
+    """Where the capture has no split, every nth photo by name is a test view, starting with the first.
+    0 trains on them all."""
+    max_train_views: Annotated[int, Field(ge=1)] | None = None
+    """Trains on this many views, evenly spread over the list, and on the points that two of them see."""
+    cache_mb: float = Field(4096, ge=0, le=1e9)
+    """Memory for decoded photos. Photos beyond it are read again when they are needed."""
+
+    @property
+    def background_color(self) -> tuple[float, float, float]:
+        if isinstance(self.background, str):
+            return (1.0, 1.0, 1.0) if self.background == "white" else (0.0, 0.0, 0.0)
+        return self.background
