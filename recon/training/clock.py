@@ -1,0 +1,93 @@
+"""Training time: how much has passed, how far along the run is, and when a chore is due."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+ALMOST_DONE = math.nextafter(1.0, 0.0)
+
+
+class Clock:
+    """Wall time in seconds, counted on from `seconds`, less any pauses."""
+
+    def __init__(self, seconds: float = 0.0) -> None:
+        self._origin = time.perf_counter() - seconds
+        self._stopped_at: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._origin if self._stopped_at is None else self._stopped_at
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        outer, self._stopped_at = self._stopped_at, self.seconds
+        try:
+            yield
+        finally:
+            self._origin = time.perf_counter() - self._stopped_at
+            self._stopped_at = outer
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    step: int = 0  # steps taken
+    progress: float = 0.0  # exactly 1 once the run is over
+    seconds: float = 0.0
+    setup_seconds: float = 0.0  # up to the end of the first step
+
+
+class Schedule:
+    """Turns steps and seconds into progress, which never falls."""
+
+    def __init__(self, steps: int | None, seconds: float | None) -> None:
+        self.steps, self.seconds = steps, seconds
+        self._slow_step = 0.0  # a fading maximum, since it is a slow step that would overrun the limit
+        self._ticking = False
+
+    def tick(self, position: Position, now: float) -> None:
+        """Notes the time at the end of a step."""
+        if self._ticking:
+            self._slow_step = max(now - position.seconds, 0.9 * self._slow_step)
+        elif position.setup_seconds == 0:
+            position.setup_seconds = now
+        self._ticking, position.seconds = True, now
+
+    def progress(self, position: Position) -> float:
+        """1 once no further step fits."""
+        fractions = [position.progress]
+        if self.steps is not None:
+            if position.step >= self.steps:
+                return 1.0
+            fractions.append(position.step / self.steps)
+        if self.seconds is not None:
+            if position.seconds + self._slow_step >= self.seconds:
+                return 1.0
+            setup = position.setup_seconds
+            fractions.append((position.seconds - setup) / (self.seconds - setup))
+        return min(max(fractions), ALMOST_DONE)
+
+
+class Chore:
+    """Due every `interval` seconds, or less often where it would take more than `share` of the time."""
+
+    def __init__(self, clock: Clock, interval: float, share: float) -> None:
+        self._clock, self._interval, self._share = clock, interval, share
+        self._next = clock.seconds + interval
+        self._cost = interval / 8  # a guess, until it has been done once
+
+    def due(self, deadline: float | None) -> bool:
+        """Never so near the deadline that the chore might overrun it."""
+        now = self._clock.seconds
+        return now >= self._next and (deadline is None or now + 2 * self._cost < deadline)
+
+    @contextmanager
+    def doing(self) -> Iterator[None]:
+        start = self._clock.seconds
+        yield
+        end = self._clock.seconds
+        self._cost = end - start
+        self._next = end + max(self._interval, self._cost / self._share)

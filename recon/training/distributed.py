@@ -1,0 +1,124 @@
+"""Training one scene on several processes, through torch.distributed."""
+
+import io
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from recon.errors import InputError
+from recon.field.team import Team
+
+T = TypeVar("T")
+
+
+class DistributedTeam(Team):
+    """The ranks of the default process group. CPU tensors travel by gloo, and CUDA tensors by NCCL."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.bytes_sent = 0.0  # by this rank, if the collectives run as rings
+
+    def sum(self, tensor: Tensor) -> None:
+        packed = tensor.contiguous()
+        dist.all_reduce(packed)
+        if packed is not tensor:
+            tensor.copy_(packed)
+        self.bytes_sent += 2 * tensor.nbytes * (self.size - 1) / self.size
+
+    @torch.no_grad()
+    def sum_rows(self, rows: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+        union = self._gather(rows).unique()
+        if len(union) == 0:
+            return union
+        for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
+            group = [tensor for tensor in tensors if tensor.dtype == dtype]
+            sizes = [len(union) * tensor[0].numel() for tensor in group]
+            packed = group[0].new_empty(sum(sizes))  # one message, not one a tensor
+            parts = [
+                part.view(len(union), *tensor.shape[1:])
+                for part, tensor in zip(packed.split(sizes), group, strict=True)
+            ]
+            for tensor, part in zip(group, parts, strict=True):
+                torch.index_select(tensor, 0, union, out=part)
+            self.sum(packed)
+            for tensor, part in zip(group, parts, strict=True):
+                tensor.index_copy_(0, union, part)
+        return union
+
+    def _gather(self, rows: Tensor) -> Tensor:
+        """Every rank's rows, one list after another."""
+        counts = rows.new_zeros(self.size)
+        counts[self.rank] = len(rows)
+        self.sum(counts)
+        lengths = counts.tolist()
+        if max(lengths) == 0:
+            return rows
+        padded = torch.nn.functional.pad(rows, (0, max(lengths) - len(rows)))
+        gathered = [torch.empty_like(padded) for _ in lengths]
+        dist.all_gather(gathered, padded)
+        self.bytes_sent += padded.nbytes * (self.size - 1)
+        return torch.cat([part[:length] for part, length in zip(gathered, lengths, strict=True)])
+
+
+def launched_rank() -> int:
+    """This process's rank under torchrun, and 0 without it."""
+    return int(os.environ["RANK"]) if _launched() else 0
+
+
+def _launched() -> bool:
+    return "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+@contextmanager
+def join_team(device: torch.device) -> Iterator[Team]:
+    """The caller's process group, or else the one that torchrun describes, or else a team of one."""
+    if dist.is_available() and dist.is_initialized():
+        yield DistributedTeam()
+    elif not _launched():
+        yield Team()
+    else:
+        store, rank, size = next(dist.rendezvous("env://"))
+        # torchrun's store outlives a restart, and with it the addresses of the dead ranks.
+        store = dist.PrefixStore(f"recon/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+        yield DistributedTeam()
+        dist.destroy_process_group()  # not after an error: it could wait for a dead rank
+
+
+def agree(team: Team, progress: float, signal: int) -> tuple[float, int]:
+    """Rank 0's progress, and a signal that any rank has received."""
+    if team.size == 1:
+        return progress, signal
+    votes = torch.tensor([progress if team.rank == 0 else 0.0, signal], dtype=torch.float64)
+    dist.all_reduce(votes, dist.ReduceOp.MAX)
+    return float(votes[0]), int(votes[1])
+
+
+def wait_for_all(team: Team) -> None:
+    agree(team, 0.0, 0)  # unlike `dist.barrier`, it leaves the GPU alone
+
+
+def from_first_rank(team: Team, compute: Callable[[], T]) -> T:
+    """Rank 0 computes tensors and plain values; every rank gets them, or the same `InputError`."""
+    if team.size == 1:
+        return compute()
+    buffer = io.BytesIO()
+    if team.rank == 0:
+        try:
+            torch.save({"value": compute()}, buffer)
+        except InputError as error:
+            torch.save({"error": str(error)}, buffer)
+    length = torch.tensor(buffer.tell())
+    dist.broadcast(length, 0)
+    data = bytearray(int(length)) if team.rank else buffer.getbuffer()
+    dist.broadcast(torch.frombuffer(data, dtype=torch.uint8), 0)
+    message = torch.load(io.BytesIO(data), weights_only=True)
+    if "error" in message:
+        raise InputError(message["error"])
+    return message["value"]

@@ -1,0 +1,104 @@
+"""The run folder: who may write to it, and how a file appears there whole or not at all."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import yaml
+from filelock import FileLock, Timeout
+
+from recon.errors import InputError
+from recon.training.settings import Settings
+
+CONFIG_HEADER = b"# The settings of this run, as recon resolved them.\n"
+ELSEWHERE = "choose another folder with --set output=..."
+RESULTS = ("checkpoints/*.pt", "metrics.json", "splats.ply", "renders/test/*")
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Whatever fails, be it the power, `path` holds either its old content or all of the new."""
+    partial = path.with_name(".partial")  # one name, so that the next write clears a killed one away
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    with suppress(OSError):  # not every system can sync a folder
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def claim(folder: Path, resume: bool) -> Iterator[None]:
+    """Makes this process the folder's only writer. The lock is the system's, so it dies with the process."""
+    lock = FileLock(folder / ".lock", blocking=False)
+    try:
+        created = [path for path in (folder, *folder.parents) if not path.exists()]
+        _refuse_to_overwrite(folder, resume)
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another process is training in {folder}. Stop it, or {ELSEWHERE}") from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Put that right, or {ELSEWHERE}"
+        ) from None
+    try:
+        _refuse_to_overwrite(folder, resume)  # another run may have ended since the first look
+        if launcher := _launcher():
+            (folder / ".launcher").write_text(launcher, encoding="utf-8")
+        yield
+    finally:
+        lock.release()
+        if created and not (folder / "config.yaml").exists():  # the run never began
+            with suppress(OSError):
+                for name in (".lock", ".launcher"):
+                    (folder / name).unlink(missing_ok=True)
+                for path in created:
+                    path.rmdir()
+
+
+def restarted_by_torchrun(folder: Path) -> bool:
+    """Whether the torchrun that started this process also started the run in `folder`."""
+    try:
+        return (folder / ".launcher").read_text(encoding="utf-8") == _launcher()
+    except OSError:
+        return False
+
+
+def write_config(settings: Settings) -> None:
+    unused = {"voxel", "points"} - {settings.model} - settings.model_fields_set
+    tree = settings.model_dump(mode="json", exclude=unused)
+    with atomic_write(settings.folder / "config.yaml") as file:
+        file.write(
+            CONFIG_HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, encoding="utf-8")
+        )
+
+
+def _launcher() -> str | None:
+    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
+    return None if run_id is None else f"{run_id} {socket.gethostname()} {os.getppid()}"
+
+
+def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
+    if resume and any(folder.glob(RESULTS[0])):
+        return
+    if any(any(folder.glob(pattern)) for pattern in RESULTS):
+        offer = "It has no checkpoint to resume from, so" if resume else "Add --resume to continue it, or"
+        raise InputError(f"{folder} already holds a run. {offer} {ELSEWHERE}")
+    config = folder / "config.yaml"
+    if config.is_file() and not config.read_bytes().startswith(CONFIG_HEADER):
+        raise InputError(
+            f"{folder} has a config.yaml that a run would overwrite, and no checkpoint for --resume. "
+            f"Move the file, or {ELSEWHERE}"
+        )

@@ -1,0 +1,206 @@
+"""The training loop. It knows a representation only as a `Learner`."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from recon.data import load_scene
+from recon.data.scene import Scene
+from recon.errors import InputError
+from recon.field.protocol import Field, Job, State
+from recon.field.team import Team
+from recon.training import devices
+from recon.training.checkpoint import Checkpoint, save_checkpoint
+from recon.training.clock import Chore, Clock, Position, Schedule
+from recon.training.distributed import agree, from_first_rank, join_team, wait_for_all
+from recon.training.events import EventFile
+from recon.training.folder import claim, restarted_by_torchrun, write_config
+from recon.training.models import make_learner
+from recon.training.monitor import Monitor, log_opening, show_scene
+from recon.training.results import write_results
+from recon.training.resume import check_same_scene, find_checkpoint, restore_learner
+from recon.training.run import Run
+from recon.training.settings import Settings, resolved
+from recon.training.signals import Stopped, StopRequest
+
+CHECKPOINT_SECONDS = 60.0
+CHECKPOINT_SHARE = 0.01
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """What a callback is shown after each step."""
+
+    step: int  # steps taken, so 1 at the first call
+    progress: float  # exactly 1 at the last call
+    seconds: float  # training time so far
+    field: Field
+    scene: Scene
+    losses: dict[str, Tensor]
+    paused: Callable[[], AbstractContextManager[None]]  # `with state.paused():` stops the training clock
+
+
+Callback = Callable[[TrainingState], object]
+
+
+def train(settings: Settings, *, resume: bool = False, callback: Callback | None = None) -> Run:
+    """Trains a field, evaluates it on the test views and fills the run folder.
+
+    `callback` is called after each step, on rank 0. Ctrl-C or SIGTERM finishes the step, saves a
+    checkpoint and raises `KeyboardInterrupt`; `resume` continues from the newest checkpoint, if any.
+    """
+    settings = resolved(settings)
+    device = devices.pick_device(settings.train.device)
+    with _advice_on_memory(settings), join_team(device) as team, ExitStack() as cleanup:
+        trainer = _Trainer(settings, resume, device, team, cleanup)
+        with StopRequest() as stop:
+            if signal := trainer.fit(stop, callback):
+                raise trainer.suspend(signal)
+            return trainer.finish(stop)
+
+
+class _Trainer:
+    """One process's part in a run. Only rank 0 has a monitor, and only it writes."""
+
+    def __init__(
+        self, settings: Settings, resume: bool, device: torch.device, team: Team, cleanup: ExitStack
+    ) -> None:
+        state = from_first_rank(team, lambda: _open_folder(settings, resume, cleanup))
+        saved = None if state is None else Checkpoint.from_state(state)
+        self.settings, self.scene = settings, _load_scene(settings, team)
+        if saved is not None:
+            check_same_scene(saved, self.scene)
+        self.position = Position() if saved is None else saved.position
+        self.schedule = Schedule(settings.train.steps, settings.train.seconds)
+        self.job = job = _job(settings, self.scene, device, team)
+        self.backend = devices.prepare(device)
+        log_opening(settings, self.scene, job, self.backend, self.position)
+        self.scene.preload()
+        if team.rank == 0:
+            write_config(settings)
+            events = EventFile(settings.folder / "tensorboard", self.position.step + 1)
+            cleanup.enter_context(closing(events))
+            show_scene(events, settings, self.scene, self.position.step + 1)
+        wait_for_all(team)
+
+        self.clock = Clock(self.position.seconds)
+        self.learner = make_learner(settings, job) if saved is None else restore_learner(settings, job, saved)
+        self.monitor = None
+        if team.rank == 0:
+            monitor = Monitor(events, self.learner, self.scene, job, self.schedule, self.clock, self.position)
+            self.monitor = cleanup.enter_context(closing(monitor))
+
+    def fit(self, stop: StopRequest, callback: Callback | None) -> int:
+        """Steps until the run is over or a signal comes. Returns that signal, or 0."""
+        position, clock, schedule = self.position, self.clock, self.schedule
+        if position.progress == 1:
+            return 0
+        if self.monitor is not None:
+            (self.settings.folder / "metrics.json").unlink(missing_ok=True)  # a finished run may be extended
+        every = self.settings.train.checkpoint_seconds
+        saving = Chore(clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
+        signal = self._advance(stop) if position.step > 0 else 0
+        while position.progress < 1 and not signal:
+            losses = self.learner.step(position.step, position.progress)
+            position.step += 1
+            signal = self._advance(stop)
+            if self.monitor is None:
+                continue
+            self.monitor.after_step(losses)
+            if callback is not None:
+                now = position.step, position.progress, position.seconds
+                callback(TrainingState(*now, self.learner.field, self.scene, losses, clock.paused))
+            if position.progress < 1 and not signal and saving.due(schedule.seconds):
+                with saving.doing():
+                    self._save_or_warn()
+        devices.synchronize(self.job.device)
+        position.seconds = clock.seconds
+        return signal
+
+    def suspend(self, signal: int) -> Stopped:
+        if self.monitor is not None:
+            self.monitor.finish()
+            save_checkpoint(self._checkpoint(), self.settings.folder)
+        wait_for_all(self.job.team)  # torchrun ends every rank once one has exited
+        return Stopped(signal, self.position.step)
+
+    def finish(self, stop: StopRequest) -> Run:
+        checkpoint = self._checkpoint()
+        run = Run.of(checkpoint, self.learner.field, self.settings.folder)
+        if self.monitor is not None:
+            write_results(run, checkpoint, self.scene, self.backend, self.monitor, stop)
+        return run
+
+    def _advance(self, stop: StopRequest) -> int:
+        """Brings time and progress up to now, alike on every rank. Returns the signal that any has had."""
+        self.schedule.tick(self.position, self.clock.seconds)
+        self.position.progress, signal = agree(
+            self.job.team, self.schedule.progress(self.position), stop.signal
+        )
+        return signal
+
+    def _checkpoint(self) -> Checkpoint:
+        scene = self.scene
+        train, test = ({view.name: view.camera for view in views} for views in (scene.train, scene.test))
+        state = self.learner.state_dict()
+        return Checkpoint(
+            self.settings, replace(self.position), scene.transform, scene.up, train, test, state
+        )
+
+    def _save_or_warn(self) -> None:
+        try:
+            save_checkpoint(self._checkpoint(), self.settings.folder)
+        except OSError as error:
+            log.warning("%s Training goes on; free some space before it ends.", error)
+
+
+def _open_folder(settings: Settings, resume: bool, cleanup: ExitStack) -> State | None:
+    """Locks the run folder until `cleanup`, and returns the checkpoint to continue from."""
+    resume = resume or restarted_by_torchrun(settings.folder)
+    cleanup.enter_context(claim(settings.folder, resume))
+    saved = find_checkpoint(settings) if resume else None
+    return None if saved is None else saved.to_state()
+
+
+def _load_scene(settings: Settings, team: Team) -> Scene:
+    """Rank 0 goes first, since a folder of photos has its poses computed once and kept."""
+    scenes: list[Scene] = []
+    from_first_rank(team, lambda: scenes.append(load_scene(settings.scene)))
+    return scenes[0] if scenes else load_scene(settings.scene)
+
+
+def _job(settings: Settings, scene: Scene, device: torch.device, team: Team) -> Job:
+    return Job(
+        scene=replace(scene, test=[]),
+        background=settings.scene.background_color,
+        device=device,
+        seed=settings.train.seed,
+        steps=settings.train.steps,
+        seconds=settings.train.seconds,
+        batches_per_step=settings.train.batches_per_step,
+        optimizer=settings.optimizer,
+        team=team,
+    )
+
+
+@contextmanager
+def _advice_on_memory(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(
+            error
+        ):
+            raise
+        budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
+        raise InputError(
+            f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
+        ) from error

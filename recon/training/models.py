@@ -1,0 +1,21 @@
+"""The representations that can be trained, by the name that `model` gives them."""
+
+from importlib import import_module
+
+from recon.field.protocol import Field, Job, Learner, State
+from recon.training.settings import Settings
+
+MODELS = {  # module, field, learner
+    "voxel": ("recon.voxel", "VoxelField", "VoxelLearner"),
+    "points": ("recon.points", "PointField", "PointLearner"),
+}
+
+
+def field_class(model: str) -> type[Field]:
+    module, field, _ = MODELS[model]
+    return getattr(import_module(module), field)
+
+
+def make_learner(settings: Settings, job: Job, state: State | None = None) -> Learner:
+    module, _, learner = MODELS[settings.model]
+    return getattr(import_module(module), learner)(getattr(settings, settings.model), job, state)

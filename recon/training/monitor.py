@@ -1,0 +1,185 @@
+"""What a run shows of itself while it trains: the progress bar and TensorBoard."""
+
+import logging
+import math
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from recon.data.scene import Scene
+from recon.field.protocol import Job, Learner
+from recon.training import pictures
+from recon.training.clock import Chore, Clock, Position, Schedule
+from recon.training.devices import peak_memory_mb
+from recon.training.events import EventFile
+from recon.training.metrics import ViewResult, psnr, psnr_from_mse, render_against_photo
+from recon.training.plan import plan_views
+from recon.training.settings import Settings
+
+HISTOGRAM_SAMPLES = 20_000
+
+log = logging.getLogger(__name__)
+
+
+def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, position: Position) -> None:
+    """What was found, and what is about to be done with it."""
+    log.info("%s", "\n".join(scene.describe()))
+    limits = [f"{job.steps:,} steps"] if job.steps else []
+    limits += [f"{job.seconds / 60:g} min"] if job.seconds else []
+    threads = f", threads: {torch.get_num_threads()}" if job.device.type == "cpu" else ""
+    ranks = f" in each of {job.team.size} processes" if job.team.size > 1 else ""
+    log.info(
+        "Training %s for %s on %s (kernels: %s%s)%s",
+        settings.model,
+        " or ".join(limits),
+        job.device,
+        backend,
+        threads,
+        ranks,
+    )
+    if position.step > 0:
+        log.info("Resuming from step %s, %.0f%% done", f"{position.step:,}", 100 * position.progress)
+    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(settings.folder / "tensorboard")))
+
+
+def show_scene(events: EventFile, settings: Settings, scene: Scene, step: int) -> None:
+    events.image(step, "scene/cameras", plan_views(scene), "png")
+    events.text(step, "scene/summary", "\n".join(scene.describe()))
+    events.text(step, "scene/settings", (settings.folder / "config.yaml").read_text(encoding="utf-8"))
+
+
+class Monitor:
+    """Each chore has a share of the time, 1.3% in all, and comes less often rather than exceed it."""
+
+    def __init__(
+        self,
+        events: EventFile,
+        learner: Learner,
+        scene: Scene,
+        job: Job,
+        schedule: Schedule,
+        clock: Clock,
+        position: Position,
+    ) -> None:
+        self._events, self._learner, self._job = events, learner, job
+        self._deadline, self._position = schedule.seconds, position
+        views = scene.test or scene.train
+        self._preview = views[len(views) // 2]
+        self._preview_tag = "test" if scene.test else "train_view"
+        self._first = self._last = replace(position, seconds=clock.seconds)
+        self._losses: list[Mapping[str, Tensor]] = []
+        self._status: dict[str, str] = {}
+        length = schedule.seconds or 60.0
+        self._chores = [
+            (Chore(clock, max(0.25, length / 1000), share=0.003), self._log_losses),
+            (Chore(clock, max(1.0, length / 200), share=0.003), self._log_report),
+            (Chore(clock, max(2.0, length / 50), share=0.007), self._log_preview),
+        ]
+        self._bar = tqdm(
+            total=1.0,
+            initial=position.progress,
+            bar_format="{percentage:3.0f}%|{bar}| {desc}",
+            dynamic_ncols=True,
+        )
+        self._bar_chore = Chore(clock, 0.25 if sys.stderr.isatty() else 10.0, share=0.001)
+
+    def after_step(self, losses: Mapping[str, Tensor]) -> None:
+        self._losses.append(losses)
+        for chore, action in [*self._chores, (self._bar_chore, self._draw_bar)]:
+            if chore.due(self._deadline):
+                with chore.doing():
+                    action()
+
+    def finish(self) -> None:
+        """Logs the state that the run ends with."""
+        self._log_losses()
+        if self._position.progress == 1:
+            self._log_report()
+            self._log_preview()
+        self._draw_bar()
+        self.close()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def peak_memory_mb(self) -> float:
+        return peak_memory_mb(self._job.device)
+
+    def show_result(self, tag: str, result: ViewResult) -> None:
+        panel = pictures.comparison(result.rendering, result.target, f"{result.name}, {result.psnr:.2f} dB")
+        self._events.image(self._position.step, tag, panel)
+
+    def show_scores(self, metrics: Mapping[str, Any]) -> None:
+        scores = {f"final/{key}": metrics[key] for key in ("psnr", "ssim") if metrics[key] is not None}
+        self._events.scalars(self._position.step, scores)
+        if scores:
+            shown = ", ".join(
+                f"{tag[6:].upper()} {value:.{2 if 'psnr' in tag else 4}f}" for tag, value in scores.items()
+            )
+            log.info("%s on %d test views", shown, len(metrics["views"]))
+
+    def _log_losses(self) -> None:
+        """Means since the last call. This is the only place where losses are read from the device."""
+        now, steps = self._position, len(self._losses)
+        if steps == 0:
+            return
+        series = defaultdict(list)
+        for losses in self._losses:
+            for name, value in losses.items():
+                series[name].append(value)
+        scalars = {}
+        for name, tensors in series.items():
+            if values := [value for value in torch.stack(tensors).tolist() if math.isfinite(value)]:
+                if name == "mse":
+                    scalars["psnr/train"] = fmean(map(psnr_from_mse, values))
+                    self._status["train"] = f"PSNR {scalars['psnr/train']:.2f}"
+                scalars["loss/total" if name == "loss" else f"loss/{name}"] = fmean(values)
+        scalars["run/step_ms"] = 1000 * (now.seconds - self._last.seconds) / steps
+        scalars["run/peak_memory_mb"] = self.peak_memory_mb()
+        scalars["run/primitives"] = self._learner.field.primitives
+        scalars["run/progress"] = now.progress
+        self._events.scalars(now.step, scalars)
+        self._last, self._losses = replace(now), []
+
+    def _log_report(self) -> None:
+        step, report = self._position.step, self._learner.report()
+        self._events.scalars(step, report.scalars)
+        for tag, values in report.histograms.items():
+            values = values.detach().flatten()
+            if len(values) > HISTOGRAM_SAMPLES:
+                picks = torch.randint(len(values), (HISTOGRAM_SAMPLES,), generator=torch.Generator())
+                values = values[picks.to(values.device)]
+            self._events.histogram(step, tag, values.float().cpu().numpy())
+        for tag, image in report.images.items():
+            self._events.image(step, tag, pictures.heat_map(image))
+
+    def _log_preview(self) -> None:
+        rendering, target, ignore = render_against_photo(
+            self._learner.field, self._preview, self._job.background
+        )
+        score = psnr(rendering.color.clamp(0, 1), target, ignore)
+        self._status["test"] = f"({self._preview_tag.replace('_', ' ')} {score:.2f})"
+        self._events.scalars(self._position.step, {f"psnr/{self._preview_tag}": score})
+        panel = pictures.comparison(rendering, target, f"{self._preview.name}, {score:.2f} dB")
+        self._events.image(self._position.step, f"{self._preview_tag}/preview", panel)
+
+    def _draw_bar(self) -> None:
+        now, first = self._position, self._first
+        done = now.progress - first.progress
+        left = (now.seconds - first.seconds) * (1 - now.progress) / done if done > 0 else 0.0
+        parts = [
+            f"step {now.step:,}",
+            " ".join(self._status[key] for key in ("train", "test") if key in self._status),
+            f"{self._learner.field.primitives:,} primitives",
+            f"{tqdm.format_interval(now.seconds)}, {tqdm.format_interval(left)} left",
+        ]
+        self._bar.n = now.progress
+        self._bar.set_description_str(", ".join(filter(None, parts)))

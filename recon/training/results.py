@@ -1,0 +1,78 @@
+"""What a completed run leaves in its folder."""
+
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tqdm import tqdm
+
+from recon.data.scene import Scene
+from recon.training import pictures
+from recon.training.checkpoint import Checkpoint, check_finite, save_checkpoint
+from recon.training.folder import atomic_write
+from recon.training.metrics import evaluate, summarize
+from recon.training.monitor import Monitor
+from recon.training.run import Run
+from recon.training.signals import Stopped, StopRequest
+
+GALLERY = 4  # test views shown in TensorBoard
+
+log = logging.getLogger(__name__)
+
+
+def write_results(
+    run: Run, checkpoint: Checkpoint, scene: Scene, backend: str, monitor: Monitor, stop: StopRequest
+) -> None:
+    """The last checkpoint, test renders and splats, and last of all metrics.json, which marks completion."""
+    if (run.folder / "metrics.json").exists():
+        log.info("The run in %s is already complete.", run.folder)
+        return
+    check_finite(checkpoint)
+    with ThreadPoolExecutor(1) as pool:  # the disk works while the cores evaluate
+        saving = pool.submit(save_checkpoint, checkpoint, run.folder)
+        try:
+            monitor.finish()
+            rows = _evaluate(run, scene, monitor, stop)
+        finally:
+            saving.result()
+    if run.settings.model == "points":
+        from recon.export.splats import write_splat_ply
+
+        write_splat_ply(run.field, run.transform, run.folder / "splats.ply")
+    metrics = summarize(rows) | {
+        "steps": run.step,
+        "train_seconds": checkpoint.position.seconds,
+        "peak_memory_mb": monitor.peak_memory_mb(),
+        "backend": backend,
+        "primitives": run.field.primitives,
+    }
+    with atomic_write(run.folder / "metrics.json") as file:
+        file.write(json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
+    monitor.show_scores(metrics)
+    log.info(
+        "Trained %s steps in %.1f s. Results are in %s", f"{run.step:,}", metrics["train_seconds"], run.folder
+    )
+
+
+def render_path(folder: Path, view_name: str) -> Path:
+    """Where a view's picture goes: under `folder`, whatever the name."""
+    parts = PurePosixPath(view_name.replace("\\", "/").replace(":", "_") + ".png").parts
+    return folder.joinpath(*("_" if part == ".." else part for part in parts if part.strip("/")))
+
+
+def _evaluate(run: Run, scene: Scene, monitor: Monitor, stop: StopRequest) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    every = -(-len(scene.test) // GALLERY)
+    with tqdm(scene.test, desc="Evaluating", unit="view", leave=False, disable=None) as views:
+        for index, result in enumerate(evaluate(run.field, views, run.background)):
+            if stop.signal:
+                raise Stopped(stop.signal, run.step)
+            path = render_path(run.folder / "renders" / "test", result.name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pictures.to_image(result.rendering.color).save(path, compress_level=1)
+            if index % every == 0:
+                monitor.show_result(f"test/final_{index // every + 1}", result)
+            rows.append(result.scores())
+    return rows

@@ -1,0 +1,79 @@
+"""Finding the checkpoint that a run continues from, and making sure that it is the same run."""
+
+import logging
+
+import numpy as np
+import torch
+
+from recon.data.camera import Camera
+from recon.data.scene import Scene
+from recon.errors import InputError
+from recon.field.protocol import Job, Learner
+from recon.training.checkpoint import Checkpoint, checkpoint_path, checkpoint_paths, load_newest
+from recon.training.clock import ALMOST_DONE
+from recon.training.folder import ELSEWHERE
+from recon.training.models import make_learner
+from recon.training.settings import LENGTHS, Settings, dotted
+
+MAY_CHANGE = (
+    *LENGTHS,
+    "output",
+    "scene.path",
+    "train.device",
+    "train.batches_per_step",
+    "train.checkpoint_seconds",
+)
+
+log = logging.getLogger(__name__)
+
+
+def find_checkpoint(settings: Settings) -> Checkpoint | None:
+    """The newest sound checkpoint of the run folder, ready to continue under `settings`."""
+    if not checkpoint_paths(settings.folder):
+        log.info("%s has no checkpoint yet, so training starts from the beginning.", settings.folder)
+        return None
+    saved = load_newest(settings.folder, lambda checkpoint: checkpoint)
+    before, now = dotted(saved.settings), dotted(settings)
+    unused = "points." if settings.model == "voxel" else "voxel."
+    changed = [key for key in now if now[key] != before[key] and not key.startswith(unused)]
+    if fixed := [key for key in changed if key not in MAY_CHANGE]:
+        differences = "; ".join(f"{key} was {before[key]} and is now {now[key]}" for key in fixed)
+        raise InputError(
+            f"The run in {settings.folder} has other settings: {differences}. Resume with "
+            f"--config {settings.folder / 'config.yaml'}, or {ELSEWHERE}"
+        )
+    if any(key in LENGTHS for key in changed):
+        saved.position.progress = min(saved.position.progress, ALMOST_DONE)  # even a finished run goes on
+    return saved
+
+
+def check_same_scene(saved: Checkpoint, scene: Scene) -> None:
+    """The photos may have moved, but views and poses must be those that the field was fitted to."""
+    cameras = {view.name: view.camera for view in scene.train}
+    odd = cameras.keys() ^ saved.train_cameras.keys() or {
+        name for name, camera in cameras.items() if not _close(camera, saved.train_cameras[name])
+    }
+    if odd:
+        raise InputError(
+            f"The scene has changed: {len(odd)} training views differ from the run's, such as {min(odd)}. "
+            f"Point scene.path at the original, or {ELSEWHERE}"
+        )
+
+
+def restore_learner(settings: Settings, job: Job, saved: Checkpoint) -> Learner:
+    try:
+        return make_learner(settings, job, saved.learner)
+    except (InputError, torch.OutOfMemoryError):
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        path = checkpoint_path(settings.folder, saved.position.step)
+        raise InputError(
+            f"Cannot continue from {path} ({error!r:.300}). Remove it to use the one before."
+        ) from None
+
+
+def _close(first: Camera, second: Camera) -> bool:
+    """Equal but for the rounding of another machine."""
+    return np.allclose(first.intrinsics[:-1], second.intrinsics[:-1]) and np.allclose(
+        first.world_from_camera, second.world_from_camera, atol=1e-6
+    )

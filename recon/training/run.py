@@ -1,0 +1,72 @@
+"""A trained run, as it is handed to evaluation, rendering and export."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from recon.data import load_scene
+from recon.data.camera import Camera
+from recon.data.scene import Scene, Similarity
+from recon.errors import InputError
+from recon.field.protocol import Color, Field
+from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
+from recon.training.devices import pick_device
+from recon.training.models import field_class
+from recon.training.settings import Settings
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A field and the cameras that it was trained with, all in the scene's normalised frame."""
+
+    settings: Settings
+    field: Field
+    transform: Similarity  # from the input's coordinates to the normalised frame
+    up: np.ndarray  # a unit vector
+    train_cameras: dict[str, Camera]
+    test_cameras: dict[str, Camera]
+    step: int
+    folder: Path
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, field: Field, folder: Path) -> "Run":
+        cameras = checkpoint.train_cameras, checkpoint.test_cameras
+        step = checkpoint.position.step
+        return cls(checkpoint.settings, field, checkpoint.transform, checkpoint.up, *cameras, step, folder)
+
+    @property
+    def background(self) -> Color:
+        return self.settings.scene.background_color
+
+    @property
+    def metrics(self) -> dict[str, Any] | None:
+        """The content of metrics.json, which only a completed run has."""
+        path = self.folder / "metrics.json"
+        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+
+    def scene(self) -> Scene:
+        """Loads the photos, from where they were during training."""
+        return load_scene(self.settings.scene)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.folder}: {self.settings.model}, step {self.step}>"
+
+
+def load_run(path: str | Path, device: str | torch.device = "auto") -> Run:
+    """Opens one checkpoint file, or the newest sound one of a run folder. It needs no photos."""
+    path, target = Path(path).expanduser(), pick_device(device)
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the output folder of `recon train`, or a checkpoint.")
+    folder = path if path.is_dir() else path.parent
+    if folder.name == "checkpoints" and not (folder / "checkpoints").is_dir():
+        folder = folder.parent
+
+    def build(checkpoint: Checkpoint) -> Run:
+        field = field_class(checkpoint.settings.model).from_state(checkpoint.learner["field"], target)
+        return Run.of(checkpoint, field, folder)
+
+    return load_newest(folder, build) if path.is_dir() else load_checkpoint(path, build)

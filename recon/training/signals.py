@@ -1,0 +1,36 @@
+"""Ctrl-C and SIGTERM, deferred to a moment when the run can be saved."""
+
+import signal
+import threading
+from typing import Any, Self
+
+
+class Stopped(KeyboardInterrupt):
+    """Training was stopped by a signal, and saved."""
+
+    def __init__(self, signal: int, step: int) -> None:
+        super().__init__(f"Stopped and saved at step {step:,}. Add --resume to the same command to continue.")
+        self.signal = signal
+
+
+class StopRequest:
+    """While entered, notes a signal in `signal` instead of dying of it. A second Ctrl-C is not deferred."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # only it may set handlers
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._previous[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _note(self, number: int, _frame: object) -> None:
+        if number == self.signal == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = number
