@@ -104,11 +104,6 @@ RECON_FN Floats round_down(Floats x) {
     return whole + to_floats(whole > x);
 }
 
-RECON_FN Floats arc_tangent(Floats x) {
-    for (int lane = 0; lane < LANES; ++lane) x[lane] = arc_tangent(x[lane]);
-    return x;
-}
-
 template <int... INDEX> RECON_FN Floats shuffled(Floats a, Floats b) {
 #ifdef __clang__
     return __builtin_shufflevector(a, b, INDEX...);

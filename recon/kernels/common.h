@@ -18,13 +18,16 @@ using u64 = unsigned long long;
 #define RECON_UNROLL _Pragma("GCC unroll 64")
 #endif
 
+// An unrolled loop, which keeps small arrays in registers.
+#define RECON_EACH(index, count) RECON_UNROLL for (int index = 0; index < count; ++index)
+
 constexpr float LOG2_E = 1.44269504f;
 constexpr float LN_2 = 0.693147181f;
 
 RECON_FN float square_root(float x) { return RECON_MATH(sqrtf)(x); }
 RECON_FN float power_of_two(float x) { return RECON_MATH(exp2f)(x); }
+RECON_FN float power_of_two_in_range(float x) { return power_of_two(x); }
 RECON_FN float log_two(float x) { return RECON_MATH(log2f)(x); }
-RECON_FN float arc_tangent(float x) { return RECON_MATH(atanf)(x); }
 RECON_FN float round_down(float x) { return RECON_MATH(floorf)(x); }
 RECON_FN float absolute(float x) { return RECON_MATH(fabsf)(x); }
 
@@ -35,5 +38,7 @@ template <class F> RECON_FN F constant(float value) { return value - F{}; }
 template <class T> RECON_FN T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> RECON_FN T greater(T a, T b) { return a > b ? a : b; }
 template <class T> RECON_FN T clamped(T x, T low, T high) { return lesser(greater(x, low), high); }
+
+template <class F> RECON_FN F dot3(const F* a, const F* b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
 
 RECON_FN i64 divide_up(i64 count, i64 size) { return (count + size - 1) / size; }

@@ -1,0 +1,21 @@
+"""Randomness that follows from the seed and the step alone, so a resumed run needs no generator state."""
+
+import hashlib
+from functools import lru_cache
+
+import torch
+
+
+def generator_for(seed: int, purpose: str, number: int = 0) -> torch.Generator:
+    digest = hashlib.blake2b(f"{seed} {purpose} {number}".encode(), digest_size=7).digest()
+    return torch.Generator().manual_seed(int.from_bytes(digest))
+
+
+def shuffled_index(seed: int, number: int, count: int) -> int:
+    """Item `number` of an endless run of shuffles of range(count)."""
+    return _shuffle(seed, number // count, count)[number % count]
+
+
+@lru_cache(maxsize=4)
+def _shuffle(seed: int, epoch: int, count: int) -> list[int]:
+    return torch.randperm(count, generator=generator_for(seed, "views", epoch)).tolist()

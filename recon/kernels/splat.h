@@ -1,0 +1,108 @@
+// A splat is a Gaussian on the screen. At an offset (dx, dy) from its centre,
+//     u = p·dx + q·dy      v = r·dy      alpha = 2^(log_opacity − u² − v²)
+// This factored form of the inverse covariance takes fewer operations a pixel and stays exact for needles.
+#pragma once
+
+#include "kernels/common.h"
+
+// The columns of a splat. Its reach is half its bounding box, and zero if it is culled.
+enum SplatColumn { X, Y, P, Q, R, LOG_OPACITY, RED, GREEN, BLUE, DEPTH, REACH_X, REACH_Y, SPLAT_SIZE };
+// A splat's gradient has the same columns, but for two sums over its pixels that densification reads.
+enum SplatStatistic { ERROR = REACH_X, WEIGHT = REACH_Y };
+// What the backward pass sums over pixels, with g = dL/d ln(alpha) and w the blending weight.
+enum SplatMoment { G_U, G_V, G_UU, G_UV, G_VV, G, W_RED, W_GREEN, W_BLUE, ABSOLUTE_G, W, MOMENTS };
+
+constexpr float MAX_ALPHA = 0.99f;
+constexpr float LOG_MIN_ALPHA = -7.99435344f;  // log₂(1/255)
+
+// The tiles that a splat's bounding box meets along one axis: [first, end).
+RECON_FN void tile_span(float centre, float reach, int tile_size, i64 pixels, int& first, int& end) {
+    const float low = -round_down(reach + 0.5f - centre), high = round_down(centre + reach - 0.5f);
+    const bool meets = low <= high && high >= 0.f && low < float(pixels);
+    first = meets ? int(greater(low, 0.f)) / tile_size : 0;
+    end = meets ? int(lesser(high, float(pixels - 1))) / tile_size + 1 : 0;
+}
+
+// The exact range of dx in which alpha reaches 1/255, for dy in [top, bottom]. Empty if left > right.
+template <class F> RECON_FN void strip_extent(const F* splat, F top, F bottom, F& left, F& right) {
+    const F level = splat[LOG_OPACITY] - LOG_MIN_ALPHA, inverse_p = 1.f / splat[P], zero = constant<F>(0);
+    const F widest = splat[Q] * splat[REACH_Y] * splat[REACH_Y] * inverse_p / splat[REACH_X];
+    const F at_left = clamped(widest, top, bottom), at_right = clamped(-widest, top, bottom);
+    const F r2 = splat[R] * splat[R];
+    left = (-square_root(greater(level - r2 * at_left * at_left, zero)) - splat[Q] * at_left) * inverse_p;
+    right = (square_root(greater(level - r2 * at_right * at_right, zero)) - splat[Q] * at_right) * inverse_p;
+    right = greater(top, -bottom) > splat[REACH_Y] ? constant<F>(-1e9f) : right;
+}
+
+RECON_FN void splat_gradient(const float* splat, const float* moments, float* gradient) {
+    const float p = splat[P], q = splat[Q], inverse_r = 1.f / splat[R];
+    const float u_dy = moments[G_UV] * inverse_r;
+    gradient[X] = 2 * LN_2 * p * moments[G_U];
+    gradient[Y] = 2 * LN_2 * (q * moments[G_U] + splat[R] * moments[G_V]);
+    gradient[P] = -2 * LN_2 * (moments[G_UU] - q * u_dy) / p;
+    gradient[Q] = -2 * LN_2 * u_dy;
+    gradient[R] = -2 * LN_2 * moments[G_VV] * inverse_r;
+    gradient[LOG_OPACITY] = LN_2 * moments[G];
+    RECON_UNROLL for (int channel = 0; channel < 3; ++channel) gradient[RED + channel] = moments[W_RED + channel];
+    gradient[DEPTH] = 0.f;
+    gradient[ERROR] = moments[ABSOLUTE_G];
+    gradient[WEIGHT] = moments[W];
+}
+
+// One splat's turn at a pixel, front to back. Colours are taken relative to the background, so a pixel
+// that is done needs no record of its last transmittance and simply sets it to zero.
+template <class F> struct Blend {
+    F alpha, weight;
+
+    RECON_FN Blend(F u, F v, F log_opacity, F min_transmittance, F& transmittance) {
+        const F power = log_opacity - u * u - v * v, zero = constant<F>(0);
+        alpha = power >= LOG_MIN_ALPHA ? lesser(power_of_two_in_range(power), constant<F>(MAX_ALPHA)) : zero;
+        weight = alpha * transmittance;
+        const F rest = transmittance - weight;
+        weight = rest >= min_transmittance ? weight : zero;
+        transmittance = rest >= min_transmittance ? rest : zero;
+    }
+
+    // `shade` is dL/d(pixel) · colour; `behind` is that product, blended over this splat and all behind it.
+    RECON_FN void backward(F u, F v, const F* d_pixel, F shade, F& behind, F* moments) const {
+        const F own = weight * shade, zero = constant<F>(0);
+        behind -= own;
+        F g = own - behind * (alpha / (1.f - alpha));
+        g = lesser(weight, MAX_ALPHA - alpha) > zero ? g : zero;
+        const F gu = g * u, gv = g * v;
+        moments[G] += g;
+        moments[ABSOLUTE_G] += absolute(g);
+        moments[G_U] += gu;
+        moments[G_V] += gv;
+        moments[G_UU] += gu * u;
+        moments[G_UV] += gu * v;
+        moments[G_VV] += gv * v;
+        moments[W] += weight;
+        RECON_UNROLL for (int channel = 0; channel < 3; ++channel) moments[W_RED + channel] += weight * d_pixel[channel];
+    }
+};
+
+// The CPU's tile lists. A pair is one splat in one tile; its slot is its number when counted splat by splat.
+struct TileArgs {
+    const float* splats;  // (count, SPLAT_SIZE)
+    i32* boxes;           // (count, 4): first slot, first tile, tiles across, tiles down
+    u64* keys;            // (2, count): depth and index, for the sort
+    i32* histograms;      // (slices, the greater of tiles and 2048)
+    i64* run_totals;      // (runs + 1, 2): visible splats and pairs before each run of splats
+    i32* tile_starts;     // (tiles + 1)
+    i32* pairs;           // (pairs, 2): splat and slot, by tile and then by depth
+    i64 count, width, height, slices, run_length;
+};
+
+struct BlendArgs {
+    TileArgs tiles;
+    u64* masks;            // (pairs): the blocks of its tile that each pair was blended into
+    i32* tile_ends;        // (tiles): the pair at which each tile was done
+    float* image;          // (3, height, width)
+    const float* d_image;  // the rest is for the backward pass
+    float* moments;        // (pairs, SPLAT_SIZE), by slot
+    u8* blended;           // (pairs), by slot
+    float* d_splats;       // (count, SPLAT_SIZE), written where seen
+    bool* seen;            // (count)
+    float background[3], min_transmittance;
+};

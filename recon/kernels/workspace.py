@@ -1,0 +1,21 @@
+"""Buffers that live from step to step, so that the loop does not allocate."""
+
+import math
+
+import torch
+from torch import Tensor
+
+
+class Workspace:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._buffers: dict[str, Tensor] = {}
+
+    def take(self, name: str, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """An uninitialised tensor, valid until this name is taken again."""
+        size = math.prod(shape)
+        buffer = self._buffers.get(name)
+        if buffer is None or len(buffer) < size:
+            slack = 0 if buffer is None else size // 4
+            buffer = self._buffers[name] = torch.empty(size + slack, dtype=dtype, device=self.device)
+        return buffer[:size].view(shape)

@@ -1,0 +1,136 @@
+"""The second stage of rasterizing: splats to an image, and its gradient back."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from recon import cpu
+from recon.cpu.library import library
+from recon.errors import InputError
+from recon.field.protocol import Color
+from recon.kernels import backend_for
+from recon.kernels.structs import Arguments, pack
+from recon.kernels.workspace import Workspace
+from recon.points import reference
+from recon.points import splats as s
+
+Size = tuple[int, int]  # width, height
+
+
+class Blending(Protocol):
+    image: Tensor  # (3, H, W)
+
+    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+        """The splats' gradients, and a mask of the splats that were seen. Other rows are undefined."""
+
+
+def blend(
+    splats: Tensor,
+    size: Size,
+    background: Color,
+    workspace: Workspace,
+    min_transmittance: float = s.MIN_TRANSMITTANCE,
+) -> Blending:
+    if backend_for(splats) == "reference":
+        return _ReferenceBlending(splats, size, background, min_transmittance)
+    return _CpuBlending(splats, size, background, workspace, min_transmittance)
+
+
+def check_pair_count(pairs: int) -> None:
+    if pairs >= 2**31:
+        raise InputError(
+            f"this view needs {pairs:,} pairs of a Gaussian and a tile, and the limit is 2³¹; "
+            "lower points.max_points or raise scene.downscale"
+        )
+
+
+class _ReferenceBlending:
+    def __init__(self, splats: Tensor, size: Size, background: Color, min_transmittance: float) -> None:
+        self._splats = splats.detach()
+        self._tiles = list(reference.tiles(splats, *size))
+        self._options = splats.new_tensor(background), min_transmittance
+        self.image = splats.new_empty(3, size[1], size[0])
+        for rows, columns, index in self._tiles:
+            self.image[:, rows, columns] = reference.blend_tile(
+                self._splats[index], rows, columns, *self._options
+            )[0]
+
+    @torch.enable_grad()
+    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+        d_splats = torch.zeros_like(self._splats)
+        for rows, columns, index in self._tiles:
+            splats = self._splats[index].requires_grad_()
+            colors, log_alpha, weights = reference.blend_tile(splats, rows, columns, *self._options)
+            gradient, d_log_alpha = torch.autograd.grad(
+                colors, [splats, log_alpha], d_image[:, rows, columns]
+            )
+            gradient[:, s.ERROR] = d_log_alpha.abs().sum((1, 2))
+            gradient[:, s.WEIGHT] = weights.detach().sum((1, 2))
+            d_splats[index] += gradient
+        return d_splats, d_splats[:, s.WEIGHT] > 0
+
+
+class _CpuBlending:
+    def __init__(
+        self, splats: Tensor, size: Size, background: Color, workspace: Workspace, min_transmittance: float
+    ) -> None:
+        self._workspace, self._count = workspace, len(splats)
+        shape = library("tiles")
+        tiles = math.ceil(size[0] / shape.tile_width()) * math.ceil(size[1] / shape.tile_height())
+        tile_arguments, self._pairs = _list_pairs(splats, size, tiles, workspace)
+        self.image = workspace.take("image", 3, size[1], size[0])
+        self._members = {
+            "tiles": tile_arguments,
+            "masks": workspace.take("masks", self._pairs, dtype=torch.int64),
+            "tile_ends": workspace.take("tile_ends", tiles, dtype=torch.int32),
+            "image": self.image,
+            "background": background,
+            "min_transmittance": min_transmittance,
+        }
+        cpu.run("blend", "blend", pack("BlendArgs", workspace.device, **self._members))
+
+    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+        take = self._workspace.take
+        d_splats, seen = (
+            take("d_splats", self._count, s.SPLAT_SIZE),
+            take("seen", self._count, dtype=torch.bool),
+        )
+        arguments = pack(
+            "BlendArgs",
+            self._workspace.device,
+            **self._members,
+            d_image=d_image,
+            moments=take("moments", self._pairs, s.SPLAT_SIZE),
+            blended=take("blended", self._pairs, dtype=torch.uint8),
+            d_splats=d_splats,
+            seen=seen,
+        )
+        cpu.run("blend", "blend_backward", arguments)
+        return d_splats, seen
+
+
+def _list_pairs(splats: Tensor, size: Size, tiles: int, workspace: Workspace) -> tuple[Arguments, int]:
+    count, run_length, slices, bins = len(splats), 4096, torch.get_num_threads(), max(tiles, 2048)
+    run_totals = workspace.take("run_totals", math.ceil(count / run_length) + 1, 2, dtype=torch.int64)
+    members = {
+        "splats": splats,
+        "boxes": workspace.take("boxes", count, 4, dtype=torch.int32),
+        "keys": workspace.take("keys", 2, count, dtype=torch.int64),
+        "histograms": workspace.take("histograms", slices, bins, dtype=torch.int32),
+        "run_totals": run_totals,
+        "tile_starts": workspace.take("tile_starts", tiles + 1, dtype=torch.int32),
+        "count": count,
+        "width": size[0],
+        "height": size[1],
+        "slices": slices,
+        "run_length": run_length,
+    }
+    cpu.run("tiles", "count_pairs", pack("TileArgs", workspace.device, **members))
+    pairs = int(run_totals[-1, 1])
+    check_pair_count(pairs)
+    members["pairs"] = workspace.take("pairs", pairs, 2, dtype=torch.int32)
+    arguments = pack("TileArgs", workspace.device, **members)
+    cpu.run("tiles", "list_pairs", arguments)
+    return arguments, pairs

@@ -1,0 +1,49 @@
+"""A cloud of Gaussians that renders and can be stored."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.field.protocol import Color, Rendering, State
+from recon.field.stored import stored_tensor
+from recon.points.gaussians import ROW_SHAPES, Gaussians
+from recon.points.rasterize import blended_mean, project, rasterize
+
+
+@dataclass(frozen=True)
+class PointField:
+    gaussians: Gaussians
+    multipliers: Tensor | None = None  # (N, 1): each point's learning-rate multiplier
+
+    @property
+    def primitives(self) -> int:
+        return len(self.gaussians)
+
+    @torch.no_grad()
+    def render(self, camera: Camera, background: Color) -> Rendering:
+        rendering = rasterize(self.gaussians, camera, background)
+        return Rendering(rendering.color.clamp(0, 1), rendering.depth, rendering.alpha)
+
+    @torch.no_grad()
+    def render_rates(self, camera: Camera) -> Tensor:
+        return blended_mean(project(self.gaussians, camera), self._multipliers()[:, 0], camera)[0]
+
+    def state_dict(self) -> State:
+        return {**self.gaussians.map(Tensor.detach).tensors(), "multipliers": self._multipliers()}
+
+    @classmethod
+    def from_state(cls, state: State, device: torch.device) -> Self:
+        multipliers = stored_tensor(state, "multipliers", (None, 1), device)
+        tensors = {
+            name: stored_tensor(state, name, (len(multipliers), *row), device)
+            for name, row in ROW_SHAPES.items()
+        }
+        return cls(Gaussians(**tensors), multipliers)
+
+    def _multipliers(self) -> Tensor:
+        return (
+            torch.ones_like(self.gaussians.opacity_logits) if self.multipliers is None else self.multipliers
+        )

@@ -1,0 +1,72 @@
+"""The first Gaussians of a run."""
+
+import math
+
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from recon.data.scene import Points, View
+from recon.points.gaussians import SH_0, Gaussians
+from recon.points.recipe import Recipe
+
+
+def confidence_of(points: Points) -> Tensor:
+    """(N,): a logit that is 0 for a typical point, and rises with a longer track and a smaller error."""
+    if points.confidence is not None:
+        return points.confidence.float()
+    confidence = torch.zeros(len(points.positions))
+    if points.track_length is not None:
+        length = points.track_length.float().clamp(min=1)
+        confidence += 2 * (length / length.median()).log()
+    if points.error is not None:
+        error = points.error.float().clamp(min=0) + 0.1
+        confidence -= (error / error.median()).log()
+    return confidence
+
+
+def initial_gaussians(
+    points: Points, most: int, recipe: Recipe, generator: torch.Generator
+) -> tuple[Gaussians, Tensor]:
+    """At most `most` Gaussians, and each one's confidence."""
+    chosen = torch.randperm(len(points.positions), generator=generator)[:most]
+    means, confidence, count = points.positions[chosen], confidence_of(points)[chosen], len(chosen)
+    if points.splat is not None:
+        return Gaussians(means, **{name: tensor[chosen] for name, tensor in points.splat.items()}), confidence
+    colors = torch.full((count, 3), 0.5) if points.colors is None else points.colors[chosen]
+    gaussians = Gaussians(
+        means=means,
+        log_scales=(recipe.initial_size * _spacing(means)).log()[:, None].repeat(1, 3),
+        quaternions=torch.nn.functional.normalize(torch.randn(count, 4, generator=generator), dim=1),
+        opacity_logits=torch.full((count, 1), recipe.initial_opacity).logit(),
+        sh_dc=(colors - 0.5) / SH_0,
+        sh_rest=torch.zeros(count, 3, 15),
+    )
+    return gaussians, confidence
+
+
+def _spacing(means: Tensor) -> Tensor:
+    """The RMS distance to three neighbours, kept to what a camera near the origin would call small."""
+    distances = torch.from_numpy(
+        KDTree(means.numpy()).query(means.numpy(), k=4, workers=torch.get_num_threads())[0]
+    )
+    spacing = distances[:, 1:].square().mean(1).sqrt().float()
+    return spacing.clamp(min=1e-4).minimum(0.05 * means.norm(dim=1).clamp(min=1))
+
+
+def random_points(views: list[View], count: int, generator: torch.Generator) -> Points:
+    """Points at random depths behind random opaque pixels, in those pixels' colours."""
+    views = views[:: math.ceil(len(views) / 32)]
+    positions, colors = [], []
+    for view in views:
+        camera, pixels, share = view.camera, view.photo().pixels.flatten(0, 1), math.ceil(count / len(views))
+        opaque = (pixels[:, 3] > 127).nonzero()[:, 0] if pixels.shape[1] == 4 else torch.empty(0)
+        candidates = opaque if len(opaque) else torch.arange(len(pixels))
+        chosen = candidates[torch.randint(len(candidates), (share,), generator=generator)]
+        directions = camera.directions(torch.stack([chosen % camera.width, chosen // camera.width], 1) + 0.5)
+        near, far = view.depth_range or (0.6, 1.6)
+        depth = 1 / torch.empty(share, 1).uniform_(1 / far, 1 / near, generator=generator)
+        pose = torch.tensor(camera.world_from_camera, dtype=torch.float32)
+        positions.append((directions * depth) @ pose[:3, :3].T + pose[:3, 3])
+        colors.append(pixels[chosen, :3] / 255)
+    return Points(positions=torch.cat(positions), colors=torch.cat(colors))

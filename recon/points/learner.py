@@ -1,0 +1,213 @@
+"""Fits a cloud of Gaussians to photos."""
+
+import logging
+import math
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.data.scene import View
+from recon.field.memory import check_fits
+from recon.field.protocol import Job, Report, State
+from recon.field.randomness import generator_for, shuffled_index
+from recon.field.schedule import effort, is_due, ramp
+from recon.field.stored import stored_count, stored_tensor
+from recon.kernels.workspace import Workspace
+from recon.points import splats as s
+from recon.points.blending import blend
+from recon.points.cloud import Cloud
+from recon.points.densify import plan_densification, spatial_order
+from recon.points.field import PointField
+from recon.points.initial import initial_gaussians, random_points
+from recon.points.loss import make_target, photo_loss
+from recon.points.projector import Projection
+from recon.points.recipe import Recipe
+from recon.points.settings import PointSettings
+
+BYTES_A_POINT = 1800  # parameters, gradients, moments, tile lists, and the copies that a resize makes
+_EVENTS = ("clones", "splits", "prunes")
+log = logging.getLogger(__name__)
+
+
+class PointLearner:
+    def __init__(
+        self, settings: PointSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
+    ) -> None:
+        self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
+        self._workspace = Workspace(job.device)
+        cameras = [view.camera for view in job.scene.train]
+        self._side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
+        self._most_factor = min(min(camera.width, camera.height) for camera in cameras)
+        if state is None:
+            self._start()
+        else:
+            self._restore(state)
+
+    @property
+    def field(self) -> PointField:
+        return PointField(self._cloud.gaussians, self._cloud.multipliers)
+
+    def step(self, step: int, progress: float) -> dict[str, Tensor]:
+        job, recipe = self._job, self._recipe
+        if is_due(step, recipe.interval):
+            self._refine(step, progress)
+        degree = round(
+            self._settings.sh_degree * ramp(progress, recipe.harmonics_from, 3 * recipe.harmonics_from)
+        )
+        views = [
+            job.scene.train[shuffled_index(job.seed, batch, len(job.scene.train))]
+            for batch in job.batches(step)
+        ]
+        seen = torch.zeros_like(self._awaiting_harmonics)
+        terms = sum(self._add_gradients(view, self._shrink_factor(progress), degree, seen) for view in views)
+        self._update(seen, progress, degree, harmonics_due=is_due(step + 1, recipe.harmonics_interval))
+        l1, dissimilarity, mse = torch.div(terms, len(views))
+        return {
+            "loss": l1.lerp(dissimilarity, self._settings.ssim_weight),
+            "mse": mse,
+            "l1": l1,
+            "dssim": dissimilarity,
+        }
+
+    def _add_gradients(self, view: View, factor: int, degree: int, seen: Tensor) -> Tensor:
+        job, workspace, recipe = self._job, self._workspace, self._recipe
+        camera, photo = _shrunken(view.camera, factor), view.photo()
+        target = make_target(photo.pixels.to(job.device), factor, job.background, workspace)
+        blur = s.BLUR / factor**2 + (1 - 1 / factor**2) * recipe.shrunken_blur * s.BLUR
+        projection = Projection(self._cloud.gaussians, camera, workspace, degree, blur)
+        size = camera.width, camera.height
+        blending = blend(projection.splats, size, job.background, workspace, recipe.min_transmittance)
+        if photo.ignore is not None:
+            ignore = torch.max_pool2d(photo.ignore.to(job.device)[None].float(), factor) > 0
+            target = torch.where(ignore, blending.image, target)
+        terms, d_image = photo_loss(blending.image, target, self._settings.ssim_weight, workspace)
+        if photo.ignore is not None:
+            d_image.masked_fill_(ignore, 0)
+        d_splats, seen_here = blending.backward(d_image)
+        projection.backward(
+            d_splats, seen_here, self._cloud.gradients, self._statistics, recipe.size_exponent
+        )
+        seen |= seen_here
+        return terms
+
+    def _update(self, seen: Tensor, progress: float, degree: int, harmonics_due: bool) -> None:
+        optimizer, team, recipe = self._cloud.optimizer, self._job.team, self._recipe
+        gradients = self._cloud.gradients.tensors()
+        for name in gradients:
+            final = recipe.mean_final if name == "means" else recipe.other_final
+            optimizer.scale_rate(name, final ** ramp(progress, recipe.decay_from, 1))
+        d_harmonics = gradients.pop("sh_rest")
+        rows = dict.fromkeys(gradients, team.sum_rows(seen.nonzero()[:, 0], list(gradients.values())))
+        if degree:
+            self._awaiting_harmonics |= seen
+        if degree and harmonics_due:
+            rows["sh_rest"] = team.sum_rows(self._awaiting_harmonics.nonzero()[:, 0], [d_harmonics])
+            self._awaiting_harmonics.zero_()
+        optimizer.step(rows)
+
+    def _shrink_factor(self, progress: float) -> int:
+        if not self._settings.coarse_to_fine:
+            return 1
+        first = max(self._side / self._recipe.first_side, 1)
+        factor = math.ceil(first ** (1 - progress / self._recipe.full_size_at) - 0.1)
+        return min(max(factor, 1), self._most_factor)
+
+    def _refine(self, step: int, progress: float) -> None:
+        """Acts on the statistics gathered since the last call."""
+        cloud, recipe, statistics = self._cloud, self._recipe, self._statistics
+        self._job.team.sum(statistics)
+        follows_densification = self._settings.point_rate == "densification"
+        if follows_densification:
+            cloud.relax(statistics[:, s.VIEWS])
+        # The contribution remembers about two rounds of all views, so that no point is pruned for not being looked at.
+        batches = recipe.interval * self._job.team_batches
+        self._contribution.lerp_(
+            statistics[:, s.WEIGHT_SUM], min(batches / (2 * len(self._job.scene.train)), 0.5)
+        )
+        if progress < recipe.refine_until and step * self._job.team_batches >= len(self._job.scene.train):
+            count = len(cloud.gaussians)
+            grown = ramp(progress, 0, recipe.grow_until) ** recipe.growth_power
+            target = round(self._first_count + (self._budget - self._first_count) * grown)
+            if recipe.fade:
+                logits = cloud.gaussians.opacity_logits
+                logits.copy_((logits.sigmoid() - recipe.fade).logit(1e-4))
+            plan = plan_densification(
+                cloud.gaussians, statistics, self._contribution, target, self._side, recipe
+            )
+            boost = recipe.boost if follows_densification else 1.0
+            sources, children = cloud.densify(plan, boost, generator_for(self._job.seed, "densify", step))
+            self._contribution = self._contribution[sources] / (1 + children)
+            self._awaiting_harmonics = self._awaiting_harmonics[sources]
+            for event, number in zip(
+                _EVENTS, (len(plan.cloned), len(plan.split), count - len(plan.kept)), strict=True
+            ):
+                self._events[event] += number
+        self._statistics = statistics.new_zeros(len(cloud.gaussians), s.STATISTICS)
+
+    def report(self) -> Report:
+        scalars = {f"densification/{event}": float(number) for event, number in self._events.items()}
+        scalars |= {f"rates/{name}": rate for name, rate in self._cloud.optimizer.rates().items()}
+        histograms = {"points/opacity": self._cloud.gaussians.opacity_logits.sigmoid()}
+        if self._cloud.multipliers is not None:
+            histograms["points/multipliers"] = self._cloud.multipliers
+        return Report(scalars, histograms)
+
+    def state_dict(self) -> State:
+        return {
+            "field": self.field.state_dict(),
+            "optimizer": self._cloud.optimizer.state_dict(),
+            "statistics": self._statistics,
+            "contribution": self._contribution,
+            "awaiting_harmonics": self._awaiting_harmonics,
+            "budget": self._budget,
+            "first_count": self._first_count,
+            **self._events,
+        }
+
+    def _start(self) -> None:
+        job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
+        self._budget = self._settings.max_points or _default_budget(job, self._side)
+        check_fits(self._budget * BYTES_A_POINT, job.device, "points.max_points")
+        points, most = job.scene.points, math.ceil(recipe.first_share * self._budget)
+        if points is None or not len(points.positions) or self._settings.start == "random":
+            points = random_points(job.scene.train, most, generator)
+        elif points.splat is not None:  # already trained: keep all that the budget allows
+            most = self._budget = self._settings.max_points or max(self._budget, len(points.positions))
+        gaussians, confidence = initial_gaussians(points, most, recipe, generator)
+        order = spatial_order(gaussians.means)
+        self._cloud = Cloud(gaussians.map(lambda tensor: tensor[order].to(job.device)), job.optimizer, recipe)
+        if self._settings.point_rate != "none":
+            self._cloud.set_confidence(confidence[order].to(job.device))
+        count = self._first_count = len(gaussians)
+        self._statistics = torch.zeros(count, s.STATISTICS, device=job.device)
+        self._contribution = torch.zeros(count, device=job.device)
+        self._awaiting_harmonics = torch.zeros(count, dtype=torch.bool, device=job.device)
+        self._events = dict.fromkeys(_EVENTS, 0)
+        log.info("Points: %s at first, with a budget of %s", f"{count:,}", f"{self._budget:,}")
+
+    def _restore(self, state: State) -> None:
+        job = self._job
+        field = PointField.from_state(state["field"], job.device)
+        self._cloud = Cloud(field.gaussians, job.optimizer, self._recipe)
+        self._cloud.optimizer.load_state_dict(state["optimizer"])
+        self._statistics = stored_tensor(state, "statistics", (field.primitives, s.STATISTICS), job.device)
+        self._contribution = stored_tensor(state, "contribution", (field.primitives,), job.device)
+        self._awaiting_harmonics = stored_tensor(
+            state, "awaiting_harmonics", (field.primitives,), job.device, torch.bool
+        )
+        self._budget, self._first_count = stored_count(state, "budget"), stored_count(state, "first_count")
+        self._events = {event: stored_count(state, event) for event in _EVENTS}
+
+
+def _default_budget(job: Job, side: float) -> int:
+    affordable = 60_000 * effort(job, steps_a_minute=2000) ** 0.6
+    return int(min(max(affordable, 2000), 3_000_000, max(side**2, 100)))
+
+
+@lru_cache(maxsize=8192)
+def _shrunken(camera: Camera, factor: int) -> Camera:
+    """The camera of `make_target`, which drops the rows and columns that do not fill a square."""
+    width, height = camera.width // factor, camera.height // factor
+    return camera.cropped(0, 0, width * factor, height * factor).resized(width, height)

@@ -1,0 +1,75 @@
+"""The photometric loss of a rendered image, L1 + SSIM, with its gradient."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from recon import cpu
+from recon.cpu.library import library
+from recon.field.protocol import Color
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
+from recon.points import reference
+
+
+def make_target(pixels: Tensor, factor: int, background: Color, workspace: Workspace) -> Tensor:
+    """(3, H // factor, W // factor): an 8-bit photo over the background, averaged over squares."""
+    height, width, channels = pixels.shape[0] // factor, pixels.shape[1] // factor, pixels.shape[2]
+    target = workspace.take("target", 3, height, width)
+    if backend_for(target) == "reference":
+        planes = pixels.permute(2, 0, 1) / 255
+        color = (
+            planes
+            if channels == 3
+            else torch.lerp(planes.new_tensor(background)[:, None, None], planes[:3], planes[3])
+        )
+        return target.copy_(torch.nn.functional.avg_pool2d(color, factor))
+    arguments = pack(
+        "TargetArgs",
+        workspace.device,
+        pixels=pixels,
+        target=target,
+        width=width,
+        height=height,
+        photo_width=pixels.shape[1],
+        channels=channels,
+        factor=factor,
+        background=background,
+    )
+    cpu.run("photo_loss", "make_target", arguments)
+    return target
+
+
+def photo_loss(
+    image: Tensor, target: Tensor, ssim_weight: float, workspace: Workspace
+) -> tuple[Tensor, Tensor]:
+    """The means of L1, 1 − SSIM and the squared error, and the gradient of (1 − weight)·L1 + weight·(1 − SSIM)."""
+    if image.shape != target.shape or len(image) != 3:
+        raise ValueError(f"cannot compare an image of shape {tuple(image.shape)} with {tuple(target.shape)}")
+    if backend_for(image) == "reference":
+        with torch.enable_grad():
+            image = image.detach().requires_grad_()
+            terms = reference.photo_loss(image, target)
+            return terms.detach(), torch.autograd.grad(terms[0].lerp(terms[1], ssim_weight), image)[0]
+    _, height, width = image.shape
+    shape = library("photo_loss")
+    tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
+    d_image, sums = workspace.take("d_image", *image.shape), workspace.take("loss_sums", tiles, 3)
+    arguments = pack(
+        "PhotoLossArgs",
+        workspace.device,
+        image=image,
+        target=target,
+        d_image=d_image,
+        slopes=workspace.take("slopes", 3, *image.shape),
+        sums=sums,
+        differs=workspace.take("differs", tiles, dtype=torch.bool),
+        width=width,
+        height=height,
+        l1_weight=(1 - ssim_weight) / image.numel(),
+        ssim_weight=ssim_weight / image.numel(),
+    )
+    cpu.run("photo_loss", "photo_loss", arguments)
+    return sums.sum(0) / image.numel(), d_image

@@ -1,0 +1,27 @@
+"""The `points` section of a scene file."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from recon.section import Section
+
+
+class PointSettings(Section):
+    max_points: int | None = Field(None, ge=1, lt=2**31)
+    """The point budget. By default it follows the length of the run and the size of the photos."""
+
+    sh_degree: int = Field(3, ge=0, le=3)
+    """The highest band of spherical harmonics; 0 makes colour the same from every side."""
+
+    ssim_weight: float = Field(0.2, ge=0, le=1)
+    """The share of 1 − SSIM in the loss; the rest is L1."""
+
+    point_rate: Literal["none", "confidence", "densification"] = "densification"
+    """What sets each point's learning-rate multiplier: nothing, its initial confidence, or that and densification."""
+
+    start: Literal["auto", "voxel", "random"] = "auto"
+    """The first points. `auto` takes the scene's own, and where it has none, those of a short coarse voxel stage."""
+
+    coarse_to_fine: bool = True
+    """Whether training starts on shrunken photos."""
