@@ -14,7 +14,15 @@ import torch
 
 from recon.kernels.cache import PACKAGE, artifact_path, cache_folder, cache_lock
 
-_FLAGS = ["-std=c++17", "-O3", "-fPIC", "-shared", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"]
+_FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-fPIC",
+    "-shared",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-ffp-contract=fast",
+]
 
 
 class BuildError(RuntimeError):
@@ -25,12 +33,24 @@ def compiler() -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++")
 
 
+def compiler_version() -> str:
+    return _output_of([*compiler(), "--version"]).partition("\n")[0]
+
+
 def flags() -> list[str]:
     """`RECON_CXXFLAGS` replaces the flags that choose the processor."""
     target = shlex.split(os.environ.get("RECON_CXXFLAGS", "-march=native"))
     if sys.platform == "darwin":  # Apple's compiler has no OpenMP of its own; torch ships one
         headers = Path(torch.__file__).parent / "include"
-        return [*_FLAGS, *target, "-Xpreprocessor", "-fopenmp", f"-I{headers}", "-undefined", "dynamic_lookup"]
+        return [
+            *_FLAGS,
+            *target,
+            "-Xpreprocessor",
+            "-fopenmp",
+            f"-I{headers}",
+            "-undefined",
+            "dynamic_lookup",
+        ]
     return [*_FLAGS, *target, "-fopenmp"]
 
 

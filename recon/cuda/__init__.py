@@ -1,7 +1,6 @@
-"""The CUDA back end."""
+"""The CUDA back end: kernels that NVRTC compiles on first use, with no toolkit."""
 
-import torch
+from recon.cuda.devices import available as available
+from recon.cuda.devices import launch as launch
 
-
-def available(device: torch.device) -> bool:
-    return False
+__all__: list[str] = []

@@ -1,5 +1,6 @@
 """Optimizers for voxel grids and point clouds. They need only torch, and compile nothing at import."""
 
+from recon.optim import self_check as _self_check  # noqa: F401 (importing registers it)
 from recon.optim.dense_sparse import DenseSparseAdam, DenseSparseAdamW
 from recon.optim.factory import (
     add_different_lr,

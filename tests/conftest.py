@@ -1,0 +1,26 @@
+import pytest
+
+from recon import cpu
+from recon.kernels import use_backend
+from tests.emulator import emulate
+
+EMULATED = pytest.param("cuda", marks=pytest.mark.emulated)
+
+
+def running_on(name):
+    assert name != "cpu" or cpu.available()
+    return emulate() if name == "cuda" else use_backend(name)
+
+
+@pytest.fixture(params=["reference", "cpu", EMULATED])
+def backend(request):
+    """Runs the test on each back end, whose name it gives. Tensors stay on the CPU: CUDA is emulated."""
+    with running_on(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["cpu", EMULATED])
+def native_backend(request):
+    """`backend` without the reference, for tests that compare with it inside `use_backend("reference")`."""
+    with running_on(request.param):
+        yield request.param
