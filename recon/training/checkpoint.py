@@ -34,6 +34,10 @@ class Damaged(InputError):
     """A checkpoint that will never load, so that an older one may take its place."""
 
 
+class Diverged(InputError):
+    """A state that is not worth saving."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     settings: Settings
@@ -93,7 +97,7 @@ def checkpoint_paths(run_folder: Path) -> dict[int, Path]:
 
 def check_finite(checkpoint: Checkpoint) -> None:
     if not all(_finite(holder[key]) for holder, key in _tensors(checkpoint.learner)):
-        raise InputError(
+        raise Diverged(
             f"Training diverged: at step {checkpoint.position.step} the model holds NaN or infinity, so it "
             "was not saved. Earlier checkpoints are intact. Lower the learning rates (optimizer.rates)."
         )

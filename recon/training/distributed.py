@@ -2,9 +2,11 @@
 
 import io
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
+from uuid import uuid4
 
 import torch
 import torch.distributed as dist
@@ -83,25 +85,60 @@ def join_team(device: torch.device) -> Iterator[Team]:
         yield Team()
     else:
         store, rank, size = next(dist.rendezvous("env://"))
-        # torchrun's store outlives a restart, and with it the addresses of the dead ranks.
-        store = dist.PrefixStore(f"recon/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        store = _fresh_namespace(store, rank, size)
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
-        yield DistributedTeam()
+        try:
+            yield DistributedTeam()
+        except RuntimeError as error:
+            if not isinstance(error, dist.DistError) and "gloo" not in str(error):
+                raise
+            raise ConnectionError(f"Rank {rank} lost touch with another rank: {error}") from error
         dist.destroy_process_group()  # not after an error: it could wait for a dead rank
 
 
-def agree(team: Team, progress: float, signal: int) -> tuple[float, int]:
-    """Rank 0's progress, and a signal that any rank has received."""
+def _fresh_namespace(store: dist.Store, rank: int, size: int) -> dist.Store:
+    """torchrun's store outlives a restart, and with it the addresses of dead ranks.
+
+    Machines count restarts differently, so rank 0 names a new part of the store, and offers it to each
+    rank under a key that only the living process can have made up.
+    """
+    if rank > 0:
+        nonce = uuid4().hex
+        store.set(f"recon/hello/{rank}", nonce)
+        name = store.get(f"recon/offer/{nonce}").decode()
+        store.set(f"recon/{name}/joined/{rank}", "")
+    else:
+        name, deadline = uuid4().hex, time.monotonic() + store.timeout.total_seconds()
+        for other in range(1, size):
+            while not store.check([f"recon/{name}/joined/{other}"]):
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"Rank {other} never joined the others.")
+                store.set(f"recon/offer/{store.get(f'recon/hello/{other}').decode()}", name)
+                time.sleep(0.01)
+    return dist.PrefixStore(f"recon/{name}", store)
+
+
+class Orders(NamedTuple):
+    """What follows a step."""
+
+    progress: float = 0.0
+    save: bool = False
+    signal: int = 0
+
+
+def agree(team: Team, mine: Orders) -> Orders:
+    """Rank 0's clock decides for all, and a signal to any rank stops all."""
     if team.size == 1:
-        return progress, signal
-    votes = torch.tensor([progress if team.rank == 0 else 0.0, signal], dtype=torch.float64)
+        return mine
+    votes = torch.tensor(mine if team.rank == 0 else Orders(signal=mine.signal), dtype=torch.float64)
     dist.all_reduce(votes, dist.ReduceOp.MAX)
-    return float(votes[0]), int(votes[1])
+    progress, save, signal = votes.tolist()
+    return Orders(progress, bool(save), int(signal))
 
 
 def wait_for_all(team: Team) -> None:
-    agree(team, 0.0, 0)  # unlike `dist.barrier`, it leaves the GPU alone
+    agree(team, Orders())  # unlike `dist.barrier`, it leaves the GPU alone
 
 
 def from_first_rank(team: Team, compute: Callable[[], T]) -> T:

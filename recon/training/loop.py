@@ -15,9 +15,9 @@ from recon.errors import InputError
 from recon.field.protocol import Field, Job, State
 from recon.field.team import Team
 from recon.training import devices
-from recon.training.checkpoint import Checkpoint, save_checkpoint
+from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
 from recon.training.clock import Chore, Clock, Position, Schedule
-from recon.training.distributed import agree, from_first_rank, join_team, wait_for_all
+from recon.training.distributed import Orders, agree, from_first_rank, join_team, wait_for_all
 from recon.training.events import EventFile
 from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.models import make_learner
@@ -92,6 +92,8 @@ class _Trainer:
 
         self.clock = Clock(self.position.seconds)
         self.learner = make_learner(settings, job) if saved is None else restore_learner(settings, job, saved)
+        every = settings.train.checkpoint_seconds
+        self.saving = Chore(self.clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
         self.monitor = None
         if team.rank == 0:
             monitor = Monitor(events, self.learner, self.scene, job, self.schedule, self.clock, self.position)
@@ -99,35 +101,32 @@ class _Trainer:
 
     def fit(self, stop: StopRequest, callback: Callback | None) -> int:
         """Steps until the run is over or a signal comes. Returns that signal, or 0."""
-        position, clock, schedule = self.position, self.clock, self.schedule
+        position, clock = self.position, self.clock
         if position.progress == 1:
             return 0
         if self.monitor is not None:
             (self.settings.folder / "metrics.json").unlink(missing_ok=True)  # a finished run may be extended
-        every = self.settings.train.checkpoint_seconds
-        saving = Chore(clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
-        signal = self._advance(stop) if position.step > 0 else 0
-        while position.progress < 1 and not signal:
+        orders = self._advance(stop) if position.step > 0 else Orders()
+        while position.progress < 1 and not orders.signal:
+            if orders.save:
+                self._save_on_the_way()
             losses = self.learner.step(position.step, position.progress)
             position.step += 1
-            signal = self._advance(stop)
-            if self.monitor is None:
-                continue
-            self.monitor.after_step(losses)
-            if callback is not None:
-                now = position.step, position.progress, position.seconds
-                callback(TrainingState(*now, self.learner.field, self.scene, losses, clock.paused))
-            if position.progress < 1 and not signal and saving.due(schedule.seconds):
-                with saving.doing():
-                    self._save_or_warn()
+            orders = self._advance(stop)
+            if self.monitor is not None:
+                self.monitor.after_step(losses)
+                if callback is not None:
+                    now = position.step, position.progress, position.seconds
+                    callback(TrainingState(*now, self.learner.field, self.scene, losses, clock.paused))
         devices.synchronize(self.job.device)
         position.seconds = clock.seconds
-        return signal
+        return orders.signal
 
     def suspend(self, signal: int) -> Stopped:
+        checkpoint = self._checkpoint()
         if self.monitor is not None:
             self.monitor.finish()
-            save_checkpoint(self._checkpoint(), self.settings.folder)
+            save_checkpoint(checkpoint, self.settings.folder)
         wait_for_all(self.job.team)  # torchrun ends every rank once one has exited
         return Stopped(signal, self.position.step)
 
@@ -138,15 +137,18 @@ class _Trainer:
             write_results(run, checkpoint, self.scene, self.backend, self.monitor, stop)
         return run
 
-    def _advance(self, stop: StopRequest) -> int:
-        """Brings time and progress up to now, alike on every rank. Returns the signal that any has had."""
+    def _advance(self, stop: StopRequest) -> Orders:
+        """Brings time and progress up to now, and decides what comes next, alike on every rank."""
         self.schedule.tick(self.position, self.clock.seconds)
-        self.position.progress, signal = agree(
-            self.job.team, self.schedule.progress(self.position), stop.signal
+        mine = Orders(
+            self.schedule.progress(self.position), self.saving.due(self.schedule.seconds), stop.signal
         )
-        return signal
+        orders = agree(self.job.team, mine)
+        self.position.progress = orders.progress
+        return orders
 
     def _checkpoint(self) -> Checkpoint:
+        """Every rank takes part, since a learner may gather what the others have summed."""
         scene = self.scene
         train, test = ({view.name: view.camera for view in views} for views in (scene.train, scene.test))
         state = self.learner.state_dict()
@@ -154,11 +156,14 @@ class _Trainer:
             self.settings, replace(self.position), scene.transform, scene.up, train, test, state
         )
 
-    def _save_or_warn(self) -> None:
-        try:
-            save_checkpoint(self._checkpoint(), self.settings.folder)
-        except OSError as error:
-            log.warning("%s Training goes on; free some space before it ends.", error)
+    def _save_on_the_way(self) -> None:
+        with self.saving.doing():
+            checkpoint = self._checkpoint()
+            if self.monitor is not None:
+                try:
+                    save_checkpoint(checkpoint, self.settings.folder)
+                except (OSError, Diverged) as error:
+                    log.warning("%s Training goes on.", error)
 
 
 def _open_folder(settings: Settings, resume: bool, cleanup: ExitStack) -> State | None:

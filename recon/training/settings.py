@@ -15,12 +15,9 @@ from recon.data.limits import parse_yaml, read_yaml
 from recon.data.settings import SceneSettings
 from recon.errors import InputError
 from recon.field.optimizer import OptimizerSettings
+from recon.points import PointSettings
 from recon.section import Section
 
-try:
-    from recon.points import PointSettings
-except ImportError:
-    PointSettings = Section
 try:
     from recon.voxel import VoxelSettings
 except ImportError:
