@@ -1,1 +1,60 @@
-"""Radiance fields from posed photos."""
+"""Radiance fields from posed photos.
+
+Files are in the input's coordinates. Scenes, runs, fields and their cameras are in the scene's normalised
+frame, and the `transform` of a scene or a run converts between the two.
+
+Each name is imported on first use, so that `import recon.optim` loads nothing else.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from recon.data import Camera, Scene, SceneSettings, load_scene
+    from recon.errors import InputError
+    from recon.field.protocol import Rendering
+    from recon.points import Gaussians, rasterize
+    from recon.training.loop import TrainingState, train
+    from recon.training.run import Run, load_run
+    from recon.training.settings import Settings, load_settings
+    from recon.voxel import march_rays
+
+__all__ = [
+    "Camera",
+    "Gaussians",
+    "InputError",
+    "Rendering",
+    "Run",
+    "Scene",
+    "SceneSettings",
+    "Settings",
+    "TrainingState",
+    "load_run",
+    "load_scene",
+    "load_settings",
+    "march_rays",
+    "rasterize",
+    "train",
+]
+
+_HOMES = {
+    "recon.data": ("Camera", "Scene", "SceneSettings", "load_scene"),
+    "recon.errors": ("InputError",),
+    "recon.field.protocol": ("Rendering",),
+    "recon.points": ("Gaussians", "rasterize"),
+    "recon.training.loop": ("TrainingState", "train"),
+    "recon.training.run": ("Run", "load_run"),
+    "recon.training.settings": ("Settings", "load_settings"),
+    "recon.voxel": ("march_rays",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'recon' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

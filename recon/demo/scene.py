@@ -16,6 +16,7 @@ from recon.demo.shapes import Box, Lathe, Shape, Sphere
 from recon.demo.textures import Texture, plain, rgb
 from recon.demo.tracer import Solid, Tracer
 
+DEFAULT_SIZE = 320
 TABLE_RADIUS = 1.16
 FIELD_OF_VIEW = math.radians(36)
 CAMERA_DISTANCE = 4.0
@@ -104,7 +105,9 @@ def _pose(azimuth: float, elevation: float) -> np.ndarray:
     return pose
 
 
-def write_demo_scene(folder: Path, *, size: int = 320, train_views: int = 60, test_views: int = 6) -> None:
+def write_demo_scene(
+    folder: Path, *, size: int = DEFAULT_SIZE, train_views: int = 60, test_views: int = 6
+) -> None:
     """Ray-traces square RGBA photos into `folder`: training views on a spiral, test views on a ring."""
     low, high = math.sin(math.radians(4)), math.sin(math.radians(72))
     golden_angle = math.pi * (3 - math.sqrt(5))

@@ -61,10 +61,10 @@ def tiles(points: np.ndarray) -> np.ndarray:
 
 def planet(points: np.ndarray) -> np.ndarray:
     points = points / np.linalg.norm(points, axis=0)
-    height, latitude = _noise(points, 1.7, seed=11) + 0.55, np.abs(points[2])
-    sea = _blend(rgb("123f86"), rgb("3aa6c9"), 0.8 + 1.6 * height)
-    land = _blend(rgb("4f9444"), rgb("e0c078"), 1.1 * height - latitude + 0.2)
-    land = _blend(land, rgb("8a5530"), 1.5 * height - 1.7)
+    height, latitude = _noise(points, 1.7, seed=11) + 0.38, np.abs(points[2])
+    sea = _blend(rgb("123f86"), rgb("3aa6c9"), 0.45 + 1.2 * height)
+    land = _blend(rgb("e6cf8f"), rgb("3f8a3c"), 2.2 * height + latitude - 0.3)
+    land = _blend(land, rgb("8a5530"), 1.5 * height - 1.3)
     return _blend(np.where(height > 0, land, sea), rgb("f4f7fa"), 30 * (latitude + 0.04 * height - 0.93))
 
 

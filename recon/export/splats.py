@@ -13,11 +13,11 @@ from scipy.special import expit
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.files import replacing
-from recon.points import PointField
+from recon.points.field import PointField
+from recon.points.gaussians import SH_0
 
 log = logging.getLogger(__name__)
 
-SH_C0 = 0.5 / math.sqrt(math.pi)
 FINE_STEP = 2.0**-13  # of the normalised frame; rounding positions to it moves them by well under a pixel
 CURE = "`recon export --normalised` writes the scene centred and at unit size."
 
@@ -51,7 +51,7 @@ class _Splats:
     @classmethod
     def of(cls, field: PointField, transform: Similarity) -> "_Splats":
         arrays = {f.name: getattr(field.gaussians, f.name).detach().cpu().numpy() for f in fields(cls)}
-        arrays["means"] = arrays["means"].astype(np.float64) / transform.scale + np.asarray(transform.centre)
+        arrays["means"] = transform.to_input(arrays["means"])
         arrays["log_scales"] = arrays["log_scales"] - math.log(transform.scale)
         norms = np.linalg.norm(arrays["quaternions"], axis=1, keepdims=True)
         # Not every viewer normalises.
@@ -63,7 +63,7 @@ class _Splats:
 
 def float32_step(transform: Similarity) -> float:
     """The spacing of float32 positions at the scene's centre, in the input's units."""
-    return float(np.spacing(np.abs(np.asarray(transform.centre)).max().astype(np.float32)))
+    return float(np.spacing(np.abs(transform.centre).max().astype(np.float32)))
 
 
 def _warn_if_coarse(step: float, transform: Similarity, path: Path) -> None:
@@ -105,7 +105,7 @@ def write_dot_splat(field: PointField, transform: Similarity, path: Path) -> Non
     )
     rows["mean"] = splats.means
     rows["scale"] = np.exp(splats.log_scales)
-    rows["rgba"] = _to_bytes(255 * np.hstack([0.5 + SH_C0 * splats.sh_dc, opacities]))
+    rows["rgba"] = _to_bytes(255 * np.hstack([0.5 + SH_0 * splats.sh_dc, opacities]))
     rows["wxyz"] = _to_bytes(128 * splats.quaternions + 128)
     order = np.argsort(-np.exp(splats.log_scales.sum(1, dtype=np.float64)) * opacities[:, 0], kind="stable")
     with replacing(path) as partial:

@@ -1,0 +1,167 @@
+"""Render colour, depth and alpha along a camera path, as an MP4 or as images.
+
+examples:
+  recon render runs/demo-points
+  recon render runs/demo-points --path cameras --channels color depth --output tour.mp4
+  recon render runs/demo-points --path camera_path.json --output frames
+"""
+
+import argparse
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm import tqdm
+
+from recon.cli.source import HELP, Source, add_source_options, open_source, user_path, within
+from recon.data import Camera
+from recon.errors import InputError
+from recon.export.files import refuse_to_overwrite, replacing
+from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path
+from recon.export.paths import Framing, Tour, orbit
+from recon.export.pictures import ColorScale, fitted, to_bytes
+from recon.export.video import write_video
+from recon.field.protocol import Rendering
+
+CHANNELS = ("color", "depth", "alpha")
+FPS = 30.0
+ORBIT_SECONDS = 6
+
+Frame = tuple[Rendering, dict[str, np.ndarray]]  # with a picture for each channel
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=user_path, help=HELP)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=user_path,
+        help="an .mp4, or a folder for images (default: renders/<path>.mp4 in the run)",
+    )
+    parser.add_argument(
+        "--path",
+        default="orbit",
+        metavar="orbit|cameras|FILE",
+        help="an orbit (the default), a tour of the training cameras, or a nerfstudio camera path",
+    )
+    parser.add_argument(
+        "--dataparser-transforms",
+        type=user_path,
+        metavar="FILE",
+        help="of the nerfstudio run in which the path was drawn; without it the path is in the input's coordinates",
+    )
+    parser.add_argument(
+        "--channels",
+        nargs="+",
+        choices=CHANNELS,
+        default=["color"],
+        help="side by side in a video (default: color)",
+    )
+    parser.add_argument("--frames", type=within(int, 1, 99_999), help="default: as many as the path needs")
+    parser.add_argument("--fps", type=within(float, 0.1, 240), help=f"default: the path file's, or {FPS:g}")
+    parser.add_argument(
+        "--size",
+        type=within(int, 1, 8192),
+        nargs=2,
+        metavar=("W", "H"),
+        help="default: as trained, or the path file's",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    add_source_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    source = open_source(args.source, args)
+    cameras, fps = _cameras(source, args)
+    output: Path = args.output or source.default_output(f"renders/{Path(args.path).stem}.mp4")
+    is_video = output.suffix.lower() == ".mp4"
+    if re.fullmatch(r"\.(gif|mov|avi|webm|mkv|png|jpe?g)", output.suffix.lower()):
+        raise InputError(f"--output {output}: give an .mp4 file, or a folder for PNG images.")
+    if not args.overwrite:
+        refuse_to_overwrite(output)
+    frames = _frames(source, cameras, args.channels)
+    if is_video:
+        write_video((_side_by_side(pictures.values()) for _, pictures in frames), fps, output)
+    else:
+        _write_images(frames, source.transform.scale, output)
+    print(f"Wrote {output}: {len(cameras)} frames of {cameras[0].width} × {cameras[0].height}")
+
+
+def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
+    """The path in the normalised frame, and its frame rate."""
+    if args.path not in ("orbit", "cameras"):
+        return _cameras_from_file(source, args)
+    if args.dataparser_transforms:
+        raise InputError("--dataparser-transforms goes with a camera-path file. Give one with --path.")
+    trained, fps = list(source.cameras.values()), args.fps or FPS
+    framing = Framing.like(trained) if trained else Framing(800, 600, 45)
+    framing = framing.sized(*args.size) if args.size else framing
+    if args.path == "orbit":
+        return orbit(trained, source.up, framing, args.frames or round(ORBIT_SECONDS * fps)), fps
+    if not trained:
+        raise InputError(f"{source.path} has no cameras. Name its capture with --scene, or use --path orbit.")
+    tour = Tour(trained)
+    return tour.cameras(framing, args.frames or max(2, round(tour.seconds * fps))), fps
+
+
+def _cameras_from_file(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
+    path, input_from_path = user_path(args.path), np.eye(4)
+    if not path.exists():
+        raise InputError(f"--path {path} does not exist. Give orbit, cameras or a camera-path file.")
+    if args.frames:
+        raise InputError(f"{path} sets its own frames. Leave --frames out.")
+    if args.dataparser_transforms:
+        input_from_path = input_from_nerfstudio(args.dataparser_transforms, _transforms_json(source))
+    cameras, fps = read_camera_path(path, input_from_path, args.size)
+    return list(map(source.transform.to_normalised, cameras)), args.fps or fps or FPS
+
+
+def _transforms_json(source: Source) -> Path | None:
+    """The file that the source's poses came from, if it is of nerfstudio's kind."""
+    settings = source.scene_settings
+    if settings is None or settings.format not in (None, "transforms"):
+        return None
+    if not settings.path.exists():
+        raise InputError(f"The capture {settings.path} is gone. Say where it is now with --scene.")
+    file = settings.path / "transforms.json" if settings.path.is_dir() else settings.path
+    return file if file.suffix == ".json" and file.exists() else None
+
+
+def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Iterator[Frame]:
+    depths = []  # one scale for the whole path, or its colours would flicker
+    for camera in cameras[:: -(-len(cameras) // 12)] if "depth" in channels else []:
+        probe = source.field.render(fitted(camera, 128), source.background)
+        depths.append(probe.depth[probe.alpha > 0.5])
+    scale = ColorScale.spanning(torch.cat(depths) if depths else torch.empty(0)).reversed()
+    painters = {
+        "color": lambda rendering: to_bytes(rendering.color),
+        "depth": lambda rendering: scale.paint(rendering.depth, rendering.alpha, source.background),
+        "alpha": lambda rendering: to_bytes(rendering.alpha),
+    }
+    for camera in tqdm(cameras, "Rendering", unit="frame", leave=False, disable=None):
+        rendering = source.field.render(camera, source.background)
+        yield rendering, {channel: painters[channel](rendering) for channel in channels}
+
+
+def _side_by_side(pictures: Iterable[np.ndarray]) -> np.ndarray:
+    return np.hstack([picture if picture.ndim == 3 else np.dstack([picture] * 3) for picture in pictures])
+
+
+def _write_images(frames: Iterable[Frame], scale: float, folder: Path) -> None:
+    written = set()
+    for index, (rendering, pictures) in enumerate(frames):
+        for channel, picture in pictures.items():
+            written.add(path := folder / channel / f"{index:05}.png")
+            with replacing(path) as partial:
+                Image.fromarray(picture).save(partial, compress_level=3)
+        if "depth" in pictures:
+            written.add(path := folder / "depth" / f"{index:05}.npy")
+            with replacing(path) as partial:
+                np.save(partial, (rendering.depth / scale).cpu().numpy())
+    for channel_folder in {path.parent for path in written}:  # frames of a longer render that this replaces
+        for path in set(channel_folder.iterdir()) - written:
+            if re.fullmatch(r"[0-9]{5}\.(png|npy)", path.name):
+                path.unlink()

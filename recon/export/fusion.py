@@ -1,0 +1,177 @@
+"""The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+from tqdm import tqdm
+
+from recon.data.camera import Camera
+from recon.errors import InputError
+from recon.export.extras import import_extra
+from recon.export.pictures import fitted
+from recon.export.surfaces import Surface
+from recon.field.protocol import Field
+
+MAX_VIEWS = 100
+BAND = 3  # voxels on either side of a surface that hold a distance
+STEEPEST = 12  # depth change per pixel's width; beyond it a pixel straddles two surfaces and lies on neither
+SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
+CHUNK = 2**17  # points that are projected at once
+NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
+
+
+@dataclass(frozen=True)
+class _DepthView:
+    camera: Camera
+    depth: Tensor  # (H, W): infinite where the pixel is empty, and NaN where it is doubtful
+    color: Tensor  # (H, W, 3) bytes
+
+    @classmethod
+    def of(cls, field: Field, camera: Camera) -> "_DepthView":
+        rendering = field.render(camera, (0.0, 0.0, 0.0))
+        color, depth, alpha = rendering.color.cpu(), rendering.depth.cpu(), rendering.alpha.cpu()
+        solid = alpha > 0.5
+        farthest = max_pool2d(torch.where(solid, depth, 0)[None], 3, 1, 1)[0]
+        nearest = -max_pool2d(torch.where(solid, -depth, -torch.inf)[None], 3, 1, 1)[0]
+        smooth = farthest - nearest < 2 * STEEPEST * depth / camera.fx
+        depth = torch.where(solid, torch.where(smooth, depth, torch.nan), torch.inf)
+        return cls(
+            camera, depth, (255 * color / alpha.clamp_min(0.5)[..., None]).round().clamp(0, 255).byte()
+        )
+
+    def hits(self) -> Tensor:
+        """(N, 3): where its pixels end."""
+        origins, directions = self.camera.rays()
+        return (origins + directions * self.depth[..., None])[self.depth.isfinite()]
+
+    def clearance(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """How far each point is in front of what this view sees there (NaN if unknown), and the pixel."""
+        pixels, z = self.camera.project(points)
+        (x, y), width, height = pixels.unbind(1), self.camera.width, self.camera.height
+        inside = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        index = y.clamp(0, height - 1).long() * width + x.clamp(0, width - 1).long()
+        return torch.where(inside, self.depth.take(index) - z, torch.nan), index
+
+
+def _subject_bounds(hits: np.ndarray) -> np.ndarray:
+    """(2, 3): around what the cameras see, without a distant background that would take all the voxels."""
+    distances = np.linalg.norm(hits, axis=1)
+    near = hits[distances < max(1.0, 1.5 * np.median(distances))]
+    low, high = np.percentile(near, [0.02, 99.98], axis=0)
+    margin = 0.04 * max((high - low).max(), 1e-3)
+    return np.stack([low - margin, high + margin])
+
+
+class Fusion:
+    """`resolution` voxels span the longest side of `bounds` (2, 3). All is in the normalised frame."""
+
+    def __init__(
+        self, field: Field, cameras: Sequence[Camera], resolution: int, bounds: np.ndarray | None = None
+    ) -> None:
+        chosen = np.unique(np.linspace(0, len(cameras) - 1, MAX_VIEWS).round().astype(int))
+        cameras = [fitted(cameras[index], max(2.5 * resolution, 256)) for index in chosen]
+        self._views = [_DepthView.of(field, camera) for camera in _progress(cameras, "Rendering depth")]
+        if bounds is None:
+            sample = torch.cat([view.hits()[::13] for view in self._views]).numpy()
+            if len(sample) == 0:
+                raise InputError(NO_SURFACE)
+            bounds = _subject_bounds(sample)
+        self.bounds = bounds
+        self._voxel = float((bounds[1] - bounds[0]).max()) / resolution
+        shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
+        self._distances = self._fuse(shape)  # in truncation widths: positive outside, NaN where unknown
+
+    def _truncation(self, view: _DepthView) -> float:
+        """Never under a few pixels, which is all that a depth map resolves."""
+        return BAND * max(self._voxel, float(np.linalg.norm(view.camera.position)) / view.camera.fx)
+
+    def _positions(self, cells: np.ndarray) -> np.ndarray:
+        return (self.bounds[0] + self._voxel * cells).astype(np.float32)
+
+    def _fuse(self, shape: np.ndarray) -> np.ndarray:
+        """Visits only the voxels near some view's surface, so the cost grows with area and not with volume."""
+        near = np.zeros(shape, bool)
+        for view in self._views:
+            hit = ((view.hits().numpy() - self.bounds[0]) / self._voxel).round()
+            near[tuple(hit[((hit >= 0) & (hit < shape)).all(1)].astype(int).T)] = True
+        cells = np.argwhere(ndimage.maximum_filter(near, 2 * BAND - 1))
+        points = torch.from_numpy(self._positions(cells))
+        totals, weights = torch.zeros(2, len(points))
+        for view in _progress(self._views, "Fusing"):
+            for chunk, total, weight in zip(
+                *(x.split(CHUNK) for x in (points, totals, weights)), strict=True
+            ):
+                distance = (view.clearance(chunk)[0] / self._truncation(view)).nan_to_num(-1).clamp(-1, 1)
+                trust = (2 + 2 * distance).clamp_max(1)  # fades behind the surface, which may be thin
+                total += trust * distance
+                weight += trust
+        distances = np.full(shape, np.nan, np.float32)
+        enough = weights > min(1.5, 0.1 * len(self._views))
+        distances[tuple(cells.T)] = torch.where(enough, totals / weights, torch.nan).numpy()
+        return distances
+
+    def point_cloud(self) -> Surface:
+        """A point wherever the distance changes sign between two neighbouring voxels."""
+        crossings = []
+        for axis, step in enumerate(np.eye(3, dtype=int)):
+            values = np.moveaxis(self._distances, axis, 0)
+            cells = np.argwhere(np.moveaxis((values[:-1] * values[1:]) < 0, 0, axis))
+            here, there = self._distances[tuple(cells.T)], self._distances[tuple((cells + step).T)]
+            crossings.append(cells + np.outer(here / (here - there), step))
+        return self._surface(np.concatenate(crossings), None)
+
+    def mesh(self) -> Surface:
+        """Marching cubes. It is open wherever no camera looked."""
+        marching_cubes = import_extra("skimage.measure", "mesh").marching_cubes
+        if not (self._distances < 0).any():
+            raise InputError(NO_SURFACE)
+        cells, faces, _, _ = marching_cubes(np.nan_to_num(self._distances, nan=1), 0, allow_degenerate=False)
+        ends = [self._distances[tuple(end(cells).astype(int).T)] for end in (np.floor, np.ceil)]
+        faces = faces[np.isfinite(ends[0] + ends[1])[faces].all(1)]
+        edges = faces[:, :2].ravel(), faces[:, 1:].ravel()
+        graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(cells), len(cells)))
+        pieces = connected_components(graph, directed=False)[1][faces[:, 0]]
+        sizes = np.bincount(pieces, minlength=1)
+        used, corners = np.unique(faces[sizes[pieces] >= SMALLEST_PIECE * sizes.max()], return_inverse=True)
+        return self._surface(cells[used], corners.reshape(-1, 3))
+
+    def _surface(self, cells: np.ndarray, faces: np.ndarray | None) -> Surface:
+        if len(cells) == 0:
+            raise InputError(NO_SURFACE)
+        points, normals = self._positions(cells), self._normals(cells)
+        return Surface(
+            points, normals, self._colors(torch.from_numpy(points), torch.from_numpy(normals)), faces
+        )
+
+    def _normals(self, cells: np.ndarray) -> np.ndarray:
+        known = np.nan_to_num(self._distances)
+
+        def sample(offset: np.ndarray) -> np.ndarray:
+            return ndimage.map_coordinates(known, (cells + offset).T, order=1, mode="nearest")
+
+        gradients = np.stack([sample(step) - sample(-step) for step in 0.75 * np.eye(3)], 1)
+        gradients[~gradients.any(1), 2] = 1
+        return gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+
+    def _colors(self, points: Tensor, normals: Tensor) -> np.ndarray:
+        """A mean over the views, led by those that see the point itself, and see it head on."""
+        totals, weights = torch.zeros(len(points), 3), torch.zeros(len(points))
+        for view in _progress(self._views, "Colouring"):
+            clearance, index = view.clearance(points)
+            towards = torch.nn.functional.normalize(points.new_tensor(view.camera.position) - points, dim=1)
+            facing = (towards * normals).sum(1).clamp_min(0.05)
+            weight = (facing**2 / (1 + (2 * clearance / self._truncation(view)) ** 4)).nan_to_num(0)
+            totals += weight[:, None] * view.color.reshape(-1, 3)[index]
+            weights += weight
+        return (totals / weights.clamp_min(1e-30)[:, None] / 255).clamp(0, 1).numpy()
+
+
+def _progress(items: Sequence, label: str) -> tqdm:
+    return tqdm(items, label, unit="view", leave=False, disable=None)

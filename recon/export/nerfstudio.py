@@ -1,0 +1,90 @@
+"""Camera paths as nerfstudio's viewer saves them: OpenGL axes, row-major poses, vertical angles in degrees."""
+
+import logging
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from recon.data.camera import Camera
+from recon.data.capture import rigid_pose
+from recon.data.limits import read_json
+from recon.errors import InputError
+from recon.export.paths import Framing
+
+log = logging.getLogger(__name__)
+
+Matrix = list[float] | list[list[float]]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class _Frame(BaseModel):
+    camera_to_world: Matrix
+    fov: float = Field(gt=0, lt=180)
+
+
+class _CameraPath(BaseModel):
+    camera_path: list[_Frame] = Field(min_length=1)
+    render_width: int = Field(gt=0)
+    render_height: int = Field(gt=0)
+    camera_type: Literal["perspective"] = "perspective"
+    seconds: float | None = Field(None, gt=0, allow_inf_nan=False)
+    fps: float | None = Field(None, gt=0, allow_inf_nan=False)
+    crop: object = None
+
+
+class _DataparserTransforms(BaseModel):
+    transform: Matrix
+    scale: float = Field(gt=0, allow_inf_nan=False)
+
+
+class _Capture(BaseModel):
+    applied_transform: Matrix | None = None
+
+
+def _read(path: Path, model: type[Model], what: str) -> Model:
+    try:
+        return model.model_validate(read_json(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"][:3])) or "the top level"
+        raise InputError(f"{path}: {key}: {problem['msg']}. Give {what}.") from None
+
+
+def _pose(matrix: Matrix, path: Path, key: str) -> np.ndarray:
+    flat = len(matrix) in (12, 16) and not isinstance(matrix[0], list)
+    try:
+        return rigid_pose(np.reshape(matrix, (-1, 4)) if flat else matrix)
+    except InputError as error:
+        raise InputError(f"{path}: {key}: {error}. Export the file again.") from None
+
+
+def input_from_nerfstudio(dataparser_transforms: Path, transforms_json: Path | None) -> np.ndarray:
+    """(4, 4): undoes the turn, shift and scale that nerfstudio gave a capture before training on it.
+
+    That leads back to COLMAP's frame, from which a `transforms.json` differs by its `applied_transform`.
+    """
+    stored = _read(
+        dataparser_transforms, _DataparserTransforms, "a nerfstudio run's dataparser_transforms.json"
+    )
+    matrix = np.linalg.inv(_pose(stored.transform, dataparser_transforms, "transform"))
+    matrix[:3, :3] /= stored.scale
+    if transforms_json and (applied := _read(transforms_json, _Capture, "a valid capture").applied_transform):
+        return _pose(applied, transforms_json, "applied_transform") @ matrix
+    return matrix
+
+
+def read_camera_path(
+    path: Path, input_from_path: np.ndarray, size: tuple[int, int] | None = None
+) -> tuple[list[Camera], float | None]:
+    """The cameras in the input's coordinates, and the frame rate if the file gives one."""
+    stored = _read(path, _CameraPath, "a perspective camera path from nerfstudio's viewer")
+    if stored.crop:
+        log.warning("%s has a crop box, which is ignored.", path)
+    width, height = size or (stored.render_width, stored.render_height)
+    cameras = []
+    for index, frame in enumerate(stored.camera_path):
+        pose = rigid_pose(input_from_path @ _pose(frame.camera_to_world, path, f"camera_path.{index}"))
+        cameras.append(Framing(width, height, frame.fov).posed(pose[:3, 3], pose[:3, :3] * [1, -1, -1]))
+    return cameras, stored.fps or (len(cameras) / stored.seconds if stored.seconds else None)

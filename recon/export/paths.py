@@ -1,0 +1,151 @@
+"""Camera paths in the normalised frame, where the capture's cameras look at the origin from about 1 away."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation, RotationSpline
+
+from recon.data.camera import Camera
+
+KEY_SPACING = 0.25  # in `_places`; cameras that are nearer than this to the last one would only add shake
+TOUR_SPEED = 0.9  # in `_places` a second: about 35° around the subject
+
+
+@dataclass(frozen=True)
+class Framing:
+    """A pinhole picture."""
+
+    width: int
+    height: int
+    fov_y_degrees: float
+
+    @classmethod
+    def like(cls, cameras: Sequence[Camera]) -> "Framing":
+        """That of the camera with the median field of view."""
+        camera = sorted(cameras, key=lambda camera: camera.height / camera.fy)[len(cameras) // 2]
+        return cls(camera.width, camera.height, math.degrees(2 * math.atan(camera.height / 2 / camera.fy)))
+
+    def looking(self, position: np.ndarray, target: np.ndarray, up: np.ndarray) -> Camera:
+        return Camera.look_at(position, target, up, self.width, self.height, self.fov_y_degrees)
+
+    def posed(self, position: np.ndarray, rotation: np.ndarray) -> Camera:
+        return self.looking(position, position + rotation[:, 2], -rotation[:, 1])
+
+    def sized(self, width: int, height: int) -> "Framing":
+        return replace(self, width=width, height=height)
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
+
+
+def _level_axes(up: np.ndarray, towards: np.ndarray) -> np.ndarray:
+    """(2, 3): level and orthonormal, the first as near to `towards` as can be."""
+    side = np.cross(up, towards)
+    if np.linalg.norm(side) < 1e-6:
+        side = np.cross(up, np.eye(3)[np.abs(up).argmin()])
+    return _unit(np.stack([np.cross(side, up), side]))
+
+
+def _circle(count: int) -> np.ndarray:
+    angles = np.linspace(0, math.tau, count, endpoint=False)
+    return np.stack([np.cos(angles), np.sin(angles)], 1)
+
+
+def surrounding(up: np.ndarray, count: int = 60) -> list[Camera]:
+    """Cameras all over the unit sphere, for a field that came without any."""
+    heights = np.linspace(-0.95, 0.95, count)[:, None]
+    angles = np.arange(count) * math.pi * (3 - math.sqrt(5))
+    level = np.stack([np.cos(angles), np.sin(angles)], 1) @ _level_axes(up, np.array([0.0, 0.0, -1.0]))
+    positions = level * np.sqrt(1 - heights**2) + heights * up
+    return [Framing(800, 800, 45).looking(position, np.zeros(3), up) for position in positions]
+
+
+def orbit(cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: int) -> list[Camera]:
+    """A closed loop that keeps to where the capture's cameras were, as other places were never learnt."""
+    if not cameras:
+        ring = _circle(frames) @ _level_axes(up, np.array([0.0, 0.0, -1.0]))
+        return [framing.looking(0.94 * point + 0.34 * up, np.zeros(3), up) for point in ring]
+    poses = np.array([camera.world_from_camera for camera in cameras])
+    positions, forwards = poses[:, :3, 3], poses[:, :3, 2]
+    headings = _unit(forwards - np.outer(forwards @ up, up))
+
+    if np.linalg.norm(headings.mean(0)) > 0.6:  # all from one side: an ellipse that faces the subject
+        middle = positions.mean(0)
+        axes = framing.looking(middle, middle + forwards.mean(0), up).world_from_camera[:3, :2].T
+        radii = np.percentile(np.abs((positions - middle) @ axes.T), 70, axis=0).clip(0.01, 0.4)
+        target = middle + _unit(forwards.mean(0)) * max(np.linalg.norm(middle), 0.1)
+        return [framing.looking(middle + offset, target, up) for offset in _circle(frames) * radii @ axes]
+
+    level = positions - np.outer(positions @ up, up)
+    radius, height = np.median(np.linalg.norm(level, axis=1)), np.median(positions @ up)
+    ring = _circle(frames) @ _level_axes(up, positions[0])
+    if radius < 0.01 or np.median((positions * forwards).sum(1)) > 0:  # a room, shot looking outwards
+        places = radius * ring + height * up
+        ahead = ring + np.median(forwards @ up) * up
+        return [framing.looking(place, place + way, up) for place, way in zip(places, ahead, strict=True)]
+    return [framing.looking(radius * point + height * up, np.zeros(3), up) for point in ring]
+
+
+def _places(cameras: Sequence[Camera]) -> np.ndarray:
+    """(N, 6): position and direction, so that distance counts both moving and turning."""
+    return np.array([[*camera.position, *camera.world_from_camera[:3, 2]] for camera in cameras])
+
+
+def _length(places: np.ndarray) -> float:
+    return float(np.linalg.norm(np.diff(places, axis=0), axis=1).sum())
+
+
+def _short_route(places: np.ndarray) -> np.ndarray:
+    """From the first place to the nearest unvisited one each time, and then with crossings undone."""
+    distances = cdist(places, places)
+    route, left = np.zeros(len(places), int), np.arange(len(places)) > 0
+    for i in range(1, len(places)):
+        route[i] = np.where(left, distances[route[i - 1]], np.inf).argmin()
+        left[route[i]] = False
+    for _ in range(10):
+        for i in range(1, len(route) - 1):
+            before, first, ends, afters = route[i - 1], route[i], route[i:], route[i + 1 :]
+            gains = distances[before, first] - distances[before, ends]
+            gains[:-1] += distances[ends[:-1], afters] - distances[first, afters]
+            stop = i + gains.argmax() + 1
+            route[i:stop] = route[i:stop][::-1].copy()
+    return route
+
+
+class Tour:
+    """A spline through the capture's cameras, at a steady pace."""
+
+    def __init__(self, cameras: Sequence[Camera]) -> None:
+        cameras = cameras[:: -(-len(cameras) // 1000)]
+        places = _places(cameras)
+        route = _short_route(places)
+        if _length(places) < 2 * _length(
+            places[route]
+        ):  # the photographer's own order, unless it jumps about
+            route = np.arange(len(places))
+        spacing = min(KEY_SPACING, _length(places[route]) / 10)
+        keys = [route[0]]
+        for index in route[1:]:
+            if np.linalg.norm(places[index] - places[keys[-1]]) > spacing + 1e-6:
+                keys.append(index)
+        self._poses = np.array([cameras[key].world_from_camera for key in keys])
+        self._knots = np.cumsum([0, *np.linalg.norm(np.diff(places[keys], axis=0), axis=1)])
+
+    @property
+    def seconds(self) -> float:
+        """How long it should take."""
+        return float(np.clip(self._knots[-1] / TOUR_SPEED, 4, 60))
+
+    def cameras(self, framing: Framing, frames: int) -> list[Camera]:
+        positions, rotations = self._poses[:, :3, 3], self._poses[:, :3, :3]
+        if len(self._knots) == 1:
+            return [framing.posed(positions[0], rotations[0])] * frames
+        times = np.linspace(0, self._knots[-1], frames)
+        positions = CubicSpline(self._knots, positions, bc_type="natural")(times)
+        rotations = RotationSpline(self._knots, Rotation.from_matrix(rotations))(times).as_matrix()
+        return list(map(framing.posed, positions, rotations))

@@ -1,0 +1,50 @@
+"""Renderings as 8-bit pictures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.field.protocol import Color
+
+RAMP = np.array([(24, 20, 70), (92, 36, 130), (184, 60, 104), (246, 140, 40), (250, 240, 150)])  # low to high
+
+
+def to_bytes(values: Tensor) -> np.ndarray:
+    """From [0, 1]."""
+    return (255 * values.detach().nan_to_num().clamp(0, 1)).round().byte().cpu().numpy()
+
+
+def fitted(camera: Camera, longest_side: float) -> Camera:
+    """The same view with no side longer than this."""
+    factor = min(1.0, longest_side / max(camera.width, camera.height))
+    return camera.resized(max(1, round(factor * camera.width)), max(1, round(factor * camera.height)))
+
+
+@dataclass(frozen=True)
+class ColorScale:
+    """Paints values along `RAMP`, from `dark` to `bright`; either may be the larger."""
+
+    dark: float
+    bright: float
+
+    @classmethod
+    def spanning(cls, values: Tensor) -> "ColorScale":
+        """From the 1st to the 99th percentile."""
+        if len(values) == 0:
+            return cls(0.0, 1.0)
+        low, high = np.percentile(values.cpu().numpy(), [1, 99]).tolist()
+        return cls(low, max(high, low + 0.01 * abs(low), low + 1e-6))
+
+    def reversed(self) -> "ColorScale":
+        return ColorScale(self.bright, self.dark)
+
+    def paint(self, values: Tensor, alpha: Tensor, background: Color) -> np.ndarray:
+        """(H, W, 3) bytes."""
+        position = ((values - self.dark) / (self.bright - self.dark)).nan_to_num().clamp(0, 1)
+        stops = np.linspace(0, 255, len(RAMP))
+        table = np.stack([np.interp(np.arange(256), stops, channel) for channel in RAMP.T / 255], 1)
+        colors = values.new_tensor(table)[(255 * position).long()]
+        return to_bytes(torch.lerp(colors.new_tensor(background), colors, alpha[..., None]))
