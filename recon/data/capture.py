@@ -18,6 +18,10 @@ log = logging.getLogger(__name__)
 OPENGL_AXES = np.diag([1.0, -1.0, -1.0, 1.0])  # x right, y up, z backward
 
 
+class NoPhotosError(InputError):
+    """The cameras were read, but none of their photos is there."""
+
+
 @dataclass(frozen=True, eq=False)
 class Shot:
     photo: Path
@@ -74,9 +78,9 @@ def report_missing(source: Path, names: Sequence[str], found: Sequence[Path | No
     if not names:
         raise InputError(f"{source} lists no images. Export it again, or estimate poses with `recon poses`.")
     if len(missing) == len(names):
-        raise InputError(
+        raise NoPhotosError(
             f"None of the {len(names)} images that {source} lists was found ({some(missing)}). "
-            "Put them in the capture's `images` folder, or correct the names."
+            "Add them to the capture's folder, or correct the names."
         )
     if missing:
         log.warning(

@@ -79,8 +79,8 @@ class Finder:
     def photos(self, folders: Iterable[Path], names: list[str]) -> list[Path | None]:
         """The named photos, from the first of the folders that holds the most of them.
 
-        Another extension is accepted only where no name matches as it stands, so that a missing `a.jpg` is not
-        replaced by some other `a.png`.
+        Another extension is accepted only where no name matches as it stands, so that a missing `a.jpg`
+        is not replaced by some other `a.png`.
         """
         best: list[Path | None] = [None] * len(names)
         for folder in folders:

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,8 @@ def _split(
 def _relative_names(shots: list[Shot]) -> list[str]:
     """Each photo's path below the deepest folder that holds them all, so never one that climbs out."""
     paths = [Path(os.path.abspath(shot.photo)) for shot in shots]
-    depth = len(os.path.commonprefix([path.parent.parts for path in paths]))
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    depth = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     return ["/".join(path.parts[max(1, depth) :]) for path in paths]
 
 

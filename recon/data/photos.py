@@ -30,13 +30,13 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
-    with _opened(path) as image:
+    with open_image(path) as image:
         return Header(image.size, image.has_transparency_data)
 
 
 def read_pixels(path: Path) -> np.ndarray:
     """(H, W, 3) uint8, or (H, W, 4) if some pixel is not opaque."""
-    with _opened(path) as image:
+    with open_image(path) as image:
         if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these instead of scaling
             grey = np.nan_to_num(np.asarray(image, np.float32)) * (255 if image.mode == "F" else 1 / 257)
             return _to_bytes(grey)[..., None].repeat(3, -1)
@@ -109,7 +109,7 @@ def _to_bytes(values: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def open_image(path: Path) -> Iterator[Image.Image]:
     cure = "Replace it, or remove it to go on without it."
     with limits.reading(path), path.open("rb") as file:
         try:

@@ -19,8 +19,8 @@ class SceneSettings(Section):
     format: FormatName | None = None
     """Detected from the folder unless given. `photos` estimates poses even where the folder has some."""
     downscale: Annotated[float, Field(ge=1)] | None = None
-    """Divides each photo's width and height, by area average. 1 is full size. Unless given, it is the smallest
-    whole number that brings the long side within 1600 pixels."""
+    """Divides each photo's width and height, by area average. 1 is full size. Unless given, it is the
+    smallest whole number that brings the long side within 1600 pixels."""
     background: Literal["white", "black"] | tuple[Channel, Channel, Channel] = "white"
     """`white`, `black` or `[r, g, b]` from 0 to 1. It shows where the photos have alpha."""
     masks: Path | None = None
@@ -30,7 +30,7 @@ class SceneSettings(Section):
     """What a mask's black pixels say. `ignore`: learn nothing here. `empty`: only the background is here.
     `unused` reads no masks."""
     points: Path | None = None
-    """A PLY of initial points or splats, in the capture's coordinates. It replaces the capture's own points."""
+    """A PLY of initial points or splats, in the capture's coordinates. It replaces the capture's own."""
     test_every: int = Field(8, ge=0)
     """Where the capture has no split, every nth photo by name is a test view, starting with the first.
     0 trains on them all."""

@@ -4,24 +4,36 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from recon.data.capture import Capture
-from recon.data.formats import colmap, transforms
+from recon.data.capture import Capture, NoPhotosError
+from recon.data.formats import colmap, llff, nsvf, transforms, unposed
 from recon.errors import InputError
 
-# In the order tried. LLFF and `transforms.json` folders often keep the COLMAP model that they were made from.
+# In the order tried. Folders often keep the COLMAP model that another format was made from: `transforms.json`
+# adds masks and a split to it, while LLFF drops its points and lenses.
 READERS: dict[str, Callable[[Path], Capture | None]] = {
     "blender": transforms.read_split,
-    "colmap": colmap.read,
     "transforms": transforms.read,
+    "colmap": colmap.read,
+    "llff": llff.read,
+    "nsvf": nsvf.read,
+    "photos": unposed.read,
 }
 
 
 def read_capture(path: Path, format_name: str | None = None) -> tuple[str, Capture]:
     if not os.path.exists(path):
         raise InputError(f"scene.path: {path} does not exist. Point it at the capture's folder.")
+    unmatched = None
     for name in [format_name] if format_name else READERS:
-        if capture := READERS[name](path):
-            return name, capture
+        if unmatched and name == "photos":
+            break
+        try:
+            if capture := READERS[name](path):
+                return name, capture
+        except NoPhotosError as error:  # LLFF's `images_4` renames the photos that its COLMAP model lists
+            unmatched = unmatched or error
+    if unmatched:
+        raise unmatched
     if format_name:
         raise InputError(f"{path} holds no {format_name} capture. Remove scene.format to have it detected.")
     raise InputError(

@@ -1,7 +1,9 @@
 """COLMAP scenes: finds the model and its photos, and joins cameras, images and points by id."""
 
 import logging
+import os
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,9 @@ STORAGES = {".bin": colmap_binary, ".txt": colmap_text}
 def read(path: Path) -> Capture | None:
     places = [path / place for place in MODEL_PLACES]
     folders = [path, *(folder for place in places for folder in (place, *entries(place)))]
-    if not (sources := list(dict.fromkeys(filter(None, map(_images_file, folders))))):
+    # A model that lacks files is still taken for one, so that the missing file is named.
+    sources = _models(folders, files_present=2) or _models(folders[1:], files_present=1)
+    if not sources:
         return None
     source, notes = sources[0], []
     if len(sources) > 1:
@@ -36,10 +40,10 @@ def read(path: Path) -> Capture | None:
     if source.parent == path and not photo_folders(path):  # the path is the model itself
         root = next((above for above in path.absolute().parents[:3] if photo_folders(above)), path)
     folders = [*photo_folders(root), source.parent.parent / "images", root / "input", root]
-    return read_with_photos(source, root, folders, notes)
+    return Capture(root, source, *_read_model(source, folders), notes)
 
 
-def read_with_photos(source: Path, root: Path, folders: list[Path], notes: list[str]) -> Capture:
+def _read_model(source: Path, folders: list[Path]) -> tuple[list[Shot], Points | None]:
     """`source` is the model's `images.bin` or `images.txt`; the photos are in one of `folders`."""
     model = STORAGES[source.suffix].read_model(source.parent)
     names = [image.name for image in model.images.values()]
@@ -52,21 +56,23 @@ def read_with_photos(source: Path, root: Path, folders: list[Path], notes: list[
             continue
         if image.camera_id not in model.cameras:
             raise InputError(
-                f"{source.with_stem('cameras')} lacks camera {image.camera_id}, which {source.name} gives for "
-                f"{image.name}. Copy or export the model again."
+                f"{source.with_stem('cameras')} lacks camera {image.camera_id}, which {source.name} "
+                f"gives for {image.name}. Copy or export the model again."
             )
         with blaming(f"{source}, image {image.name}"):
             camera = _posed(model.cameras[image.camera_id], image)
         shots.append(Shot(photo, camera, observed=observed.get(image_id)))
-    return Capture(root, source, shots, points, notes)
+    return shots, points
 
 
-def _images_file(folder: Path) -> Path | None:
-    """Binary first. Two of the three files make a model, so that the third is named if it is missing."""
-    for suffix in STORAGES:
-        if sum((folder / f"{name}{suffix}").is_file() for name in ("cameras", "images", "points3D")) >= 2:
-            return folder / f"images{suffix}"
-    return None
+def _models(folders: list[Path], files_present: int) -> list[Path]:
+    """The `images` file of each folder that has that many of a model's three files, binary first."""
+    found: dict[Path, Path] = {}
+    for folder, suffix in product(folders, STORAGES):
+        files = (folder / f"{name}{suffix}" for name in ("cameras", "images", "points3D"))
+        if sum(map(os.path.isfile, files)) >= files_present:
+            found.setdefault(folder, folder / f"images{suffix}")
+    return list(found.values())
 
 
 def _posed(camera: Camera, image: PosedImage) -> Camera:

@@ -41,8 +41,8 @@ def read_model(folder: Path) -> Model:
     except (ValueError, LookupError, RuntimeError) as error:
         names = ", ".join(sorted(path.name for path in folder.glob("*.bin")))
         raise InputError(
-            f"The files in {folder} ({names}) do not belong together, or one is damaged: {str(error).strip()}. "
-            "Export the model again."
+            f"The files in {folder} ({names}) do not belong together, or one is damaged: "
+            f"{str(error).strip()}. Export the model again."
         ) from error
     cameras = {}
     for key, camera in reconstruction.cameras.items():

@@ -55,8 +55,8 @@ class _Lines:
     def check_complete(self, count: int) -> None:
         if count < self.declared:
             raise InputError(
-                f"{self.path} declares {self.declared:,} {self.things} but holds {count:,}, so it seems cut short. "
-                f"Copy it again or, if you removed {self.things}, remove its `# Number of` line too."
+                f"{self.path} declares {self.declared:,} {self.things} but holds {count:,}, so it seems "
+                f"cut short. Copy it again or, if you removed {self.things}, remove its `# Number of` line."
             )
 
 

@@ -1,4 +1,4 @@
-"""`transforms.json` (nerfstudio, instant-ngp) and Blender's `transforms_train.json`. Poses have OpenGL axes."""
+"""`transforms.json` (nerfstudio, instant-ngp) and `transforms_train.json` (Blender), with OpenGL axes."""
 
 import logging
 import math

@@ -1,0 +1,27 @@
+"""Photos or a video with no poses. They are estimated once and kept in the cache folder."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from recon.data.capture import Capture
+from recon.data.formats import colmap
+from recon.data.poses.estimate import estimate_poses
+from recon.data.poses.footage import find_footage
+from recon.errors import InputError
+
+
+def read(path: Path) -> Capture | None:
+    if not (footage := find_footage(path)):
+        return None
+    if os.environ.get("GROUP_WORLD_SIZE", "1") != "1":  # torchrun's count of machines
+        raise InputError(
+            f"{path} has no poses, and each machine would estimate different ones. "
+            "Run `recon poses` with --output first, and give every machine that scene."
+        )
+    result = estimate_poses(footage)
+    capture = colmap.read(result.folder)
+    if capture is None:
+        raise InputError(f"The poses kept in {result.folder} are damaged. Delete that folder.")
+    notes = [f"{path} has no poses of its own. {result.summary()}"]
+    return replace(capture, root=path if path.is_dir() else path.parent, notes=notes)

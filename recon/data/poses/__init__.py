@@ -1,0 +1,1 @@
+"""Estimates poses from photos or a video, through pycolmap."""

@@ -1,0 +1,79 @@
+"""Runs COLMAP's pipeline. It is a program of its own, which reads its job as a line of JSON.
+
+That way Ctrl-C stops it at once, a crash in native code becomes a message, and its log drives the progress
+bars. It imports nothing from recon, so it starts without torch.
+"""
+
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+FEATURE_IMAGE_SIZE = 1600
+PLACED_ENOUGH = 0.9
+
+
+def run(job: dict[str, Any]) -> None:
+    import pycolmap
+
+    images, work, threads = Path(job["images"]), Path(job["work"]), job["threads"]
+    database, count = work / "database.db", sum(map(len, job["cameras"]))
+    pycolmap.logging.logtostderr = True
+    pycolmap.set_random_seed(0)
+
+    # COLMAP skips the features and matches that the database already holds.
+    announce("Finding features")
+    for names in job["cameras"]:
+        pycolmap.extract_features(
+            database,
+            images,
+            names,
+            pycolmap.CameraMode.SINGLE,
+            {"camera_model": job["camera_model"]},
+            {"max_image_size": FEATURE_IMAGE_SIZE, "num_threads": min(threads, 8)},  # each needs 0.5 GB
+        )
+
+    announce("Matching photos")
+    # A window over all the photos is exhaustive matching, but logs each photo as it goes.
+    pairing = {"overlap": count, "quadratic_overlap": False} if job["exhaustive"] else {"overlap": 10}
+    pycolmap.match_sequential(database, {"num_threads": threads}, pairing)
+
+    announce("Placing cameras")
+    with pycolmap.Database.open(database) as opened:
+        focals_known = all(camera.has_prior_focal_length for camera in opened.read_all_cameras())
+        matched = opened.num_inlier_matches() > 0
+    if not matched:
+        return
+    if not focals_known:
+        pycolmap.calibrate_view_graph(database)
+    options = {"num_threads": threads, "random_seed": 0}
+    models = list(pycolmap.global_mapping(database, images, work / "global", options).values())
+    if max(map(size, models), default=0) < PLACED_ENOUGH * count:
+        announce("Placing cameras one by one")
+        options["min_model_size"] = 3
+        models += pycolmap.incremental_mapping(database, images, work / "incremental", options).values()
+    if models and size(best := max(models, key=size)):
+        best.extract_colors_for_all_images(images)
+        (work / "sparse" / "0").mkdir(parents=True, exist_ok=True)
+        best.write_binary(work / "sparse" / "0")
+
+
+def size(model: Any) -> int:
+    return model.num_reg_images() if model.num_points3D() else 0
+
+
+def announce(stage: str) -> None:
+    print(f"\nstage: {stage}", file=sys.stderr, flush=True)
+
+
+def exit_with_parent() -> None:
+    os.read(0, 1)  # returns when the parent's end of the pipe closes, even if it was killed
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    request = json.loads(sys.stdin.readline())
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    run(request)
