@@ -31,14 +31,15 @@ def read(path: Path) -> Capture | None:
     # Names start with 0_ to train on, 1_ to validate and 2_ to test. Without 2_, the test views are 1_.
     prefixes = {photo.name[:2] for photo in photos if photo}
     test_prefix = max(prefixes) if {"0_"} < prefixes <= {"0_", "1_", "2_"} else None
+    matrices = [[number for row in _read_rows(file) for number in row] for file in pose_files]
+    count = 12 if max(map(len, matrices)) == 12 else 16  # one 3 × 4 pose among 4 × 4 ones was cut short
     shots = []
-    for file, photo in zip(pose_files, photos, strict=True):
+    for file, numbers, photo in zip(pose_files, matrices, photos, strict=True):
         if photo is None or (test_prefix and photo.name[:2] not in ("0_", test_prefix)):
             continue
-        numbers = [number for row in _read_rows(file) for number in row]
         with blaming(file):
-            if len(numbers) not in (12, 16):
-                raise InputError(f"a pose has 16 numbers, not {len(numbers)}")
+            if len(numbers) != count:
+                raise InputError(f"a pose has {count} numbers, not {len(numbers)}")
             pose = rigid_pose(np.reshape(numbers, (-1, 4)))
         width, height = read_header(photo).size
         with blaming(source):

@@ -201,6 +201,6 @@ def _report(folder: Path) -> PoseResult:
     if unplaced:
         log.warning(
             f"These photos could not be placed, and are left out: {', '.join(unplaced)}. {ADVICE} "
-            f"For more than {MAX_EXHAUSTIVE_PHOTOS} photos out of order, try `recon poses --matching exhaustive`."
+            "If there are many and their names are out of order, try `recon poses --matching exhaustive`."
         )
     return PoseResult(folder, sorted(placed), unplaced, float(model.points[:, 6].mean()))

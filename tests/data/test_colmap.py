@@ -1,0 +1,167 @@
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+
+from recon.data.formats.colmap_model import import_pycolmap
+from recon.errors import InputError
+from tests.data import captures
+from tests.data.captures import CLOUD, assert_cameras, load, number, ring
+
+both = pytest.mark.parametrize("write", [captures.write_colmap_text, captures.write_colmap_binary])
+
+
+@both
+def test_ids_join_two_cameras_of_different_sizes(tmp_path, write):
+    cameras = [ring(3)[0], ring(3, width=20, height=30)[1], ring(3)[2]]
+    write(tmp_path, cameras, image_ids=[7, 2, 40], camera_ids=[9, 5, 9])
+    assert_cameras(load(tmp_path), cameras)
+    halved = load(tmp_path, downscale=2)
+    assert [view.photo().pixels.shape[:2] for view in halved.train] == [(6, 8), (15, 10), (6, 8)]
+    assert_cameras(halved, [camera.resized(camera.width // 2, camera.height // 2) for camera in cameras])
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_awkward_names_are_found(tmp_path, binary):
+    on_disk = ["my photo [1] (2).jpg", unicodedata.normalize("NFD", "café.png"), "left/a.png", "b.jpg"]
+    listed = ["my photo [1] (2).jpg", "café.png", "Left\\a.png", "b.JPG"]
+    model = tmp_path / "sparse"
+    captures.write_photos(tmp_path / "images", ring(), on_disk)
+    captures.write_model(model, ring(), None if binary else listed)
+    if binary:
+        captures.to_binary(model)
+        content = (model / "images.bin").read_bytes()
+        for plain, name in zip(captures.names_for(listed), listed, strict=True):
+            content = content.replace(plain.encode(), name.encode())
+        (model / "images.bin").write_bytes(content)
+    scene = load(tmp_path)
+    assert {view.name for view in scene.train} == {name[:-4] for name in on_disk}
+    assert_cameras(scene, ring())
+
+
+@pytest.mark.parametrize("points_line", ["\n", ""])
+@pytest.mark.parametrize("points", ["kept", "empty", "absent"])
+def test_text_without_2d_points_or_without_points(tmp_path, points_line, points):
+    captures.write_colmap_text(tmp_path, ring())
+    model = tmp_path / "sparse" / "0"
+    poses = (model / "images.txt").read_text().splitlines(keepends=True)[1::2]
+    (model / "images.txt").write_text(points_line.join(poses))
+    if points != "kept":
+        (model / "points3D.txt").write_text("")
+    if points == "absent":
+        (model / "points3D.txt").unlink()
+    scene = load(tmp_path)
+    assert len(scene.train) == 4
+    assert_cameras(scene, ring())
+    assert len(scene.points) == len(CLOUD) if points == "kept" else scene.points is None
+
+
+@pytest.mark.parametrize("place", ["sparse", "sparse/0", "sparse/3", "colmap/sparse/0", "."])
+def test_the_model_is_found_from_the_root_and_from_its_own_folder(tmp_path, place):
+    captures.write_photos(tmp_path / "images", ring())
+    captures.write_model(tmp_path / place, ring())
+    assert len(load(tmp_path).train) == len(load(tmp_path / place).train) == 4
+
+
+def test_the_largest_model_wins_binary_first_and_the_log_says_so(tmp_path):
+    captures.write_colmap_binary(tmp_path, ring(2))
+    captures.write_photos(tmp_path / "images", ring())
+    larger = tmp_path / "sparse" / "1"
+    captures.write_model(larger, ring())
+    captures.to_binary(larger)
+    captures.write_model(larger, ring(radius=9))
+    scene = load(tmp_path)
+    assert len(scene.train) == 4
+    assert_cameras(scene, ring())
+    assert f"Poses: {larger / 'images.bin'}" in scene.describe()
+    assert any("largest" in line and "sparse/0 (2)" in line for line in scene.describe())
+
+
+def test_a_binary_model_from_before_rigs(tmp_path):
+    captures.write_colmap_binary(tmp_path, ring())
+    for name in ("rigs.bin", "frames.bin"):
+        (tmp_path / "sparse" / "0" / name).unlink()
+    assert_cameras(load(tmp_path), ring())
+
+
+def test_a_rig_of_two_cameras(tmp_path):
+    captures.write_colmap_text(tmp_path, ring(2))
+    model = tmp_path / "sparse" / "0"
+    pycolmap = import_pycolmap()
+    first, second = (pycolmap.Rigid3d(camera.camera_from_world[:3]) for camera in ring(2))
+
+    def words(pose):
+        return " ".join(map(str, [*np.roll(pose.rotation.quat, 1), *pose.translation]))
+
+    (model / "rigs.txt").write_text(f"1 2 CAMERA 1 CAMERA 2 1 {words(second * first.inverse())}\n")
+    (model / "frames.txt").write_text(f"1 1 {words(first)} 2 CAMERA 1 1 CAMERA 2 2\n")
+    captures.to_binary(model)
+    assert_cameras(load(tmp_path), ring(2))
+
+
+@both
+def test_points_keep_their_colours_tracks_and_errors(tmp_path, write):
+    write(tmp_path, ring(), points=CLOUD[:2], tracks=[[0, 1, 3], [1, 2]])
+    points = load(tmp_path).points
+    assert points.colors[1].tolist() == pytest.approx([1, 0.2, 0])
+    assert points.track_length.tolist() == [3, 2]
+    assert points.error.tolist() == [0.25, 0.5]
+
+
+@both
+def test_depth_ranges_come_from_the_points_that_each_view_observes(tmp_path, write):
+    cameras = ring(radius=4)
+    along = [cameras[0].position * (1 - depth / 4) for depth in np.linspace(3, 5, 101)]
+    write(tmp_path, cameras, points=[*along, cameras[0].position * -9], tracks=[[0, 1]] * 101 + [[1, 3]])
+    scene = load(tmp_path)
+    assert scene.train[0].depth_range == pytest.approx((3.02 / 4, 4.98 / 4))
+    assert scene.train[2].depth_range is None
+
+
+def test_fewer_views_keep_only_the_points_that_two_of_them_see(tmp_path):
+    tracks = [[0, 1, 2, 3, 4, 5], [0, 1, 3], [2, 4, 5], [1, 3, 5]]
+    captures.write_colmap_text(tmp_path, ring(6), points=CLOUD[:4], tracks=tracks)
+    scene = load(tmp_path, max_train_views=3)
+    assert list(map(number, scene.train)) == [0, 2, 4]
+    np.testing.assert_allclose(scene.transform.to_input(scene.points.positions), CLOUD[[0, 2]], atol=1e-6)
+    assert scene.points.track_length.tolist() == [3, 2]
+
+
+def test_photos_converted_to_another_type(tmp_path):
+    captures.write_photos(tmp_path / "images", ring())
+    captures.write_model(tmp_path / "sparse", ring(), [f"{i:02d}.JPG" for i in range(4)])
+    assert_cameras(load(tmp_path), ring())
+
+
+def test_a_name_that_climbs_out_gives_a_view_name_that_does_not(tmp_path):
+    captures.write_colmap_text(tmp_path / "scene", ring(3), ["a.png", "../../b.png", "a.jpg"])
+    assert {view.name for view in load(tmp_path / "scene").train} == {
+        "b",
+        "scene/images/a.png",
+        "scene/images/a.jpg",
+    }
+
+
+def test_an_unsupported_camera_model_names_the_cure(tmp_path):
+    captures.write_colmap_text(tmp_path, ring(1))
+    (tmp_path / "sparse" / "0" / "cameras.txt").write_text("1 FOV 16 12 20 20 8 6 0.9\n")
+    with pytest.raises(InputError, match=r"cameras\.txt, line 1.*FOV.*image_undistorter"):
+        load(tmp_path)
+
+
+@both
+def test_a_model_that_lacks_files_is_not_taken_for_unposed_photos(tmp_path, write):
+    write(tmp_path, ring())
+    for stem in ("cameras", "points3D"):
+        next(tmp_path.rglob(f"{stem}.*")).unlink()
+        with pytest.raises(InputError, match=r"cameras\.(bin|txt) does not exist"):
+            load(tmp_path)
+
+
+def test_files_from_two_models(tmp_path):
+    captures.write_colmap_binary(tmp_path / "a", ring(3))
+    captures.write_colmap_binary(tmp_path / "b", ring(5))
+    shutil.copy(tmp_path / "b/sparse/0/points3D.bin", tmp_path / "a/sparse/0")
+    with pytest.raises(InputError, match=r"points3D\.bin.*do not belong together"):
+        load(tmp_path / "a")

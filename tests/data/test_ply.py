@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from recon.data.ply import read_ply, read_points
+from recon.errors import InputError
+from tests.data.captures import CLOUD, ply_bytes, xyz
+
+encodings = pytest.mark.parametrize("encoding", ["ascii", "binary_little_endian", "binary_big_endian"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def written(content):
+        (tmp_path / "cloud.ply").write_bytes(content)
+        return tmp_path / "cloud.ply"
+
+    return written
+
+
+def splat_columns(rest):
+    names = [
+        "opacity",
+        *(f"{n}_{i}" for n, c in (("f_dc", 3), ("scale", 3), ("rot", 4), ("f_rest", rest)) for i in range(c)),
+    ]
+    return xyz(CLOUD) | {
+        name: np.full(12, float(name.partition("_")[2].split("_")[-1] or 9), "f4") for name in names
+    }
+
+
+@encodings
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bare_positions_keep_every_digit(write, encoding, dtype):
+    positions = (CLOUD + 5e6).astype(dtype)
+    points = read_points(write(ply_bytes(xyz(positions, dtype), encoding)))
+    assert (points.positions.numpy() == positions).all()
+    assert points.colors is points.splat is points.confidence is None
+
+
+@encodings
+@pytest.mark.parametrize(("dtype", "full"), [("u1", 255), ("u2", 65535), ("u2", 255), ("f4", 1), ("f4", 255)])
+def test_colours_and_confidence(write, encoding, dtype, full):
+    colors = {
+        name: np.full(12, share * full, dtype) for name, share in (("blue", 0), ("green", 0.2), ("red", 1))
+    }
+    points = read_points(write(ply_bytes(xyz(CLOUD) | colors | {"confidence": np.arange(12.0)}, encoding)))
+    assert points.colors[3].tolist() == pytest.approx([1, 0.2, 0])
+    assert points.confidence.tolist() == list(range(12))
+
+
+@pytest.mark.parametrize("per_channel", [0, 3, 8, 15])
+def test_splats_of_each_degree_are_padded_channel_by_channel(write, per_channel):
+    points = read_points(write(ply_bytes(splat_columns(3 * per_channel))))
+    expected = np.pad(np.arange(3 * per_channel).reshape(3, per_channel), [(0, 0), (0, 15 - per_channel)])
+    assert points.splat["sh_rest"][5].tolist() == expected.tolist()
+    assert points.splat["quaternions"][5].tolist() == [0, 1, 2, 3]
+    assert points.splat["opacity_logits"].tolist() == [[9]] * 12
+    assert points.colors[0].tolist() == pytest.approx([0.5, 0.7820948, 1])
+
+
+@encodings
+def test_a_mesh_saved_on_windows(write, encoding):
+    header, body = ply_bytes(xyz(CLOUD), encoding).split(b"end_header\n")
+    header += b"element face 1\nproperty list uchar int vertex_indices\nend_header\n"
+    content = header.replace(b"\n", b"\r\n") + (
+        body.replace(b"\n", b" \r\n") if encoding == "ascii" else body
+    )
+    assert (read_ply(write(content + b"3 0 1 2\n"))["z"] == CLOUD[:, 2]).all()
+
+
+@pytest.mark.parametrize("count", [0, 1])
+@encodings
+def test_no_points_or_one(write, encoding, count):
+    columns = {name: values[:count] for name, values in splat_columns(9).items()}
+    assert read_points(write(ply_bytes(columns, encoding))).positions.shape == (count, 3)
+
+
+def test_points_that_are_not_finite_are_dropped_with_a_warning(write, caplog):
+    columns = splat_columns(9)
+    columns["x"], columns["f_rest_4"][1], columns["opacity"][2] = np.r_[np.nan, CLOUD[1:, 0]], np.inf, np.inf
+    points = read_points(write(ply_bytes(columns)))
+    assert (points.positions.numpy() == CLOUD[2:]).all()
+    assert "2 of 12" in caplog.text
+
+
+@encodings
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda b: b"", "does not start"),
+        (lambda b: b[:60], "header"),
+        (lambda b: b[:-100], "ends before"),
+        (lambda b: b.replace(b"vertex 12", b"vertex 99999999"), "ends before"),
+        (lambda b: b.replace(b"vertex 12", b"vertex 99999999999999"), "limit"),
+        (lambda b: b.replace(b"vertex 12", b"vertex -1"), "header"),
+        (lambda b: b.replace(b"double z", b"double w"), "lacks the vertex property z"),
+        (lambda b: b.replace(b"double z", b"double y"), "more than once"),
+    ],
+)
+def test_damage_names_the_file_and_cause(write, encoding, damage, cause):
+    with pytest.raises(InputError, match=rf"cloud\.ply.*{cause}"):
+        read_points(write(damage(ply_bytes(xyz(CLOUD), encoding))))

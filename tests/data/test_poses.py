@@ -1,0 +1,190 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.spatial import procrustes
+
+from recon.cli import main
+from recon.data import Camera
+from recon.data.poses import estimate
+from recon.data.poses.footage import find_footage
+from recon.errors import InputError
+from tests.data import captures
+from tests.data.captures import load, ring, save
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimate, "cache_folder", lambda: tmp_path / "cache")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    captures.write_photos(tmp_path / "photos", ring())
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Stands in for COLMAP, whose answer is then `ring()`, and lists the jobs that it was given."""
+    given = []
+
+    def answer(job, count, log_file):
+        given.append(job)
+        captures.write_model(log_file.parent / "sparse" / "0", ring())
+        captures.to_binary(log_file.parent / "sparse" / "0")
+
+    monkeypatch.setattr(estimate, "_run_worker", answer)
+    return given
+
+
+def corner_photo(camera):
+    """The inside corner of a room, whose three faces have blotchy textures."""
+    textures = gaussian_filter(np.random.default_rng(0).normal(size=(3, 256, 256)), (0, 2, 2))
+    origins, directions = (values.numpy() for values in camera.rays())
+    distances = np.where(directions < 0, -origins / np.minimum(directions, -1e-9), np.inf)
+    face = distances.argmin(-1)
+    hits = origins + distances.min(-1)[..., None] * directions
+    u, v = (np.take_along_axis(hits, (face[..., None] + k) % 3, -1)[..., 0] * 40 for k in (1, 2))
+    return (
+        (128 + 400 * map_coordinates(textures, [face, u, v], order=1, mode="mirror"))
+        .clip(0, 255)
+        .astype("u1")
+    )
+
+
+def test_poses_are_recovered_and_a_stray_photo_is_reported(tmp_path, capsys):
+    angles = np.linspace(0.45, 1.1, 6)
+    positions = np.column_stack([4 * np.cos(angles), 4 * np.sin(angles), 2.5 + 0.4 * (-1) ** np.arange(6)])
+    for i, position in enumerate(positions):
+        camera = Camera.look_at(position, (0.3, 0.3, 0.3 + 0.1 * i), (0, 0, 1), 280, 210, 40)
+        save(tmp_path / "my photos" / f"view {i} é.png", corner_photo(camera))
+    save(tmp_path / "my photos" / "lens cap.jpg", Image.new("RGB", (200, 150)))
+    before = sorted(os.listdir(tmp_path / "my photos"))
+
+    assert main(["poses", str(tmp_path / "my photos"), "--output", str(tmp_path / "scene")]) == 0
+    printed = capsys.readouterr()
+    assert "Placed 6 of 7" in printed.out and "lens cap.jpg" in printed.err
+    assert sorted(os.listdir(tmp_path / "my photos")) == before
+    found = [view.camera.position for view in load(tmp_path / "scene").train]
+    assert procrustes(positions, found)[2] < 1e-3
+
+
+def test_photos_that_cannot_be_placed(photos):
+    with pytest.raises(InputError, match=r"None of the 4 photos.*overlap"):
+        load(photos)
+
+
+def test_poses_are_estimated_once_for_all_ranks_and_again_after_an_edit(photos, jobs, cache):
+    with ThreadPoolExecutor(3) as pool:
+        scenes = list(pool.map(load, [photos] * 3))
+    assert len(jobs) == 1 and jobs[0]["work"].startswith(str(cache))
+    assert sorted(os.listdir(photos)) == captures.names_for(ring())
+    for scene in scenes:
+        assert scene.format == "photos"
+        captures.assert_cameras(scene, ring())
+    moved = photos.rename(photos.with_name("moved"))
+    load(moved)
+    assert len(jobs) == 1
+    save(moved / "00.png", Image.new("RGB", (16, 12)))
+    load(moved)
+    assert len(jobs) == 2
+
+
+def test_an_interrupted_run_keeps_its_work(photos, jobs, monkeypatch, tmp_path):
+    def interrupted(job, count, log_file):
+        (log_file.parent / "database.db").write_text("features")
+        raise KeyboardInterrupt
+
+    def continued(job, count, log_file):
+        assert (log_file.parent / "database.db").read_text() == "features"
+        answer(job, count, log_file)
+
+    answer, command = estimate._run_worker, ["poses", str(photos), "-o", str(tmp_path / "scene")]
+    monkeypatch.setattr(estimate, "_run_worker", interrupted)
+    assert main(command) == 130
+    monkeypatch.setattr(estimate, "_run_worker", continued)
+    assert main(command) == main(command) == 0
+    assert len(jobs) == 1 and len(load(tmp_path / "scene").train) == 4
+
+
+def test_refusals_leave_everything_untouched(photos, jobs, tmp_path, capsys):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken" / "thesis.txt").write_text("mine")
+    for arguments, cause in [
+        ([photos, "-o", tmp_path / "taken"], "left untouched"),
+        ([photos, "-o", photos / "scene"], "among the photos"),
+        ([photos, "-o", tmp_path / "taken" / "thesis.txt"], "cannot be written"),
+        ([photos, "--frames", "0"], "--frames"),
+        ([tmp_path / "taken"], "no photos or video"),
+        ([tmp_path / "nowhere"], "does not exist"),
+    ]:
+        assert main(["poses", *map(str, arguments)]) == 2
+        assert cause in capsys.readouterr().err
+    assert not jobs and os.listdir(tmp_path / "taken") == ["thesis.txt"] and len(os.listdir(photos)) == 4
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (["a.jpg"], "takes 3 photos"),
+        (["a.HEIC"], "JPEG or PNG"),
+        (["a.mp4", "b.mov"], "2 videos"),
+        (["a.mp4"], "damaged"),
+    ],
+)
+def test_footage_that_cannot_be_used(tmp_path, files, cause):
+    for name in files:
+        (tmp_path / name).write_bytes(b"\0" * 100)
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path)
+
+
+def test_a_truncated_photo_is_named_before_any_work(photos, jobs):
+    os.truncate(photos / "02.png", 50)
+    with pytest.raises(InputError, match=r"photos/02\.png is damaged"):
+        load(photos)
+    assert not jobs
+
+
+def test_several_machines_do_not_each_estimate_their_own(photos, monkeypatch):
+    monkeypatch.setenv("GROUP_WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="recon poses"):
+        load(photos)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_photo_taken_sideways_is_turned_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    exif.get_ifd(0x8769)[0x920A] = 35.0
+    stored = np.repeat([[0] * 8 + [255] * 8], 8, 0).astype(np.uint8)
+    save(tmp_path / "photos" / name, stored, exif=exif)
+    ((written, content),) = find_footage(tmp_path / "photos").images(0)
+    (tmp_path / written).write_bytes(content)
+    with Image.open(tmp_path / name) as image:
+        np.testing.assert_allclose(np.asarray(image)[..., 0], np.rot90(stored, -1), atol=4)
+        assert image.getexif().get(0x0112, 1) == 1
+        assert name == "a.png" or image.getexif().get_ifd(0x8769)[0x920A] == 35
+
+
+def test_the_sharpest_frame_of_each_stretch_of_a_video(tmp_path):
+    imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
+    checks = (np.indices((48, 64)) // 4).sum(0) % 2 * 60.0
+    writer = imageio_ffmpeg.write_frames(
+        str(tmp_path / "-my clip 100%.mp4"), (64, 48), "gray", fps=6, quality=9
+    )
+    writer.send(None)
+    for i in range(12):
+        writer.send((gaussian_filter(checks, 0 if i in (1, 7, 8) else 2) + 15 * i).astype(np.uint8))
+    writer.close()
+    numbers = []
+    for name, content in find_footage(tmp_path).images(3):
+        (tmp_path / name).write_bytes(content)
+        with Image.open(tmp_path / name) as image:
+            numbers.append(round((np.mean(image) - 30) / 15))
+    assert numbers == [1, 7, 8]
