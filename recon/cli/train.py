@@ -39,5 +39,5 @@ def run(args: argparse.Namespace) -> None:
     if args.view and launched_rank() == 0:
         from recon.viewer import training_callback
 
-        callback = training_callback(args.port)
+        callback = training_callback(args.port, settings.scene.background_color)
     train(settings, resume=args.resume, callback=callback)

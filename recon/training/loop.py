@@ -120,6 +120,8 @@ class _Trainer:
                     callback(TrainingState(*now, self.learner.field, self.scene, losses, clock.paused))
         devices.synchronize(self.job.device)
         position.seconds = clock.seconds
+        if self.job.seconds is not None and position.setup_seconds >= self.job.seconds:
+            log.warning("Set-up took all of train.max_minutes (%.1f s). Raise it.", position.setup_seconds)
         return orders.signal
 
     def suspend(self, signal: int) -> Stopped:

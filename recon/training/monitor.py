@@ -19,6 +19,7 @@ from recon.field.protocol import Job, Learner
 from recon.training import pictures
 from recon.training.clock import Chore, Clock, Position, Schedule
 from recon.training.devices import peak_memory_mb
+from recon.training.distributed import DistributedTeam
 from recon.training.events import EventFile
 from recon.training.metrics import ViewResult, psnr, psnr_from_mse, render_against_photo
 from recon.training.plan import plan_views
@@ -76,6 +77,7 @@ class Monitor:
         self._preview_tag = "test" if scene.test else "train_view"
         self._first = self._last = replace(position, seconds=clock.seconds)
         self._losses: list[Mapping[str, Tensor]] = []
+        self._bytes_sent = 0.0
         self._status: dict[str, str] = {}
         length = schedule.seconds or 60.0
         self._chores = [
@@ -146,6 +148,9 @@ class Monitor:
         scalars["run/peak_memory_mb"] = self.peak_memory_mb()
         scalars["run/primitives"] = self._learner.field.primitives
         scalars["run/progress"] = now.progress
+        if isinstance(team := self._job.team, DistributedTeam):
+            scalars["run/sent_mb_a_step"] = (team.bytes_sent - self._bytes_sent) / 1e6 / steps
+            self._bytes_sent = team.bytes_sent
         self._events.scalars(now.step, scalars)
         self._last, self._losses = replace(now), []
 

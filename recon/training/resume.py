@@ -19,6 +19,7 @@ MAY_CHANGE = (
     *LENGTHS,
     "output",
     "scene.path",
+    "scene.cache_mb",
     "train.device",
     "train.batches_per_step",
     "train.checkpoint_seconds",
