@@ -43,11 +43,12 @@ class Capture:
 
 @contextmanager
 def blaming(where: object) -> Iterator[None]:
-    """Says in which file, and where in it, a value was wrong."""
+    """Says in which file, and where in it, a value was wrong. A bare clause gains a cure."""
     try:
         yield
     except (ValueError, OverflowError) as error:
-        raise InputError(f"{where}: {str(error).rstrip('.')}. Correct it or export it again.") from error
+        cure = "" if str(error).endswith(".") else ". Correct it or export it again."
+        raise InputError(f"{where}: {error}{cure}") from error
 
 
 def rigid_pose(matrix: Any) -> np.ndarray:

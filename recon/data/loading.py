@@ -40,7 +40,8 @@ def load_scene(settings: SceneSettings) -> Scene:
             f"Keeping {settings.max_train_views} of {len(train)} training views (scene.max_train_views)"
         )
         train = [train[i * len(train) // settings.max_train_views] for i in range(settings.max_train_views)]
-        points = points and _seen_twice(points, train)
+        if points:
+            points, train = _seen_twice(points, train)
     train, test = ([_with_depth_range(shot, capture.points) for shot in split] for split in (train, test))
     if settings.points:
         points = read_points(settings.points)
@@ -119,7 +120,7 @@ def _with_masks(capture: Capture, settings: SceneSettings, notes: list[str]) -> 
     if folder:
         finder, names = Finder(), _relative_names(shots)
         shots = [
-            replace(shot, mask=finder.file(folder, f"{name}.png") or finder.converted(folder, name))
+            replace(shot, mask=_find_mask(finder, folder, shot.photo, name))
             for shot, name in zip(shots, names, strict=True)
         ]
     bare = [shot.photo.name for shot in shots if not shot.mask]
@@ -138,13 +139,23 @@ def _with_masks(capture: Capture, settings: SceneSettings, notes: list[str]) -> 
     return shots
 
 
-def _seen_twice(points: Points, shots: list[Shot]) -> Points:
-    """The points that these photos alone could have triangulated."""
+def _find_mask(finder: Finder, folder: Path, photo: Path, name: str) -> Path | None:
+    """The masks may repeat a folder or two that all the photos share, as in `masks/left/a.png`."""
+    depth = name.count("/") + 1
+    tails = ("/".join(photo.relative_to(photo.anchor).parts[-length:]) for length in range(depth, depth + 3))
+    masks = (finder.file(folder, f"{tail}.png") or finder.converted(folder, tail) for tail in tails)
+    return next((mask for mask in masks if mask and mask != photo), None)
+
+
+def _seen_twice(points: Points, shots: list[Shot]) -> tuple[Points, list[Shot]]:
+    """Keeps the points that these photos alone could have triangulated."""
     observed = [shot.observed for shot in shots if shot.observed is not None]
     if not observed:
-        return points
+        return points, shots
     counts = torch.from_numpy(np.bincount(np.concatenate(observed), minlength=len(points)))
-    return replace(points, track_length=counts.float()).select(counts >= 2)
+    kept = counts.numpy() >= 2
+    shots = [replace(shot, observed=rows[kept[rows]]) for shot, rows in zip(shots, observed, strict=True)]
+    return replace(points, track_length=counts.float()).select(counts >= 2), shots
 
 
 def _with_depth_range(shot: Shot, points: Points | None) -> Shot:

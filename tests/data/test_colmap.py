@@ -117,6 +117,7 @@ def test_depth_ranges_come_from_the_points_that_each_view_observes(tmp_path, wri
     scene = load(tmp_path)
     assert scene.train[0].depth_range == pytest.approx((3.02 / 4, 4.98 / 4))
     assert scene.train[2].depth_range is None
+    assert load(tmp_path, max_train_views=2).train[0].depth_range is None  # views 0 and 2 share no point
 
 
 def test_fewer_views_keep_only_the_points_that_two_of_them_see(tmp_path):
@@ -165,3 +166,24 @@ def test_files_from_two_models(tmp_path):
     shutil.copy(tmp_path / "b/sparse/0/points3D.bin", tmp_path / "a/sparse/0")
     with pytest.raises(InputError, match=r"points3D\.bin.*do not belong together"):
         load(tmp_path / "a")
+
+
+def test_tracks_that_are_absent_repeated_or_on_a_nan_point(tmp_path, caplog):
+    captures.write_colmap_text(tmp_path, ring())
+    path = tmp_path / "sparse" / "0" / "points3D.txt"
+    path.write_text("1 nan 0 0 9 9 9 1 1 0 2 0 3 0\n2 0 0 0 9 9 9 -1 1 1 1 2 3 1\n3 0 0 1 9 9 9 0.5 2 1\n")
+    points = load(tmp_path).points
+    assert (points.track_length.tolist(), points.error.tolist()) == ([2, 1], [0.5, 0.5])
+    assert "1 of 3 points" in caplog.text
+    assert len(load(tmp_path, max_train_views=2).points) == 1
+    path.write_text("1 0 0 0 9 9 9 -1\n")
+    points = load(tmp_path, max_train_views=2).points
+    assert len(points) == 1 and points.track_length is points.error is None
+
+
+def test_a_last_line_that_may_be_cut_short_loads_with_a_warning(tmp_path, caplog):
+    captures.write_colmap_text(tmp_path, ring())
+    path = tmp_path / "sparse" / "0" / "cameras.txt"
+    path.write_text(path.read_text().rstrip())
+    assert_cameras(load(tmp_path), ring())
+    assert "cameras.txt, line 5 has no line break" in caplog.text

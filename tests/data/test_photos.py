@@ -151,3 +151,11 @@ def test_the_corners_of_a_wide_fisheye_are_ignored(tmp_path):
     one_photo(tmp_path, NOISE, camera=replace(ring()[0], fx=5, fy=5, lens=Lens("fisheye")))
     ignore = load(tmp_path).train[0].photo().ignore
     assert ignore[0, 0] and not ignore[0, 8]
+
+
+@pytest.mark.parametrize("names", [["left/a.png", "right/a.png"], ["left/a.png", "left/b.png"]])
+def test_masks_in_subfolders(tmp_path, names):
+    captures.write_colmap_text(tmp_path, ring(2), names)
+    for name, mask in zip(names, (LEFT_BLACK, 255 - LEFT_BLACK), strict=True):
+        save(tmp_path / "masks" / name, mask)
+    assert [bool(view.photo().ignore[0, 0]) for view in load(tmp_path).train] == [True, False]

@@ -61,7 +61,8 @@ def test_poses_are_recovered_and_a_stray_photo_is_reported(tmp_path, capsys):
     angles = np.linspace(0.45, 1.1, 6)
     positions = np.column_stack([4 * np.cos(angles), 4 * np.sin(angles), 2.5 + 0.4 * (-1) ** np.arange(6)])
     for i, position in enumerate(positions):
-        camera = Camera.look_at(position, (0.3, 0.3, 0.3 + 0.1 * i), (0, 0, 1), 280, 210, 40)
+        width = 280 if i < 3 else 300  # two cameras
+        camera = Camera.look_at(position, (0.3, 0.3, 0.3 + 0.1 * i), (0, 0, 1), width, 210, 40)
         save(tmp_path / "my photos" / f"view {i} é.png", corner_photo(camera))
     save(tmp_path / "my photos" / "lens cap.jpg", Image.new("RGB", (200, 150)))
     before = sorted(os.listdir(tmp_path / "my photos"))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 
 from recon.data.camera import Camera
 from recon.data.capture import Capture, Shot, blaming, report_missing, rigid_pose
@@ -94,20 +95,22 @@ def _points(model: Model, source: Path) -> tuple[Points | None, dict[int, np.nda
         log.warning(
             f"Skipping {(~finite).sum()} of {len(finite)} points in {source}, which hold NaN or infinity"
         )
-    table = torch.from_numpy(model.points[finite])
-    if not len(table):
+    if not finite.any():
+        log.warning(f"{source} holds no points, or is absent: starting without points")
         return None, {}
-    tracks = [set(track) for track, kept in zip(model.tracks, finite, strict=True) if kept]
-    rows: dict[int, list[int]] = {image_id: [] for image_id in model.images}
-    for row, track in enumerate(tracks):
-        for image_id in filter(rows.__contains__, track):
-            rows[image_id].append(row)
+    rows, image_ids = model.sightings[finite[model.sightings[:, 0]]].T
+    ids, columns = np.unique(image_ids, return_inverse=True)
+    table = torch.from_numpy(model.points[finite])
+    # Building this merges the sightings of a point that one image has twice.
+    seen = csr_array((np.ones(len(rows)), (columns, (finite.cumsum() - 1)[rows])), (len(ids), len(table)))
+    track_length = torch.from_numpy(np.bincount(seen.indices, minlength=len(table))).float()
     errors = table[:, 6].float()
     measured = errors.isfinite() & (errors >= 0)  # COLMAP stores -1 where it has none
     points = Points(
         table[:, :3].contiguous(),
         (table[:, 3:6] / 255).clamp(0, 1).float(),
-        errors.new_tensor([len(track) for track in tracks]) if any(tracks) else None,
+        track_length if len(ids) else None,
         errors.where(measured, errors[measured].median()) if measured.any() else None,
     )
-    return points, {key: np.array(seen, dtype=np.int64) for key, seen in rows.items()} if any(tracks) else {}
+    observed = dict(zip(ids.tolist(), np.split(seen.indices, seen.indptr[1:-1]), strict=False))
+    return points, {key: observed.get(key, seen.indices[:0]) for key in model.images} if observed else {}

@@ -6,6 +6,7 @@ first walked, record by record, to see that its counts add up to its length.
 
 import mmap
 import struct
+from array import array
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from recon.data import limits
 from recon.data.capture import blaming
-from recon.data.formats.colmap_model import Model, PosedImage, import_pycolmap, unposed_camera
+from recon.data.formats.colmap_model import Model, PosedImage, import_pycolmap, sightings, unposed_camera
 from recon.errors import InputError
 
 U32, U64 = struct.Struct("<I"), struct.Struct("<Q")
@@ -48,13 +49,15 @@ def read_model(folder: Path) -> Model:
     for key, camera in reconstruction.cameras.items():
         with blaming(f"{folder / 'cameras.bin'}, camera {key}"):
             cameras[key] = unposed_camera(camera.model.name, camera.width, camera.height, list(camera.params))
-    points = [point for _, point in sorted(reconstruction.points3D.items())]
-    table = np.empty((len(points), 7))
-    for row, point in zip(table, points, strict=True):
+    points = reconstruction.points3D
+    table, image_ids, lengths = np.empty((len(points), 7)), array("q"), []
+    for row, key in zip(table, sorted(points), strict=True):
+        point = points[key]
         row[:3], row[3:6], row[6] = point.xyz, point.color, point.error
-    return Model(
-        cameras, images, table, [[seen.image_id for seen in point.track.elements] for point in points]
-    )
+        track = [seen.image_id for seen in point.track.elements]
+        image_ids.extend(track)
+        lengths.append(len(track))
+    return Model(cameras, images, table, sightings(lengths, image_ids))
 
 
 def _posed(image: Any) -> PosedImage:

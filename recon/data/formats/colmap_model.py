@@ -1,5 +1,6 @@
 """A COLMAP sparse model, whether it was stored as text or as binary."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -37,7 +38,13 @@ class Model:
     cameras: dict[int, Camera]  # at the origin
     images: dict[int, PosedImage]
     points: np.ndarray  # (N, 7): x y z, r g b from 0 to 255, error
-    tracks: list[list[int]]  # for each point, the ids of the images that see it
+    sightings: np.ndarray  # (M, 2) int64: a row of `points`, and the id of an image that sees it
+
+
+def sightings(track_lengths: Sequence[int], image_ids: Sequence[int]) -> np.ndarray:
+    """From each point's track, laid end to end."""
+    rows = np.repeat(np.arange(len(track_lengths)), np.asarray(track_lengths, np.int64))
+    return np.column_stack([rows, np.asarray(image_ids, np.int64)])
 
 
 def unposed_camera(model: str, width: int, height: int, parameters: list[float]) -> Camera:

@@ -4,7 +4,9 @@ People write these by hand and by script, so they are parsed here: pycolmap cuts
 and refuses a model whose 2D-point lines are blank while its points have tracks.
 """
 
+import logging
 import re
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,8 +15,10 @@ import numpy as np
 from recon.data import limits
 from recon.data.camera import Camera
 from recon.data.capture import blaming
-from recon.data.formats.colmap_model import Model, PosedImage, unposed_camera
+from recon.data.formats.colmap_model import Model, PosedImage, sightings, unposed_camera
 from recon.errors import InputError
+
+log = logging.getLogger(__name__)
 
 DECLARED_COUNT = re.compile(r"#\s*Number of (?:cameras|images|points): (\d{1,30})\b")
 
@@ -25,8 +29,8 @@ def count_images(folder: Path) -> int:
 
 def read_model(folder: Path) -> Model:
     points = folder / "points3D.txt"
-    table, tracks = _read_points(points) if points.exists() else (np.zeros((0, 7)), [])
-    return Model(_read_cameras(folder / "cameras.txt"), _read_images(folder / "images.txt"), table, tracks)
+    table, seen = _read_points(points) if points.exists() else (np.zeros((0, 7)), sightings([], []))
+    return Model(_read_cameras(folder / "cameras.txt"), _read_images(folder / "images.txt"), table, seen)
 
 
 class _Lines:
@@ -34,7 +38,7 @@ class _Lines:
 
     def __init__(self, path: Path, things: str, limit: int) -> None:
         self.path, self.things, self.limit = path, things, limit
-        self.number, self.declared = 0, 0
+        self.number, self.declared, self.unfinished = 0, 0, False
 
     def __str__(self) -> str:
         return f"{self.path}, line {self.number}"
@@ -42,7 +46,7 @@ class _Lines:
     def __iter__(self) -> Iterator[str]:
         with self.path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for self.number, line in enumerate(file, 1):
-                text = line.strip()
+                text, self.unfinished = line.strip(), not line.endswith("\n")
                 if match := DECLARED_COUNT.match(text):
                     self.declared = int(match[1])
                     self.check_limit(self.declared)
@@ -58,6 +62,8 @@ class _Lines:
                 f"{self.path} declares {self.declared:,} {self.things} but holds {count:,}, so it seems "
                 f"cut short. Copy it again or, if you removed {self.things}, remove its `# Number of` line."
             )
+        if self.declared and self.unfinished:  # COLMAP ends every line, but editors may not
+            log.warning(f"{self} has no line break at its end: check that its last number is whole")
 
 
 def _read_cameras(path: Path) -> dict[int, Camera]:
@@ -99,20 +105,19 @@ def _read_images(path: Path) -> dict[int, PosedImage]:
     return images
 
 
-def _read_points(path: Path) -> tuple[np.ndarray, list[list[int]]]:
-    rows, tracks = [], []
+def _read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    values, image_ids, lengths = array("d"), array("q"), []
     lines = _Lines(path, "points", limits.MAX_POINTS)
     with limits.reading(path), blaming(lines):
         for line in lines:
             if len(words := line.split()) < 8 or len(words) % 2:
                 raise ValueError("expected POINT3D_ID X Y Z R G B ERROR TRACK[]; the file may be cut short")
-            rows.append(list(map(float, words[:8])))
-            tracks.append(list(map(int, words[8::2])))
-            lines.check_limit(len(rows))
-    lines.check_complete(len(rows))
-    table = np.array(rows).reshape(-1, 8)
-    order = table[:, 0].argsort(kind="stable")
-    return table[order, 1:], [tracks[row] for row in order]
+            values.extend(map(float, words[1:8]))
+            image_ids.extend(map(int, words[8::2]))
+            lengths.append(len(words) // 2 - 4)
+            lines.check_limit(len(lengths))
+    lines.check_complete(len(lengths))
+    return np.array(values).reshape(-1, 7), sightings(lengths, image_ids)
 
 
 def _is_number(word: str) -> bool:

@@ -149,7 +149,7 @@ def _focal(values: Mapping[str, Any], axis: str, pixels: float) -> float:
 
 
 def _lens(values: Mapping[str, Any]) -> Lens:
-    model = values.get("camera_model") or "OPENCV"
+    model = str(values.get("camera_model") or "OPENCV").strip().upper()
     if model not in PERSPECTIVE_MODELS + FISHEYE_MODELS:
         raise InputError(
             f"`camera_model` is {model}, not one of {', '.join(PERSPECTIVE_MODELS + FISHEYE_MODELS)}"
