@@ -15,7 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from recon.data.scene import Scene
-from recon.field.protocol import Job, Learner
+from recon.field.protocol import Job, Learner, Rendering
 from recon.training import pictures
 from recon.training.clock import Chore, Clock, Position, Schedule
 from recon.training.devices import peak_memory_mb
@@ -58,7 +58,7 @@ def show_scene(events: EventFile, settings: Settings, scene: Scene, step: int) -
 
 
 class Monitor:
-    """Each chore has a share of the time, 1.3% in all, and comes less often rather than exceed it."""
+    """Each chore has a share of the time, 1.5% in all, and comes less often rather than exceed it."""
 
     def __init__(
         self,
@@ -78,12 +78,14 @@ class Monitor:
         self._first = self._last = replace(position, seconds=clock.seconds)
         self._losses: list[Mapping[str, Tensor]] = []
         self._bytes_sent = 0.0
+        self._undrawn: tuple[int, Rendering, Tensor, float] | None = None
         self._status: dict[str, str] = {}
         length = schedule.seconds or 60.0
         self._chores = [
             (Chore(clock, max(0.25, length / 1000), share=0.003), self._log_losses),
             (Chore(clock, max(1.0, length / 200), share=0.003), self._log_report),
-            (Chore(clock, max(2.0, length / 50), share=0.007), self._log_preview),
+            (Chore(clock, max(2.0, length / 50), share=0.005), self._log_preview),
+            (Chore(clock, max(2.0, length / 50), share=0.003), self._draw_preview),
         ]
         self._bar = tqdm(
             total=1.0,
@@ -106,6 +108,7 @@ class Monitor:
         if self._position.progress == 1:
             self._log_report()
             self._log_preview()
+            self._draw_preview()
         self._draw_bar()
         self.close()
 
@@ -171,10 +174,16 @@ class Monitor:
             self._learner.field, self._preview, self._job.background
         )
         score = psnr(rendering.color.clamp(0, 1), target, ignore)
-        self._status["test"] = f"({self._preview_tag.replace('_', ' ')} {score:.2f})"
+        self._status["preview"] = f"(preview {score:.2f})"
         self._events.scalars(self._position.step, {f"psnr/{self._preview_tag}": score})
-        panel = pictures.comparison(rendering, target, f"{self._preview.name}, {score:.2f} dB")
-        self._events.image(self._position.step, f"{self._preview_tag}/preview", panel)
+        self._undrawn = self._position.step, rendering, target, score
+
+    def _draw_preview(self) -> None:
+        """A chore of its own, since a picture can cost more than the render."""
+        if self._undrawn is not None:
+            (step, rendering, target, score), self._undrawn = self._undrawn, None
+            panel = pictures.comparison(rendering, target, f"{self._preview.name}, {score:.2f} dB")
+            self._events.image(step, f"{self._preview_tag}/preview", panel)
 
     def _draw_bar(self) -> None:
         now, first = self._position, self._first
@@ -182,7 +191,7 @@ class Monitor:
         left = (now.seconds - first.seconds) * (1 - now.progress) / done if done > 0 else 0.0
         parts = [
             f"step {now.step:,}",
-            " ".join(self._status[key] for key in ("train", "test") if key in self._status),
+            " ".join(self._status[key] for key in ("train", "preview") if key in self._status),
             f"{self._learner.field.primitives:,} primitives",
             f"{tqdm.format_interval(now.seconds)}, {tqdm.format_interval(left)} left",
         ]

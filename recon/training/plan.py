@@ -11,23 +11,24 @@ from recon.training.pictures import PAPER, captioned_grid, font
 
 SIDE = 440
 MAX_POINTS = 50_000
-MAX_CAMERAS = 1_000  # of each split
+MAX_PYRAMIDS = 50  # of each split; more would hide each other
 COLORS = {"train": (80, 170, 255), "test": (255, 150, 40)}
 
 
 def plan_views(scene: Scene) -> Image.Image:
-    """Each camera is a pyramid that opens towards what it sees."""
-    splits = {"train": _thinned(scene.train, MAX_CAMERAS), "test": _thinned(scene.test, MAX_CAMERAS)}
-    poses = np.array([view.camera.world_from_camera for views in splits.values() for view in views])
+    """Each camera is a dot, and some are pyramids that open towards what they see."""
+    splits = {"train": scene.train, "test": scene.test}
+    poses = np.array([view.camera.world_from_camera for view in scene.train + scene.test])
     points, colors = _colored_points(scene)
     axes = _axes(scene.up, poses[:, :3, 2].mean(0))
     points, positions = points @ axes.T, poses[:, :3, 3] @ axes.T
-    shown = np.concatenate([positions, np.percentile(points, [5, 95], axis=0)])
-    centre, extent = (shown.min(0) + shown.max(0)) / 2, 1.2 * np.ptp(shown, axis=0).max() or 1.0
-    depth = extent * (0.05 if len(poses) < 50 else 0.025)
-    pyramids = {
-        split: [_pyramid(view.camera, depth) @ axes.T for view in views] for split, views in splits.items()
-    }
+    shown = np.concatenate([positions, np.percentile(points, [15, 85], axis=0)])
+    centre, extent = (shown.min(0) + shown.max(0)) / 2, 1.25 * np.ptp(shown, axis=0).max() or 1.0
+    pyramids = [
+        (COLORS[split], _pyramid(view.camera, 0.04 * extent) @ axes.T)
+        for split, views in splits.items()
+        for view in _thinned(views, MAX_PYRAMIDS)
+    ]
 
     def draw(across: int, upward: int) -> Image.Image:
         def to_pixels(xyz: np.ndarray) -> np.ndarray:
@@ -40,9 +41,12 @@ def plan_views(scene: Scene) -> Image.Image:
         canvas[y, x] = colors[inside]
         image = Image.fromarray(canvas)
         pen = ImageDraw.Draw(image)
-        for split, shapes in pyramids.items():
-            for shape in shapes:
-                pen.line(to_pixels(shape).flatten().tolist(), COLORS[split])
+        for color, shape in pyramids:
+            pen.line(to_pixels(shape).flatten().tolist(), color)
+        for index, (left, top) in enumerate(to_pixels(positions) - 1):
+            pen.rectangle(
+                (left, top, left + 2, top + 2), COLORS["train" if index < len(scene.train) else "test"]
+            )
         return image
 
     sheet = captioned_grid(

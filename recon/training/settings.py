@@ -17,11 +17,7 @@ from recon.errors import InputError
 from recon.field.optimizer import OptimizerSettings
 from recon.points import PointSettings
 from recon.section import Section
-
-try:
-    from recon.voxel import VoxelSettings
-except ImportError:
-    VoxelSettings = Section
+from recon.voxel import VoxelSettings
 
 DEFAULT_MINUTES = 10.0
 LENGTHS = ("train.steps", "train.max_minutes")
