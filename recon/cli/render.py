@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dataparser-transforms",
         type=user_path,
         metavar="FILE",
-        help="of the nerfstudio run in which the path was drawn; without it the path is in the input's coordinates",
+        help="of the nerfstudio run that the path was drawn in (default: it is in the input's coordinates)",
     )
     parser.add_argument(
         "--channels",

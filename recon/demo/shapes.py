@@ -52,9 +52,11 @@ class Box:
         return math.hypot(*self.half_size)
 
     def distance(self, origins: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        middle = -origins / directions
-        spread = np.array(self.half_size, np.float32)[:, None] / np.abs(directions)
-        enter, leave = (middle - spread).max(0), (middle + spread).min(0)
+        near_faces = -np.copysign(np.array(self.half_size, np.float32)[:, None], directions)
+        enter, leave = (
+            ((near_faces - origins) / directions).max(0),
+            ((-near_faces - origins) / directions).min(0),
+        )
         return np.where((enter > NEAR) & (enter < leave), enter, MISS)
 
     def normal(self, points: np.ndarray) -> np.ndarray:

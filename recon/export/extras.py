@@ -11,5 +11,5 @@ def import_extra(module: str, extra: str) -> Any:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"This needs {error.name}, which is not installed. In recon's folder, run: pip install '.[{extra}]'"
+            f"This needs {error.name}, which is not installed. In recon's checkout: pip install '.[{extra}]'"
         ) from None

@@ -78,25 +78,29 @@ class Fusion:
         chosen = np.unique(np.linspace(0, len(cameras) - 1, MAX_VIEWS).round().astype(int))
         cameras = [fitted(cameras[index], max(2.5 * resolution, 256)) for index in chosen]
         self._views = [_DepthView.of(field, camera) for camera in _progress(cameras, "Rendering depth")]
-        if bounds is None:
-            sample = torch.cat([view.hits()[::13] for view in self._views]).numpy()
-            if len(sample) == 0:
-                raise InputError(NO_SURFACE)
-            bounds = _subject_bounds(sample)
-        self.bounds = bounds
+        sample = torch.cat([view.hits()[::13] for view in self._views])
+        if len(sample) == 0:
+            raise InputError(NO_SURFACE)
+        self.bounds = bounds = _subject_bounds(sample.numpy()) if bounds is None else bounds
         self._voxel = float((bounds[1] - bounds[0]).max()) / resolution
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
+        # Views can only be averaged where they agree to within the truncation.
+        self._truncation = max(BAND * self._voxel, 4 * self._disagreement(sample))
         self._distances = self._fuse(shape)  # in truncation widths: positive outside, NaN where unknown
 
-    def _truncation(self, view: _DepthView) -> float:
-        """Never under a few pixels, which is all that a depth map resolves."""
-        return BAND * max(self._voxel, float(np.linalg.norm(view.camera.position)) / view.camera.fx)
+    def _disagreement(self, hits: Tensor) -> float:
+        """How far one view's surface typically floats in front of another's. Occlusion cannot cause that."""
+        low, high = hits.new_tensor(self.bounds)
+        hits = hits[((hits > low) & (hits < high)).all(1)]
+        clearances = torch.cat([view.clearance(hits[:: 1 + len(hits) // 4000])[0] for view in self._views])
+        floating = clearances[(clearances > 0) & clearances.isfinite()]
+        return float(floating.median()) if len(floating) else 0.0
 
     def _positions(self, cells: np.ndarray) -> np.ndarray:
         return (self.bounds[0] + self._voxel * cells).astype(np.float32)
 
     def _fuse(self, shape: np.ndarray) -> np.ndarray:
-        """Visits only the voxels near some view's surface, so the cost grows with area and not with volume."""
+        """Visits only the voxels near some view's surface, so the cost grows with area, not volume."""
         near = np.zeros(shape, bool)
         for view in self._views:
             hit = ((view.hits().numpy() - self.bounds[0]) / self._voxel).round()
@@ -108,7 +112,7 @@ class Fusion:
             for chunk, total, weight in zip(
                 *(x.split(CHUNK) for x in (points, totals, weights)), strict=True
             ):
-                distance = (view.clearance(chunk)[0] / self._truncation(view)).nan_to_num(-1).clamp(-1, 1)
+                distance = (view.clearance(chunk)[0] / self._truncation).nan_to_num(-1).clamp(-1, 1)
                 trust = (2 + 2 * distance).clamp_max(1)  # fades behind the surface, which may be thin
                 total += trust * distance
                 weight += trust
@@ -167,7 +171,7 @@ class Fusion:
             clearance, index = view.clearance(points)
             towards = torch.nn.functional.normalize(points.new_tensor(view.camera.position) - points, dim=1)
             facing = (towards * normals).sum(1).clamp_min(0.05)
-            weight = (facing**2 / (1 + (2 * clearance / self._truncation(view)) ** 4)).nan_to_num(0)
+            weight = (facing**2 / (1 + (2 * clearance / self._truncation) ** 4)).nan_to_num(0)
             totals += weight[:, None] * view.color.reshape(-1, 3)[index]
             weights += weight
         return (totals / weights.clamp_min(1e-30)[:, None] / 255).clamp(0, 1).numpy()

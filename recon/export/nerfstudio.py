@@ -1,4 +1,4 @@
-"""Camera paths as nerfstudio's viewer saves them: OpenGL axes, row-major poses, vertical angles in degrees."""
+"""Camera paths as nerfstudio's viewer saves them: OpenGL axes, row-major poses, vertical `fov`."""
 
 import logging
 from pathlib import Path

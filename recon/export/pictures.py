@@ -36,7 +36,10 @@ class ColorScale:
         if len(values) == 0:
             return cls(0.0, 1.0)
         low, high = np.percentile(values.cpu().numpy(), [1, 99]).tolist()
-        return cls(low, max(high, low + 0.01 * abs(low), low + 1e-6))
+        margin = max(
+            0.0, 0.01 * abs(low) + 1e-9 - (high - low) / 2
+        )  # or equal values would show their rounding
+        return cls(low - margin, high + margin)
 
     def reversed(self) -> "ColorScale":
         return ColorScale(self.bright, self.dark)

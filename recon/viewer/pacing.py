@@ -22,7 +22,7 @@ class Pacer:
     _pixels_a_second: float = math.inf
 
     def next_pixels(self, view: Hashable, canvas: int, now: float, stale: bool, most_seconds: float) -> float:
-        """How many pixels to draw now, or 0. `view` is all that the user chose; `stale` says the field changed."""
+        """How many pixels to draw now, or 0. `view` is the user's choice; `stale` means a new field."""
         sharpest = min(canvas, MOST_PIXELS, max(self.moving_pixels, most_seconds * self._pixels_a_second))
         if view != self._view:
             self._view, self._moved_at = view, now

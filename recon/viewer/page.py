@@ -124,7 +124,8 @@ class Viewer:
         )
         if not (width > 0 and height > 0 and 0 < fov < math.pi and np.isfinite([*position, *wxyz]).all()):
             return False  # a tab that is still being laid out
-        view = (width, height, mode, show_cameras, *np.round([fov, *position, *wxyz], 4))
+        # Not the size: the browser changes that by itself when it is busy.
+        view = (round(width / height, 2), mode, show_cameras, *np.round([fov, *position, *wxyz], 4))
         start = time.monotonic()
         pixels = visitor.pacer.next_pixels(view, width * height, start, stale, most_seconds)
         if not pixels:
@@ -181,6 +182,6 @@ def _legend(scale: ColorScale, caption: str) -> str:
         f"<span>{label}</span>" for label in (f"{scale.dark:.3g}", caption, f"{scale.bright:.3g}")
     )
     return _paragraph(
-        f'<div style="height: 0.9em; border-radius: 2px; background: linear-gradient(to right, {stops})"></div>'
+        f'<div style="height: 0.9em; background: linear-gradient(to right, {stops})"></div>'
         f'<div style="display: flex; justify-content: space-between">{labels}</div>'
     )

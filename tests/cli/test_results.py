@@ -1,0 +1,162 @@
+"""`eval`, `render`, `export` and `view`, as a user calls them."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import imageio_ffmpeg
+import numpy as np
+import pytest
+import trimesh
+from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from recon import load_run
+from recon.data.ply import read_points
+from tests.export.helpers import real_scene
+
+MODELS = ["points", "voxel"]
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_eval_agrees_with_training_and_with_scikit_image(recon_command, small_runs, model):
+    printed = recon_command("eval", folder := small_runs(model))
+    scores, run = read(folder / "eval/test/scores.json"), load_run(folder)
+    assert scores["psnr"] == pytest.approx(run.metrics["psnr"], abs=1e-3)
+    for row, view in zip(scores["views"], run.scene().test, strict=True):
+        pair = view.photo().composite(run.background), run.field.render(view.camera, run.background).color
+        pair = [image.cpu().numpy() for image in pair]
+        window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+        assert row["ssim"] == pytest.approx(
+            structural_similarity(*pair, data_range=1, channel_axis=2, **window), abs=1e-4
+        )
+        assert row["psnr"] == pytest.approx(peak_signal_noise_ratio(*pair, data_range=1), abs=1e-3)
+        assert f"{view.name}  {row['psnr']:.2f}  {row['ssim']:.4f}" in printed
+        assert Image.open(folder / f"eval/test/{view.name}.png").width >= 3 * 40
+
+
+def test_eval_compares_runs_and_a_splat_file_scores_as_its_run(recon_command, small_runs, small_capture):
+    sources = [small_runs("points"), small_runs("points") / "splats.ply", small_runs("voxel")]
+    moved = shutil.copytree(small_capture, "moved")
+    printed = recon_command("eval", *sources, "--scene", moved, "--json", "all.json", "-o", "out")
+    run, splats, voxel = read("all.json")
+    assert splats["psnr"] == pytest.approx(run["psnr"], abs=0.01) and voxel["model"] == "voxel"
+    assert all(f"\n{source} " in printed for source in sources) and "warning" not in printed
+    assert len(list(Path("out").glob("*/scores.json"))) == 3
+
+
+def test_eval_warns_of_views_that_were_not_held_out(recon_command, small_runs, small_capture):
+    other = Path(shutil.copytree(small_capture, "other"))
+    shutil.copy(other / "transforms_train.json", other / "transforms_test.json")
+    assert "may have trained" in recon_command("eval", small_runs("points"), "--scene", other, "-o", "out")
+
+
+@pytest.mark.parametrize(("model", "path"), [("points", "orbit"), ("voxel", "cameras")])
+def test_render_makes_a_video_that_moves(recon_command, small_runs, model, path):
+    channels = ["--channels", "color", "depth", "alpha"]
+    recon_command("render", small_runs(model), "--path", path, "--frames", 5, *channels, "-o", "a.mp4")
+    about, *frames = imageio_ffmpeg.read_frames("a.mp4")
+    first, _, third, _, _ = (np.frombuffer(frame, np.uint8).astype(int) for frame in frames)
+    assert about["size"] == (120, 40) and np.abs(first - third).mean() > 2
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_path_file_and_depth_are_in_the_inputs_frame(recon_command, small_runs, small_capture, model):
+    capture, run = read(small_capture / "transforms_test.json"), load_run(small_runs(model))
+    frame = {
+        "camera_to_world": capture["frames"][1]["transform_matrix"],
+        "fov": np.degrees(capture["camera_angle_x"]),
+    }
+    Path("p.json").write_text(json.dumps({"camera_path": [frame], "render_width": 40, "render_height": 40}))
+    recon_command("render", run.folder, "--path", "p.json", "--channels", "color", "depth", "-o", "out")
+    expected = np.asarray(Image.open(run.folder / "renders/test/test_001.png")).astype(int)
+    assert np.abs(np.asarray(Image.open("out/color/00000.png")) - expected).max() <= 1
+    assert np.median(np.load("out/depth/00000.npy")[18:28, 10:30]) == pytest.approx(3.9, abs=0.7)
+
+
+def test_render_replaces_frames_only_when_told_to(recon_command, small_runs):
+    recon_command("render", small_runs("points"), "--frames", 3, "-o", "out")
+    Path("out/color/notes.txt").touch()
+    assert "--overwrite" in recon_command(
+        "render", small_runs("points"), "--frames", 1, "-o", "out", status=2
+    )
+    assert len(list(Path("out/color").iterdir())) == 4
+    recon_command("render", small_runs("points"), "--frames", 1, "-o", "out", "--overwrite")
+    assert sorted(path.name for path in Path("out/color").iterdir()) == ["00000.png", "notes.txt"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("options", [("-o", "a.glb"), ("--as", "cloud", "-o", "a.ply")])
+def test_surfaces_lie_where_the_scene_is(recon_command, small_runs, model, options):
+    recon_command("export", small_runs(model), "--resolution", 32, *options)
+    scene = trimesh.load_scene(options[-1])
+    points = next(iter(scene.dump())).vertices
+    on_the_table = (np.hypot(points[:, 0], points[:, 1]) < 1.4) & (np.abs(points[:, 2] - 0.45) < 0.9)
+    assert len(points) > 300 and on_the_table.mean() > 0.9 and np.ptp(points[:, 0]) > 1.5
+
+
+def test_splats_are_exported_in_either_frame(recon_command, small_runs):
+    run = load_run(small_runs("points"))
+    recon_command("export", run.folder, "-o", "input.ply")
+    assert Path("input.ply").read_bytes() == (run.folder / "splats.ply").read_bytes()
+    assert "input = exported /" in recon_command("export", run.folder, "--normalised", "-o", "normalised.ply")
+    np.testing.assert_array_equal(
+        read_points(Path("normalised.ply")).positions, run.field.gaussians.means.cpu()
+    )
+
+
+def test_another_tools_splat_file_is_framed_whole(recon_command):
+    dog = real_scene("splats/plush_dog.ply")
+    recon_command("render", dog, "--frames", 2, "--size", 64, 64, "--channels", "alpha", "-o", "out")
+    alpha = np.asarray(Image.open("out/alpha/00001.png")) > 127
+    assert alpha.mean() > 0.15 and not alpha[:, [0, -1]].any()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("eval nowhere", "nowhere does not exist"),
+        ("view nowhere.ply", "nowhere.ply does not exist"),
+        ("render .", "no checkpoints"),
+        ("render cloud.ply", "cloud.ply holds no Gaussians"),
+        ("view a.spz", "reads PLY"),
+        ("eval {points}/splats.ply", "--scene"),
+        ("eval {points} --scene gone", "gone does not exist"),
+        ("render {points} --path orbits", "--path orbits"),
+        ("render {points} -o a.gif", ".mp4"),
+        ("render {points}/splats.ply --path cameras", "--scene"),
+        ("export {points} -o a.obj", "must end in"),
+        ("export {points} -o cloud.ply", "--overwrite"),
+        ("export {points} -o a.glb --bounds 0 0 0 -1 1 1", "--bounds"),
+        ("export {voxel} -o a.spz", "--as mesh"),
+    ],
+)
+def test_a_mistake_gives_its_cure_and_writes_nothing(recon_command, small_runs, arguments, message):
+    trimesh.PointCloud(np.eye(3)).export("cloud.ply")
+    folders = {model: small_runs(model) for model in MODELS if model in arguments}
+    assert message in recon_command(*(word.format(**folders) for word in arguments.split()), status=2)
+    assert [path.name for path in Path().iterdir()] == ["cloud.ply"]
+
+
+def test_view_serves_a_splat_file_until_interrupted(small_runs):
+    # A shell's background jobs inherit an ignored SIGINT.
+    program = "import signal, recon.cli; signal.signal(2, signal.default_int_handler); exit(recon.cli.main())"
+    command = [sys.executable, "-c", program, "view", small_runs("points") / "splats.ply", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = process.stdout.readline().split()[1]
+            assert url.startswith("http://127.0.0.1:")
+            with build_opener(ProxyHandler({})).open(url, timeout=30) as response:
+                assert response.headers.get_content_type() == "text/html"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 0
+        finally:
+            process.kill()

@@ -1,0 +1,82 @@
+"""Fields whose every pixel is known, and the outside tools that some tests need."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from recon.data import Camera
+from recon.field.protocol import Rendering
+from recon.points import Gaussians, PointField
+
+UP = np.array([0.0, 0.0, 1.0])
+
+
+def tool(name):
+    """The path of a program. Without it the test skips, except in CI."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH; .ci/run installs it")
+    return path
+
+
+def real_scene(name):
+    path = Path(os.environ.get("RECON_SCENES", "no-scenes"), name).absolute()
+    if not path.exists():
+        pytest.skip(f"RECON_SCENES has no {name}")
+    return path
+
+
+def ring(count, height=0.4, size=64, arc=360):
+    angles = np.radians(np.linspace(0, arc, count, endpoint=False))
+    positions = np.stack([np.cos(angles), np.sin(angles), np.full(count, height)], 1) / np.hypot(1, height)
+    return [Camera.look_at(position, [0, 0, 0], UP, size, size, 45) for position in positions]
+
+
+def random_splats(count=200, view_dependent=True):
+    """Elongated and strongly view-dependent, so that a wrong axis or sign shows."""
+    generator = torch.Generator().manual_seed(0)
+
+    def uniform(low, high, *shape):
+        return low + (high - low) * torch.rand(count, *shape, generator=generator)
+
+    gaussians = Gaussians(
+        means=uniform(-0.2, 0.2, 3),
+        log_scales=uniform(-5.5, -3, 3),
+        quaternions=uniform(-2, 2, 4),
+        opacity_logits=uniform(-1, 3, 1),
+        sh_dc=uniform(-1.5, 1.5, 3),
+        sh_rest=uniform(-0.4, 0.4, 3, 15) * view_dependent,
+    )
+    return PointField(gaussians)
+
+
+class Ball:
+    """An exact sphere, red above its middle and blue below, inside an optional grey dome."""
+
+    centre, radius, primitives = np.array([0.03, -0.02, 0.01]), 0.25, 1
+
+    def __init__(self, dome=None):
+        self.dome = dome
+
+    def render(self, camera, background):
+        origins, directions = camera.rays()
+        origins = origins - origins.new_tensor(self.centre)
+        a, b, c = directions.square().sum(2), (origins * directions).sum(2), origins.square().sum(2)
+        depth = (-b - (b * b - a * (c - self.radius**2)).sqrt()) / a
+        hit = depth > 0
+        upper = (origins + depth[..., None] * directions)[..., 2:] > 0
+        color = torch.where(upper, torch.tensor([0.8, 0.2, 0.2]), torch.tensor([0.2, 0.2, 0.8]))
+        if self.dome is None:
+            return Rendering(
+                color.where(hit[..., None], torch.tensor(background)), depth.where(hit, 0), hit.float()
+            )
+        far = (-b + (b * b - a * (c - self.dome**2)).sqrt()) / a
+        return Rendering(color.where(hit[..., None], 0.5), depth.where(hit, far), torch.ones_like(depth))
+
+    def render_rates(self, camera):
+        rendering = self.render(camera, (0.0, 0.0, 0.0))
+        return torch.where(rendering.color[..., 0] > 0.5, 7.0, 2.0) * rendering.alpha
