@@ -19,3 +19,7 @@ class Workspace:
             slack = 0 if buffer is None else size // 4
             buffer = self._buffers[name] = torch.empty(size + slack, dtype=dtype, device=self.device)
         return buffer[:size].view(shape)
+
+    def capacity(self, name: str) -> int:
+        """How many elements `take` can give without allocating."""
+        return len(self._buffers.get(name, ()))

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
-from recon.data.scene import View
 from recon.field.memory import check_fits
 from recon.field.protocol import Job, Report, State
 from recon.field.randomness import generator_for, shuffled_index
@@ -56,14 +55,10 @@ class PointLearner:
         degree = round(
             self._settings.sh_degree * ramp(progress, recipe.harmonics_from, 3 * recipe.harmonics_from)
         )
-        views = [
-            job.scene.train[shuffled_index(job.seed, batch, len(job.scene.train))]
-            for batch in job.batches(step)
-        ]
         seen = torch.zeros_like(self._awaiting_harmonics)
-        terms = sum(self._add_gradients(view, self._shrink_factor(progress), degree, seen) for view in views)
+        terms = sum(self._add_gradients(batch, progress, degree, seen) for batch in job.batches(step))
         self._update(seen, progress, degree, harmonics_due=is_due(step + 1, recipe.harmonics_interval))
-        l1, dissimilarity, mse = torch.div(terms, len(views))
+        l1, dissimilarity, mse = torch.div(terms, job.batches_per_step)
         return {
             "loss": l1.lerp(dissimilarity, self._settings.ssim_weight),
             "mse": mse,
@@ -71,14 +66,19 @@ class PointLearner:
             "dssim": dissimilarity,
         }
 
-    def _add_gradients(self, view: View, factor: int, degree: int, seen: Tensor) -> Tensor:
+    def _add_gradients(self, batch: int, progress: float, degree: int, seen: Tensor) -> Tensor:
         job, workspace, recipe = self._job, self._workspace, self._recipe
+        view = job.scene.train[shuffled_index(job.seed, batch, len(job.scene.train))]
+        factor, background = self._shrink_factor(progress), job.background
+        if progress < recipe.random_background_until:
+            red, green, blue = torch.rand(3, generator=generator_for(job.seed, "background", batch)).tolist()
+            background = red, green, blue
         camera, photo = _shrunken(view.camera, factor), view.photo()
-        target = make_target(photo.pixels.to(job.device), factor, job.background, workspace)
+        target = make_target(photo.pixels.to(job.device), factor, background, workspace)
         blur = s.BLUR / factor**2 + (1 - 1 / factor**2) * recipe.shrunken_blur * s.BLUR
         projection = Projection(self._cloud.gaussians, camera, workspace, degree, blur)
         size = camera.width, camera.height
-        blending = blend(projection.splats, size, job.background, workspace, recipe.min_transmittance)
+        blending = blend(projection.splats, size, background, workspace, recipe.min_transmittance)
         if photo.ignore is not None:
             ignore = torch.max_pool2d(photo.ignore.to(job.device)[None].float(), factor) > 0
             target = torch.where(ignore, blending.image, target)

@@ -19,6 +19,7 @@ class Recipe:
     beta2: float = 0.995
     harmonics_interval: int = 8  # steps between updates of the higher bands
     harmonics_from: float = 0.1
+    random_background_until: float = 1.0
     min_transmittance: float = 1e-3
 
     # Resolution: from about this many pixels a side to full size at this progress.

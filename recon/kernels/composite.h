@@ -1,0 +1,87 @@
+// From samples to rays and back: interpolation, compositing, the regularisers, and the scatter of gradients.
+#pragma once
+
+#include "kernels/march.h"
+
+struct InterpolateArgs {
+    SampleArgs samples;
+    const i32* corners;
+    const float* table;  // (rows, channels)
+    float* features;     // (samples, channels)
+    i64 channels;
+};
+
+enum RayTotal { ALPHA, DEPTH_SUM, PATH_SUM, DISTORTION, RAY_TOTALS };
+
+struct CompositeArgs {
+    SampleArgs samples;
+    const float* features;  // (samples, channels)
+    float* sums;            // (rays, channels), weighted
+    float* totals;          // (rays, RAY_TOTALS)
+    i64 channels;
+    float step;
+    // The rest is for the backward pass.
+    const float* d_sums;
+    const float* d_totals;  // the path sum takes no gradient
+    const float* targets;   // null, or (rays, 4): a colour, and the weight of each sample's own squared error
+    float* d_features;
+    float* d_log_density;  // (samples)
+};
+
+struct ScatterArgs {
+    SampleArgs samples;
+    const i32* corners;
+    const float* d_log_density;  // (samples)
+    const float* d_features;     // (samples, channels), or null
+    float* density_gradient;     // (rows), added to
+    float* feature_gradient;     // (rows, channels), added to
+    bool* touched;               // (rows), set; or null
+    float* usage;                // (cells): adds each sample's squared weight; or null
+    const float* log_density;    // these two are read for total variation
+    const float* table;
+    i32* order;  // the CPU's scratch: (samples), (slabs + 1) and (slices, slabs)
+    i32* slab_starts;
+    i32* histograms;
+    i64 channels, slabs, slices;
+    float density_variation, feature_variation;
+};
+
+// The rows of a mask that are set, in order. The mask is cleared.
+struct TouchedArgs {
+    bool* touched;
+    i64* rows;
+    i64* run_totals;  // (runs + 1)
+    i64 count, run_length;
+};
+
+// The distortion loss of Mip-NeRF 360, Σᵢⱼ wᵢwⱼ|sᵢ − sⱼ| + Σᵢ wᵢ²·step/3, in linear time by running sums.
+RECON_FN void add_to_totals(const float* sample, float step, float* totals) {
+    const float weight = sample[SAMPLE_WEIGHT];
+    totals[DISTORTION] += weight * (2.f * (sample[PATH] * totals[ALPHA] - totals[PATH_SUM]) + weight * step * (1.f / 3));
+    totals[ALPHA] += weight;
+    totals[DEPTH_SUM] += weight * sample[SAMPLE_DEPTH];
+    totals[PATH_SUM] += weight * sample[PATH];
+}
+
+// Walks one ray's samples from far to near.
+struct RayBackward {
+    float alpha_behind = 0.f, path_behind = 0.f, loss_behind = 0.f;
+
+    // `d_weight` is what reaches the sample's weight through the features. Returns dL/d(log density).
+    RECON_FN float next(const float* sample, float d_weight, const float* totals, const float* d_totals, float step) {
+        const float weight = sample[SAMPLE_WEIGHT], path = sample[PATH];
+        const float spread = path * (totals[ALPHA] - 2.f * alpha_behind) + 2.f * path_behind - totals[PATH_SUM];
+        d_weight += d_totals[ALPHA] + d_totals[DEPTH_SUM] * sample[SAMPLE_DEPTH] +
+                    d_totals[DISTORTION] * 2.f * (spread + weight * step * (1.f / 3));
+        const float gradient = sample[THICKNESS] * (sample[LIGHT_LEFT] * d_weight - loss_behind);
+        alpha_behind += weight;
+        path_behind += weight * path;
+        loss_behind += weight * d_weight;
+        return gradient;
+    }
+};
+
+// Total variation acts along the three edges at a sampled cell's first corner, through a Huber loss.
+template <class F> RECON_FN F variation_slope(F first, F neighbour) {
+    return clamped(first - neighbour, constant<F>(-1), constant<F>(1));
+}

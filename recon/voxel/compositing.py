@@ -1,0 +1,93 @@
+"""From samples to rays and back: interpolation and compositing."""
+
+import torch
+from torch import Tensor
+
+from recon import cpu
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
+from recon.voxel import reference
+from recon.voxel import samples as s
+from recon.voxel.grid import Grid
+from recon.voxel.samples import Samples
+
+
+def interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspace) -> Tensor:
+    """(S, C) from (rows, C), for C of 4, 16 or 32."""
+    if backend_for(table) == "reference":
+        return reference.interpolate(grid, samples.places[:, s.CELL], samples.values[:, :3], table)
+    channels = table.shape[1]
+    features = workspace.take("features", len(samples), channels)
+    members = {"samples": samples.arguments, "corners": grid.corners, "table": table, "features": features}
+    cpu.run("composite", "interpolate", pack("InterpolateArgs", table.device, **members, channels=channels))
+    return features
+
+
+class Composite:
+    """Each ray's weighted `sums` (R, C) of its samples' features, and its `totals` (R, RAY_TOTALS)."""
+
+    def __init__(self, samples: Samples, features: Tensor, workspace: Workspace) -> None:
+        self._samples, self._features, self._workspace = samples, features, workspace
+        if backend_for(features) == "reference":
+            self.sums, self.totals = reference.composite(samples, samples.values[:, s.WEIGHT], features)
+            return
+        self.sums = workspace.take("sums", samples.rays, features.shape[1])
+        self.totals = workspace.take("totals", samples.rays, s.RAY_TOTALS)
+        self._run("composite")
+
+    def backward(
+        self, d_sums: Tensor, d_totals: Tensor, targets: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the samples' features and log densities.
+
+        `targets` (R, 4) adds the per-point colour loss: a colour that each sample's first three features are
+        drawn to in proportion to its weight, and the strength of that pull.
+        """
+        if backend_for(self._features) == "reference":
+            return self._reference_backward(d_sums, d_totals, targets)
+        d_features = self._workspace.take("d_composited", *self._features.shape)
+        d_log_density = self._workspace.take("d_log_density", len(self._samples))
+        self._run(
+            "composite_backward",
+            d_sums=d_sums,
+            d_totals=d_totals,
+            targets=targets,
+            d_features=d_features,
+            d_log_density=d_log_density,
+        )
+        return d_features, d_log_density
+
+    def _run(self, kernel: str, **members: Tensor | None) -> None:
+        arguments = pack(
+            "CompositeArgs",
+            self._features.device,
+            samples=self._samples.arguments,
+            features=self._features,
+            sums=self.sums,
+            totals=self.totals,
+            channels=self._features.shape[1],
+            step=self._samples.step,
+            **members,
+        )
+        cpu.run("composite", kernel, arguments)
+
+    @torch.enable_grad()
+    def _reference_backward(
+        self, d_sums: Tensor, d_totals: Tensor, targets: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        ray = self._samples.places[:, s.RAY]
+        features = self._features.detach().requires_grad_()
+        thickness = self._samples.values[:, s.THICKNESS].clone().requires_grad_()
+        weights = reference.sample_weights(thickness, ray)
+        sums, totals = reference.composite(self._samples, weights, features)
+        loss = (sums * d_sums).sum() + (totals * d_totals).sum()
+        if targets is not None:
+            loss = (
+                loss
+                + (
+                    weights.detach() * targets[ray, 3] * (features[:, :3] - targets[ray, :3]).square().sum(1)
+                ).sum()
+            )
+        d_features, d_thickness = torch.autograd.grad(loss, [features, thickness])
+        return d_features, d_thickness * thickness.detach()

@@ -1,0 +1,44 @@
+"""View counts: how many training views see each voxel."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.field.team import Team
+from recon.kernels.workspace import Workspace
+from recon.voxel import samples as s
+from recon.voxel.field import camera_rays
+from recon.voxel.grid import Grid
+from recon.voxel.marching import march
+from recon.voxel.samples import Stepping
+from recon.voxel.scatter import Sinks, scatter
+
+DVGO_STEP = 0.5
+
+
+def count_views(
+    grid: Grid, cameras: list[Camera], team: Team, log_density: Tensor | None = None, rays_a_cell: float = 1.0
+) -> Tensor:
+    """(rows, 1). A view counts where the trilinear weights of its pixels' samples, half a cell apart, sum past 1.
+
+    Given a density, each sample weighs only the light that reaches it, so a view does not count behind a surface.
+    Fewer and heavier rays stand in for the pixels: about `rays_a_cell` across each cell.
+    """
+    workspace, stepping = Workspace(grid.device), Stepping(1.0, 0.0, 0.05)
+    counts = torch.zeros(grid.rows, 1, device=grid.device)
+    sums = torch.empty_like(counts)
+    across = rays_a_cell * float(grid.space.cells.max())
+    for camera in cameras[team.rank :: team.size]:
+        shrink = min(across / math.sqrt(camera.width * camera.height), 1)
+        sparse = camera.resized(math.ceil(camera.width * shrink), math.ceil(camera.height * shrink))
+        heaviness = camera.width * camera.height / (sparse.width * sparse.height) * stepping.step / DVGO_STEP
+        sums.zero_()
+        for rays in camera_rays(sparse, grid.device):
+            samples = march(grid, log_density, rays, stepping, workspace)
+            light = samples.values[:, s.LIGHT_LEFT] + samples.values[:, s.WEIGHT]
+            scatter(grid, samples, light, None, Sinks(sums), workspace)
+        counts += sums > 1 / heaviness
+    team.sum(counts)
+    return counts

@@ -1,0 +1,150 @@
+"""A voxel grid that renders and can be stored, and the differentiable ray marcher."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from recon.data.camera import Camera
+from recon.errors import InputError
+from recon.field.protocol import Color, Rendering, State
+from recon.field.stored import stored_tensor
+from recon.kernels.workspace import Workspace
+from recon.voxel import samples as s
+from recon.voxel.grid import Grid
+from recon.voxel.samples import Rays, Stepping
+from recon.voxel.scatter import Sinks
+from recon.voxel.space import Space
+from recon.voxel.volume import RayPass, Volume
+
+
+@dataclass(frozen=True)
+class VoxelField:
+    volume: Volume
+    multipliers: Tensor | None = None  # (rows, 1): each voxel's learning-rate multiplier
+
+    @property
+    def primitives(self) -> int:
+        return self.volume.grid.rows
+
+    def parameters(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The log density, the colour features and the colour network's weights."""
+        return self.volume.log_density, self.volume.features, self.volume.network
+
+    @torch.no_grad()
+    def render(self, camera: Camera, background: Color) -> Rendering:
+        outputs = _render(self.volume, camera)
+        return _finished(outputs[..., :3], outputs[..., 3:], background)
+
+    @torch.no_grad()
+    def render_rates(self, camera: Camera) -> Tensor:
+        rates = torch.ones_like(self.volume.log_density) if self.multipliers is None else self.multipliers
+        scale = 2 * rates.max() if len(rates) else 1.0  # rates are rendered as a grey between 0 and ½
+        outputs = _render(
+            replace(self.volume, features=(rates / scale).logit(1e-4).repeat(1, 4), shading="diffuse"), camera
+        )
+        return scale * outputs[..., 0] / outputs[..., 3 + s.ALPHA].clamp(min=1e-6)
+
+    def state_dict(self) -> State:
+        volume = self.volume
+        return {
+            "space": volume.grid.space.state_dict(),
+            "cells": volume.grid.cells.short(),
+            "log_density": volume.log_density.detach(),
+            "features": volume.features.detach(),
+            "network": volume.network.detach(),
+            "shading": volume.shading,
+            "stepping": torch.tensor(astuple(volume.stepping), dtype=torch.float64),
+            "multipliers": self.multipliers,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, device: torch.device) -> Self:
+        cells = stored_tensor(state, "cells", (None, 3), device, torch.int16).int()
+        space = Space.from_state(state.get("space", {}))
+        if ((cells < 0) | (cells >= space.cells.to(device))).any():
+            raise InputError("the stored grid has cells outside itself")
+        stepping = Stepping(*stored_tensor(state, "stepping", (3,), device, torch.float64).tolist())
+        if stepping.step < 0.05:
+            raise InputError(f"the stored step of {stepping.step} cells is too short")
+        grid = Grid(space, cells)
+        tensors = [
+            stored_tensor(state, name, (None, None), device)
+            for name in ("log_density", "features", "network")
+        ]
+        try:
+            volume = Volume(grid, tensors[0], tensors[1], tensors[2], str(state.get("shading")), stepping)
+        except ValueError as error:
+            raise InputError(f"the stored {error}") from error
+        has_rates = state.get("multipliers") is not None
+        return cls(volume, stored_tensor(state, "multipliers", (grid.rows, 1), device) if has_rates else None)
+
+
+def march_rays(
+    field: VoxelField, origins: Tensor, directions: Tensor, background: Color = (0.0, 0.0, 0.0)
+) -> Rendering:
+    """Renders rays of shape (..., 3). The result is differentiable by `field.parameters()`, but not by the rays.
+
+    Depth is in lengths of `directions`.
+    """
+    if origins.shape != directions.shape or origins.shape[-1:] != (3,):
+        raise ValueError(
+            f"origins and directions must both be (..., 3); got {tuple(origins.shape)} and {tuple(directions.shape)}"
+        )
+    like = field.volume.log_density
+    rays = _centred(
+        *(tensor.detach().to(like).reshape(-1, 3).contiguous() for tensor in (origins, directions))
+    )
+    outputs = _March.apply(field.volume, rays, *field.parameters()).view(
+        *origins.shape[:-1], 3 + s.RAY_TOTALS
+    )
+    return _finished(outputs[..., :3], outputs[..., 3:], background)
+
+
+class _March(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, volume: Volume, rays: Rays, *parameters: Tensor) -> Tensor:
+        context.save_for_backward(*parameters)
+        context.ray_pass = RayPass(
+            volume, rays, Workspace(volume.grid.device), training=any(context.needs_input_grad)
+        )
+        return torch.cat([context.ray_pass.color, context.ray_pass.totals], 1)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        d_log_density, d_features = map(torch.zeros_like, context.saved_tensors[:2])
+        d_network = context.ray_pass.backward(
+            d_outputs[:, :3], d_outputs[:, 3:].contiguous(), Sinks(d_log_density, d_features)
+        )
+        return None, None, d_log_density, d_features, d_network
+
+
+def _centred(origins: Tensor, directions: Tensor) -> Rays:
+    return Rays(origins, directions, origins.new_full((len(origins),), 0.5))
+
+
+def camera_rays(camera: Camera, device: torch.device) -> Iterator[Rays]:
+    """A camera's rays, row by row, in batches whose samples fit a CPU's cache or fill a GPU."""
+    origins, directions = (
+        tensor.view(-1, 3).split(1 << 18 if device.type == "cuda" else 1 << 14)
+        for tensor in camera.rays(device)
+    )
+    return map(_centred, origins, directions)
+
+
+def _render(volume: Volume, camera: Camera) -> Tensor:
+    workspace = Workspace(volume.grid.device)
+    passes = (RayPass(volume, rays, workspace) for rays in camera_rays(camera, volume.grid.device))
+    return torch.cat([torch.cat([one.color, one.totals], 1) for one in passes]).view(
+        camera.height, camera.width, -1
+    )
+
+
+def _finished(color: Tensor, totals: Tensor, background: Color) -> Rendering:
+    alpha = totals[..., s.ALPHA]
+    color = color + (1 - alpha[..., None]) * color.new_tensor(background)
+    return Rendering(color.clamp(0, 1), totals[..., s.DEPTH_SUM] / alpha.clamp(min=1e-6), alpha)

@@ -1,0 +1,155 @@
+"""A voxel grid in training: values, optimizer state and view counts, which change grids together."""
+
+import math
+import re
+
+import torch
+from torch import Tensor
+
+from recon.cpu.memory import zeros_like
+from recon.field.optimizer import FieldOptimizer, OptimizerSettings
+from recon.field.protocol import State
+from recon.field.stored import stored_tensor
+from recon.field.team import Team
+from recon.kernels.workspace import Workspace
+from recon.voxel.recipe import Recipe
+from recon.voxel.refine import pruned, upsampled
+from recon.voxel.scatter import Sinks, take_touched
+from recon.voxel.volume import Volume
+
+EMPTY = -20.0  # a log density
+TABLES = ("density", "features")
+
+
+class Lattice:
+    def __init__(self, volume: Volume, settings: OptimizerSettings, recipe: Recipe) -> None:
+        self._recipe, self._shading, self._stepping, self.grid = (
+            recipe,
+            volume.shading,
+            volume.stepping,
+            volume.grid,
+        )
+        coarse = volume.shading == "diffuse"
+        rates = {
+            "density": recipe.coarse_density_rate if coarse else recipe.density_rate,
+            "features": recipe.coarse_feature_rate if coarse else recipe.feature_rate,
+            "network": recipe.network_rate,
+        }
+        tables = {
+            "density": volume.log_density,
+            "features": zeros_like(volume.features).copy_(volume.features),
+        }
+        options = {"betas": (recipe.beta1, recipe.beta2), "eps": recipe.eps}
+        table_settings, network_settings = _divided(settings)
+        self.tables = FieldOptimizer(
+            tables, rates, table_settings, "MaskedAdam", **options, per_row_steps=True
+        )
+        self.network = FieldOptimizer(
+            {"network": volume.network}, rates, network_settings, "MaskedAdam", **options
+        )
+        self.counts: Tensor | None = None  # (rows, 1)
+        self._start_tallies()
+
+    def _start_tallies(self) -> None:
+        self.usage = torch.zeros(len(self.grid.cells), device=self.grid.device)
+        self._touched = torch.zeros(self.grid.rows, dtype=torch.bool, device=self.grid.device)
+
+    @property
+    def volume(self) -> Volume:
+        density, features = (self.tables.params[name].detach() for name in TABLES)
+        return Volume(
+            self.grid,
+            density,
+            features,
+            self.network.params["network"].detach(),
+            self._shading,
+            self._stepping,
+        )
+
+    @property
+    def sinks(self) -> Sinks:
+        density, features = self._gradients()
+        return Sinks(density, features, self._touched, self.usage)
+
+    def _gradients(self) -> list[Tensor]:
+        return [param.grad for param in self.tables.params.values() if param.grad is not None]
+
+    def step(
+        self, d_network: Tensor | None, rate_factor: float, masked: bool, team: Team, workspace: Workspace
+    ) -> None:
+        """Steps the voxels that the batch touched or, unmasked, all of them."""
+        rows = team.sum_rows(take_touched(self._touched, workspace), self._gradients())
+        for name in TABLES:
+            self.tables.scale_rate(name, rate_factor)
+        self.tables.step(
+            dict.fromkeys(TABLES, rows if masked else torch.arange(self.grid.rows, device=rows.device))
+        )
+        if d_network is not None:
+            team.sum(d_network)
+            self.network.params["network"].grad = d_network
+            self.network.scale_rate("network", rate_factor)
+            self.network.step({"network": torch.arange(len(d_network), device=rows.device)})
+
+    def set_counts(self, counts: Tensor, exponent: float = 1.0, names: tuple[str, ...] = TABLES) -> None:
+        self.counts = counts
+        self.tables.set_view_counts(names, counts**exponent)
+
+    def freeze(self, frozen: Tensor) -> None:
+        """Empties the rows in the mask, and drops the cells that have no other corner."""
+        self.volume.log_density[frozen] = EMPTY
+        self.prune(~frozen[self.grid.corners].all(1))
+
+    def prune(self, keep: Tensor) -> None:
+        self.grid, rows = pruned(self.grid, keep)
+        self.tables.select(rows)
+        self.counts = None if self.counts is None else self.counts[rows]
+        self._start_tallies()
+
+    def upsample(self, usage: Tensor, most: int) -> None:
+        faintest = math.log(0.2 * self._stepping.min_alpha / self._stepping.step)
+        self.grid, resample = upsampled(self.grid, self.volume.log_density, usage, faintest, most)
+        self.tables.resample(resample)
+        self.volume.log_density.sub_(math.log(2))  # density is per cell length
+        self.counts = None if self.counts is None else resample(self.counts)
+        self._start_tallies()
+
+    def state_dict(self) -> State:
+        return {
+            "tables": self.tables.state_dict(),
+            "network": self.network.state_dict(),
+            "counts": self.counts,
+            "usage": self.usage,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.usage = stored_tensor(state, "usage", self.usage.shape, self.grid.device)
+        self.tables.load_state_dict(state.get("tables", {}))
+        self.network.load_state_dict(state.get("network", {}))
+        if state.get("counts") is not None:
+            self.counts = stored_tensor(state, "counts", (self.grid.rows, 1), self.grid.device)
+
+
+def _divided(settings: OptimizerSettings) -> tuple[OptimizerSettings, OptimizerSettings]:
+    """The settings for the tables and for the network. Names that fit neither go to the tables, to be refused."""
+    network_rates = {
+        pattern: rate for pattern, rate in settings.rates.items() if re.search(pattern, "network")
+    }
+    table_rates = {
+        pattern: rate
+        for pattern, rate in settings.rates.items()
+        if pattern not in network_rates or any(re.search(pattern, name) for name in TABLES)
+    }
+    return (
+        settings.model_copy(
+            update={
+                "rates": table_rates,
+                "no_decay": [name for name in settings.no_decay if name != "network"],
+            }
+        ),
+        settings.model_copy(
+            update={
+                "rates": network_rates,
+                "no_decay": [name for name in settings.no_decay if name == "network"],
+            }
+        ),
+    )

@@ -1,0 +1,186 @@
+"""Fits a voxel grid to photos."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from recon.field.memory import check_fits
+from recon.field.protocol import Job, Report, State
+from recon.field.randomness import generator_for
+from recon.field.schedule import effort, is_due, ramp
+from recon.field.stored import stored_count
+from recon.kernels.workspace import Workspace
+from recon.voxel.field import VoxelField
+from recon.voxel.lattice import Lattice
+from recon.voxel.losses import LossWeights, ray_losses
+from recon.voxel.pixels import PixelPool
+from recon.voxel.recipe import Recipe
+from recon.voxel.scatter import Variation
+from recon.voxel.settings import VoxelSettings
+from recon.voxel.shading import CHANNELS
+from recon.voxel.stages import Stages
+from recon.voxel.volume import RayPass
+
+POOL_BYTES = 2**30  # more photos than this take turns in the pool
+POOL_INTERVAL = 1024  # steps between turns
+_TALLIES = ("events", "batch_rays", "event_rays", "recent_rays", "recent_samples")
+
+
+class VoxelLearner:
+    def __init__(
+        self, settings: VoxelSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
+    ) -> None:
+        self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
+        self._workspace = Workspace(job.device)
+        self._background = torch.tensor(job.background, device=job.device)
+        views = job.scene.train
+        pixels = sum(view.camera.width * view.camera.height for view in views)
+        self._turns = min(math.ceil(4 * pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views))
+        self._turn = 0 if state is None else stored_count(state, "turn", self._turns - 1)
+        if state is None:
+            self._sizes = _sizes(settings, job, math.sqrt(pixels / len(views)), self._recipe)
+        else:
+            self._sizes = {
+                key: stored_count(state, key, 2**31)
+                for key in ("resolution", "max_voxels", "coarse_permille")
+            }
+        resolution, max_voxels, coarse_permille = self._sizes.values()
+        voxel_bytes = 1.3 * 20 * (CHANNELS[settings.shading] + 1) + 200
+        check_fits(
+            max_voxels * voxel_bytes + resolution**3 / 4, job.device, "voxel.resolution or voxel.max_voxels"
+        )
+        self._stages = Stages(settings, job, self._recipe, resolution, max_voxels, coarse_permille / 1000)
+        self._pool = PixelPool(views[self._turn :: self._turns], job.device, self._recipe)
+        if state is None:
+            self._lattice = self._stages.start()
+            self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": 1024}
+        else:
+            self._lattice = Lattice(
+                VoxelField.from_state(state["field"], job.device).volume, job.optimizer, self._recipe
+            )
+            self._lattice.load_state_dict(state.get("lattice", {}))
+            self._pool.load_state_dict(state.get("pool", {}))
+            self._tallies = {key: stored_count(state, key) for key in _TALLIES}
+
+    @property
+    def field(self) -> VoxelField:
+        return VoxelField(self._lattice.volume, self._lattice.tables.multipliers("density"))
+
+    @property
+    def coarse_until(self) -> float:
+        """The progress at which the coarse stage ends."""
+        return self._stages.coarse_until
+
+    def step(self, step: int, progress: float) -> dict[str, Tensor]:
+        job, recipe = self._job, self._recipe
+        self._keep_house(step, progress)
+        results = [self._add_gradients(batch, progress) for batch in job.batches(step)]
+        d_networks = [d_network for _, d_network in results if d_network is not None]
+        d_network = torch.stack(d_networks).sum(0) if d_networks else None
+        masked = self._settings.voxel_rate != "coarse" or self._tallies["events"] > 0
+        rate_factor = recipe.final_rate ** ramp(progress, recipe.decay_from, 1)
+        self._lattice.step(d_network, rate_factor, masked, job.team, self._workspace)
+        terms = torch.stack([terms for terms, _ in results]).mean(0)
+        return {"loss": terms.sum(), "mse": terms[0], "entropy": terms[1], "distortion": terms[2]}
+
+    def _add_gradients(self, number: int, progress: float) -> tuple[Tensor, Tensor | None]:
+        recipe, volume, tallies = self._recipe, self._lattice.volume, self._tallies
+        generator = generator_for(self._job.seed, "rays", number)
+        batch = self._pool.draw(min(max(tallies["batch_rays"], 64), 1 << 20), generator)
+        ray_pass = RayPass(volume, batch.rays, self._workspace, training=True)
+        rays, background = len(batch.weights), self._background
+        if progress < recipe.random_background_until or volume.grid.space.kind != "bounded":
+            # No colour of fog can pass for a background that changes. Opaque photos of an object show the real one.
+            if volume.grid.space.kind != "bounded" or self._job.scene.train[0].photo().pixels.shape[2] == 4:
+                background = torch.rand(rays, 3, generator=generator).to(self._job.device)
+        point_color = recipe.coarse_point_color if volume.shading == "diffuse" else recipe.point_color
+        weights = LossWeights(
+            recipe.entropy, point_color, recipe.distortion / (4 * max(volume.grid.space.size))
+        )
+        losses = ray_losses(ray_pass.color, ray_pass.totals, batch, background, weights)
+        per_sample = 1 / max(len(ray_pass.samples), 1)
+        variation = Variation(
+            volume.log_density,
+            volume.features,
+            recipe.density_variation * per_sample,
+            recipe.feature_variation * per_sample,
+        )
+        d_network = ray_pass.backward(
+            losses.d_color, losses.d_totals, self._lattice.sinks, losses.targets, variation
+        )
+        self._pool.record(batch, losses.errors)
+        tallies["recent_rays"] += rays
+        tallies["recent_samples"] += len(ray_pass.samples)
+        return losses.terms, d_network
+
+    def _keep_house(self, step: int, progress: float) -> None:
+        """All that happens between steps: batch sizes, chances, turns of photos and changes of grid."""
+        job, tallies = self._job, self._tallies
+        if is_due(step, 16):
+            recent = torch.tensor([tallies["recent_rays"], tallies["recent_samples"]], device=job.device)
+            job.team.sum(recent)
+            rays, samples = recent.tolist()
+            wanted = self._recipe.samples if tallies["events"] else self._recipe.coarse_samples
+            tallies["batch_rays"] = round(
+                wanted * rays / max(samples + 2 * rays, 1)
+            )  # a ray costs about two samples
+            tallies["recent_rays"] = tallies["recent_samples"] = 0
+        if is_due(step, 128):
+            self._pool.refresh(job.team)
+        if is_due(step, POOL_INTERVAL) and self._turns > 1:
+            self._turn = (self._turn + 1) % self._turns
+            del self._pool
+            self._pool = PixelPool(job.scene.train[self._turn :: self._turns], job.device, self._recipe)
+        for at, event in self._stages.events()[tallies["events"] :][:1]:
+            if progress >= at:
+                self._lattice = self._stages.advance(self._lattice, event, tallies["event_rays"])
+                tallies["events"] += 1
+                tallies["event_rays"] = 0
+        tallies["event_rays"] += tallies["batch_rays"] * job.team_batches
+
+    def report(self) -> Report:
+        lattice = self._lattice
+        scalars = {
+            f"rates/{name}": rate for name, rate in (lattice.tables.rates() | lattice.network.rates()).items()
+        }
+        scalars["voxels/rays_a_batch"] = self._tallies["batch_rays"]
+        scalars["voxels/resolution"] = float(lattice.grid.space.cells.max())
+        report = Report(scalars)
+        if (multipliers := lattice.tables.multipliers("density")) is not None:
+            report.histograms["voxels/multipliers"] = multipliers
+        if lattice.counts is not None:
+            report.histograms["voxels/view_counts"] = lattice.counts
+            report.images.update(_count_slices(lattice, lattice.counts))
+        return report
+
+    def state_dict(self) -> State:
+        parts = {
+            "field": self.field.state_dict(),
+            "lattice": self._lattice.state_dict(),
+            "pool": self._pool.state_dict(),
+        }
+        return {**parts, **self._sizes, **self._tallies, "turn": self._turn}
+
+
+def _sizes(settings: VoxelSettings, job: Job, side: float, recipe: Recipe) -> dict[str, int]:
+    minutes = effort(job, steps_a_minute=3000)
+    resolution = settings.resolution or round(max(min(200 * minutes**0.22, 0.75 * side, 1024), 16))
+    return {
+        "resolution": resolution,
+        "max_voxels": settings.max_voxels or 24 * resolution**2,
+        "coarse_permille": round(1000 * min(recipe.coarse_share / minutes**0.7, 0.25)),
+    }
+
+
+def _count_slices(lattice: Lattice, counts: Tensor) -> dict[str, Tensor]:
+    """The middle slice along each axis."""
+    grid, slices = lattice.grid, {}
+    size = grid.space.cells.tolist()
+    for axis, name in enumerate("xyz"):
+        others = [other for other in range(3) if other != axis]
+        chosen = (grid.cells[:, axis] == size[axis] // 2).nonzero()[:, 0]
+        picture = counts.new_zeros(size[others[0]], size[others[1]])
+        picture[grid.cells[chosen][:, others].unbind(1)] = counts[grid.corners[chosen, 0], 0] / counts.max()
+        slices[f"view_counts/{name}"] = picture.T.flip(0)
+    return slices

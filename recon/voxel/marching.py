@@ -1,0 +1,65 @@
+"""Finds the samples of rays."""
+
+import torch
+from torch import Tensor
+
+from recon import cpu
+from recon.errors import InputError
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
+from recon.voxel import reference
+from recon.voxel import samples as s
+from recon.voxel.grid import Grid
+from recon.voxel.samples import Rays, Samples, Stepping
+
+
+def march(
+    grid: Grid, log_density: Tensor | None, rays: Rays, stepping: Stepping, workspace: Workspace
+) -> Samples:
+    """With no density, every cell is clear and each of its samples is kept if `min_alpha` is 0."""
+    if backend_for(rays.origins) == "reference":
+        return reference.march(grid, log_density, rays, stepping)
+    members = {
+        "grid": grid.arguments,
+        "log_density": log_density,
+        "near": grid.space.near,
+        "far": grid.space.far,
+    }
+    return _march_on_cpu(
+        {**members, **vars(rays), **vars(stepping)}, len(rays.origins), stepping.step, workspace
+    )
+
+
+def check_sample_count(count: int) -> None:
+    if count >= 2**31:
+        raise InputError(f"these rays have {count:,} samples, and the limit is 2³¹; march fewer at a time")
+
+
+def _march_on_cpu(members: dict[str, object], rays: int, step: float, workspace: Workspace) -> Samples:
+    take, device = workspace.take, workspace.device
+    used = take("pool_used", 1, dtype=torch.int64)
+    capacity = max(workspace.capacity("pool_values") // s.SAMPLE_SIZE, 16 * rays)
+    while True:
+        pool = pack(
+            "SampleArgs",
+            device,
+            places=take("pool_places", capacity, s.PLACE_SIZE, dtype=torch.int32),
+            values=take("pool_values", capacity, s.SAMPLE_SIZE),
+            starts=take("pool_starts", rays, 2, dtype=torch.int64),
+            count=capacity,
+            rays=rays,
+        )
+        cpu.run("march", "march", pack("MarchArgs", device, **members, pool=pool, pool_used=used))
+        count = int(used)
+        check_sample_count(count)
+        if count <= capacity:
+            break
+        capacity = count
+    places, values = (
+        take("places", count, s.PLACE_SIZE, dtype=torch.int32),
+        take("values", count, s.SAMPLE_SIZE),
+    )
+    samples = Samples(places, values, take("starts", rays + 1, dtype=torch.int64), step)
+    cpu.run("march", "order_samples", pack("MarchArgs", device, pool=pool, samples=samples.arguments))
+    return samples

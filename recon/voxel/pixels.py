@@ -1,0 +1,134 @@
+"""The training pixels, from which batches of rays are drawn where the error is."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.data.scene import View
+from recon.field.protocol import State
+from recon.field.stored import stored_tensor
+from recon.field.team import Team
+from recon.voxel.recipe import Recipe
+from recon.voxel.samples import Rays
+
+SIDE = 8  # of a block of pixels
+
+
+@dataclass(frozen=True)
+class Batch:
+    rays: Rays
+    colors: Tensor  # (R, 4): straight RGBA
+    weights: Tensor  # (R,): about 1 on average; 0 for ignored pixels
+    blocks: Tensor  # (R,)
+
+
+class PixelPool:
+    """Some views' photos, still 8-bit, in blocks that each keep a running error."""
+
+    def __init__(self, views: list[View], device: torch.device, recipe: Recipe) -> None:
+        self._recipe = recipe
+        counts = [
+            math.ceil(view.camera.height / SIDE) * math.ceil(view.camera.width / SIDE) for view in views
+        ]
+        self._pixels = torch.empty(sum(counts), SIDE * SIDE, dtype=torch.int32, device=device)
+        self._valid = torch.empty(sum(counts), dtype=torch.int64, device=device)  # a bit a pixel
+        planes: dict[object, int] = {}
+        tables, plane_rows = [], []
+        for view, pixels, valid in zip(
+            views, self._pixels.split(counts), self._valid.split(counts), strict=True
+        ):
+            if view.camera.intrinsics not in planes:
+                planes[view.camera.intrinsics] = sum(map(len, tables))
+                tables.append(_block_planes(view.camera))
+            plane_rows.append(planes[view.camera.intrinsics] + torch.arange(len(pixels), dtype=torch.int32))
+            for total, part in zip((pixels, valid), _blocks_of(view), strict=True):
+                total.copy_(part)
+        self._planes, self._plane_rows = torch.cat(tables).to(device), torch.cat(plane_rows).to(device)
+        self._views = torch.repeat_interleave(torch.tensor(counts)).int().to(device)
+        self._poses = (
+            torch.stack([torch.tensor(view.camera.world_from_camera[:3]) for view in views])
+            .float()
+            .to(device)
+        )
+        self._errors = torch.full((sum(counts),), 0.02, device=device)
+        self._news = torch.zeros(2, sum(counts), device=device)  # error and rays since the last refresh
+        self._set_chances()
+
+    def draw(self, count: int, generator: torch.Generator) -> Batch:
+        """Stratified, so the rays come sorted by view and by place."""
+        patch, device = self._recipe.patch, self._pixels.device
+        count = math.ceil(count / patch**2)
+        uniform = torch.rand(3, count, generator=generator).to(device)
+        strata = (torch.arange(count, device=device) + uniform[0].double()) * (self._cumulative[-1] / count)
+        blocks = torch.searchsorted(self._cumulative, strata).clamp_(max=len(self._errors) - 1)
+        pixel = (uniform[1] * SIDE**2).long()
+        offsets = uniform[2]
+        if patch > 1:
+            pixel = (pixel[:, None] ^ torch.tensor([0, 1, SIDE, SIDE + 1], device=device)).flatten()
+            blocks, offsets = blocks.repeat_interleave(4), offsets.repeat_interleave(4)
+        colors = self._pixels.view(-1)[blocks * SIDE**2 + pixel].view(torch.uint8).view(-1, 4) / 255
+        weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
+        planes = self._planes.index_select(0, self._plane_rows[blocks])
+        plane = planes[:, 0] + planes[:, 1] * (pixel & 7)[:, None] + planes[:, 2] * (pixel >> 3)[:, None]
+        poses = self._poses.index_select(0, self._views[blocks])
+        directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
+        return Batch(Rays(poses[..., 3].contiguous(), directions, offsets), colors, weights, blocks)
+
+    def record(self, batch: Batch, errors: Tensor) -> None:
+        used = (batch.weights > 0).float()
+        self._news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
+        self._news[1].index_add_(0, batch.blocks, used)
+
+    def refresh(self, team: Team) -> None:
+        """Makes the chances follow the errors recorded since the last call."""
+        team.sum(self._news)
+        total, rays = self._news
+        memory = 3.0  # the old error counts as this many rays
+        self._errors.mul_(memory).add_(total).div_(rays + memory)
+        self._news.zero_()
+        self._set_chances()
+
+    def _set_chances(self) -> None:
+        chances = (self._errors + 1e-12) ** self._recipe.draw_exponent
+        chances = (chances / chances.mean()).add_(0.1).div_(1.1)
+        self._cumulative = chances.cumsum(0, dtype=torch.float64)
+        self._weights = chances.pow_(-self._recipe.correction)
+
+    def state_dict(self) -> State:
+        return {"errors": self._errors, "news": self._news}
+
+    def load_state_dict(self, state: State) -> None:
+        self._errors = stored_tensor(state, "errors", self._errors.shape, self._errors.device).clamp_(0, 1e3)
+        self._news = stored_tensor(state, "news", self._news.shape, self._errors.device).clamp_(min=0)
+        self._set_chances()
+
+
+def _block_planes(camera: Camera) -> Tensor:
+    """(blocks, 3, 2): (x/z, y/z) at a block's first pixel, and its change by column and by row.
+
+    Exact for a pinhole; a lens bends too little within a block to matter.
+    """
+    first = camera.pixel_centres()[::SIDE, ::SIDE].reshape(-1, 1, 2).double()
+    reach = SIDE - 3  # the chord from pixel 1 to pixel 6 fits a curve better than one from end to end
+    planes = camera.directions(first + 1 + torch.tensor([[0, 0], [reach, 0], [0, reach]]))[..., :2]
+    slopes = (planes[:, 1:] - planes[:, :1]) / reach
+    return torch.cat([planes[:, :1] - slopes.sum(1, keepdim=True), slopes], 1).float()
+
+
+def _blocks_of(view: View) -> tuple[Tensor, Tensor]:
+    """A photo as (blocks, 64) packed RGBA, and a bit for each pixel that is to be trained on."""
+    photo = view.photo()
+    height, width, channels = photo.pixels.shape
+    down, across = math.ceil(height / SIDE), math.ceil(width / SIDE)
+    pixels = torch.full((down * SIDE, across * SIDE, 4), 255, dtype=torch.uint8)
+    valid = torch.zeros(down * SIDE, across * SIDE, dtype=torch.uint8)
+    pixels[:height, :width, :channels] = photo.pixels
+    valid[:height, :width] = 1 if photo.ignore is None else ~photo.ignore
+    row_bits = valid.view(torch.int64) * 0x0102040810204080 >> 56  # the product gathers eight bytes' low bits
+    bits = row_bits.to(torch.uint8).view(down, SIDE, across).transpose(1, 2).reshape(-1).view(torch.int64)
+    return pixels.view(torch.int32).view(down, SIDE, across, SIDE).transpose(1, 2).reshape(
+        -1, SIDE * SIDE
+    ), bits

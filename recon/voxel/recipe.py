@@ -1,0 +1,49 @@
+"""The tuned constants of voxel training. They are not settings: a release may change any of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # The coarse stage.
+    coarse_resolution: int = 48
+    coarse_share: float = 0.12  # of a one-minute run
+    initial_alpha: float = 1e-4
+    coarse_density_rate: float = 0.4
+    coarse_feature_rate: float = 0.2
+    coarse_samples: int = 100_000
+    coarse_min_alpha: float = 1e-5
+
+    # The fine stage. Rates fall to `final_rate` of these.
+    density_rate: float = 0.2
+    feature_rate: float = 0.1
+    network_rate: float = 3e-3
+    final_rate: float = 0.03
+    decay_from: float = 0.3
+    beta1: float = 0.9
+    beta2: float = 0.99
+    eps: float = 1e-12
+    width: int = 32
+    samples: int = 60_000  # a batch
+    step: float = 0.75  # in cells
+    min_alpha: float = 2e-3
+    min_transmittance: float = 3e-3
+    half_size_at: float = 0.06  # of the fine stage
+    full_size_at: float = 0.25
+    min_usage: float = 2e-3
+    count_exponent: float = 0.5
+
+    # Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction.
+    draw_exponent: float = 0.5
+    correction: float = 0.5
+    patch: int = 1
+    random_background_until: float = 1.0
+
+    # Weights of the other losses, beside the mean squared error.
+    entropy: float = 1e-3
+    point_color: float = 1e-2
+    coarse_point_color: float = 0.1
+    distortion: float = 1e-2
+    density_variation: float = 0.0
+    feature_variation: float = 0.0
+    inner_size: float = 0.7

@@ -1,0 +1,77 @@
+"""New grids from old: pruning, tighter bounds and upsampling."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from recon.voxel.grid import CORNERS, Grid, dilated
+from recon.voxel.reference import trilinear_weights
+from recon.voxel.space import Space, box_frame, size_for
+
+Resampler = Callable[[Tensor], Tensor]  # from (old rows, C) to (new rows, C)
+
+
+def pruned(grid: Grid, keep: Tensor) -> tuple[Grid, Tensor]:
+    """The grid of the cells in the mask, and the old row of each of its rows."""
+    new = Grid(grid.space, grid.cells[keep])
+    cells, corners = new.row_owners()
+    return new, grid.corners[keep][cells, corners].long()
+
+
+def fitted(grid: Grid, occupied: Tensor, resolution: float) -> tuple[Grid, Resampler, float]:
+    """A grid of this resolution around the occupied cells, with its resampler and its cells' length in old ones."""
+    space, old_size = grid.space, grid.space.cells.double()
+    mask = torch.zeros(*space.cells.tolist(), dtype=torch.bool, device=grid.device)
+    mask[grid.cells[occupied].unbind(1)] = True
+    low, high = torch.zeros(3, dtype=torch.float64), old_size
+    if space.kind == "bounded":
+        low = (grid.cells[occupied].amin(0).cpu() - 1.0).double().clamp(min=0)
+        high = (grid.cells[occupied].amax(0).cpu() + 2.0).double().minimum(old_size)
+    frame = box_frame(2 * low / old_size - 1, 2 * high / old_size - 1) @ space.frame
+    new_space: Space = replace(space, frame=frame, size=size_for(space.kind, high - low, resolution))
+
+    scale, offset = ((high - low) / new_space.cells).float().to(grid.device), low.float().to(grid.device)
+    cells = new_space.all_cells().to(grid.device)
+    parents = ((cells + 0.5) * scale + offset).int()
+    new = Grid(new_space, cells[dilated(mask)[parents.unbind(1)] & (grid.find(parents) >= 0)])
+    return new, _resampler(grid, new, scale, offset), float(scale.mean())
+
+
+def upsampled(
+    grid: Grid, log_density: Tensor, usage: Tensor, min_log_density: float, most: int
+) -> tuple[Grid, Resampler]:
+    """Halves the cells. Keeps the eighths in which the density passes a minimum, and of those the `most` most used."""
+    corners = torch.tensor(CORNERS, dtype=torch.int32, device=grid.device)
+    weights = trilinear_weights((corners[:, None] + corners).flatten(0, 1) / 2).T
+    peaks = torch.cat(
+        [(log_density[rows, 0] @ weights).view(-1, 8, 8).amax(2) for rows in grid.corners.split(1 << 17)]
+    )
+    parents, eighths = (peaks > min(min_log_density, float(peaks.max()) - 1)).nonzero().unbind(1)
+    if len(parents) > most:
+        opacity = (peaks[parents, eighths] - math.log(2)).sigmoid()
+        best = (usage[parents] * opacity).topk(most, sorted=False).indices
+        parents, eighths = parents[best], eighths[best]
+    new = Grid(grid.space.doubled(), 2 * grid.cells[parents] + corners[eighths])
+    return new, _resampler(grid, new, corners.new_full((3,), 0.5, dtype=torch.float32), corners.new_zeros(3))
+
+
+def _resampler(old: Grid, new: Grid, scale: Tensor, offset: Tensor) -> Resampler:
+    """Trilinear, where old coordinates are new ones × scale + offset and each new cell's centre lies in an old cell."""
+    cells, corners = new.row_owners()
+    steps, run = torch.tensor(CORNERS, device=old.device), 1 << 18
+    rows = cells.new_empty(new.rows, 8)
+    weights = torch.empty(new.rows, 8, device=old.device)
+    for first in range(0, new.rows, run):
+        part = slice(first, first + run)
+        owners = new.cells[cells[part]]
+        parents = ((owners + 0.5) * scale + offset).int()
+        rows[part] = old.corners[old.find(parents)]
+        weights[part] = trilinear_weights(
+            ((owners + steps[corners[part]]) * scale + offset - parents).clamp(0, 1)
+        )
+    return lambda table: torch.nn.functional.embedding_bag(
+        rows, table, mode="sum", per_sample_weights=weights
+    )

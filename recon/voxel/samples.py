@@ -1,0 +1,56 @@
+"""The samples of a batch of rays. recon/kernels/march.h and composite.h define the columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from torch import Tensor
+
+from recon.kernels.structs import Arguments, pack
+
+CELL, RAY, SLAB, PLACE_SIZE = range(4)
+FX, FY, FZ, WEIGHT, LIGHT_LEFT, THICKNESS, PATH, DEPTH, SAMPLE_SIZE = range(9)
+ALPHA, DEPTH_SUM, PATH_SUM, DISTORTION, RAY_TOTALS = range(5)
+MAX_LOG_DENSITY = 8.0
+
+
+@dataclass(frozen=True)
+class Rays:
+    origins: Tensor  # (R, 3)
+    directions: Tensor  # (R, 3); depth is measured in their lengths
+    offsets: Tensor  # (R,) in [0, 1): where in its first step a ray's first sample lies
+
+
+@dataclass(frozen=True)
+class Stepping:
+    step: float  # in cells
+    min_alpha: float  # fainter samples are dropped
+    min_transmittance: float  # a ray ends below this
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Ray by ray, from near to far."""
+
+    places: Tensor  # (S, PLACE_SIZE) int32
+    values: Tensor  # (S, SAMPLE_SIZE)
+    starts: Tensor  # (R + 1,) int64
+    step: float
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def rays(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def arguments(self) -> Arguments:
+        return pack(
+            "SampleArgs",
+            self.places.device,
+            places=self.places,
+            values=self.values,
+            starts=self.starts,
+            count=len(self),
+            rays=self.rays,
+        )

@@ -1,0 +1,116 @@
+"""Adds samples' gradients to the rows of the grid, and lists the rows touched."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recon import cpu
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
+from recon.voxel import reference
+from recon.voxel import samples as s
+from recon.voxel.grid import Grid
+from recon.voxel.samples import Samples
+
+
+@dataclass(frozen=True)
+class Sinks:
+    """What a scatter adds to."""
+
+    density_gradient: Tensor  # (rows, 1)
+    feature_gradient: Tensor | None = None  # (rows, C)
+    touched: Tensor | None = None  # (rows,) bool
+    usage: Tensor | None = None  # (cells,): the sum of its samples' squared weights
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Total variation at each sample's cell, with its two weights."""
+
+    log_density: Tensor
+    table: Tensor
+    density_variation: float
+    feature_variation: float
+
+
+def scatter(
+    grid: Grid,
+    samples: Samples,
+    d_log_density: Tensor,
+    d_features: Tensor | None,
+    sinks: Sinks,
+    workspace: Workspace,
+    variation: Variation | None = None,
+) -> None:
+    if backend_for(d_log_density) == "reference":
+        _reference_scatter(grid, samples, d_log_density, d_features, sinks, variation)
+        return
+    slabs, slices = grid.space.size[0], torch.get_num_threads()
+    arguments = pack(
+        "ScatterArgs",
+        grid.device,
+        samples=samples.arguments,
+        corners=grid.corners,
+        d_log_density=d_log_density,
+        d_features=d_features,
+        channels=4 if d_features is None else d_features.shape[1],
+        **vars(sinks),
+        **(vars(variation) if variation else {}),
+        order=workspace.take("order", len(samples), dtype=torch.int32),
+        slab_starts=workspace.take("slab_starts", slabs + 1, dtype=torch.int32),
+        histograms=workspace.take("histograms", slices, slabs, dtype=torch.int32),
+        slabs=slabs,
+        slices=slices,
+    )
+    cpu.run("scatter", "scatter", arguments)
+
+
+def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
+    """The rows that are set, in order. Clears the mask."""
+    rows = workspace.take("touched_rows", len(touched), dtype=torch.int64)
+    run_length = 1 << 16
+    totals = workspace.take("touched_totals", math.ceil(len(touched) / run_length) + 1, dtype=torch.int64)
+    if backend_for(workspace.take("probe", 0)) == "reference":
+        rows = touched.nonzero()[:, 0]
+        touched.zero_()
+        return rows
+    members = {
+        "touched": touched,
+        "rows": rows,
+        "run_totals": totals,
+        "count": len(touched),
+        "run_length": run_length,
+    }
+    cpu.run("scatter", "list_touched", pack("TouchedArgs", touched.device, **members))
+    return rows[: int(totals[-1])]
+
+
+def _reference_scatter(
+    grid: Grid,
+    samples: Samples,
+    d_log_density: Tensor,
+    d_features: Tensor | None,
+    sinks: Sinks,
+    variation: Variation | None,
+) -> None:
+    cells = samples.places[:, s.CELL]
+    rows, weights = grid.corners[cells].flatten(), reference.trilinear_weights(samples.values[:, :3])
+    for total, gradient in (
+        (sinks.density_gradient, d_log_density[:, None]),
+        (sinks.feature_gradient, d_features),
+    ):
+        if total is not None and gradient is not None:
+            total.index_add_(0, rows, (weights[:, :, None] * gradient[:, None]).flatten(0, 1))
+    if sinks.touched is not None:
+        sinks.touched[rows] = True
+    if sinks.usage is not None:
+        sinks.usage.index_add_(0, cells, samples.values[:, s.WEIGHT].square())
+    if variation and sinks.feature_gradient is not None:
+        slope = torch.func.grad(reference.total_variation, 2)
+        sinks.density_gradient.add_(
+            slope(grid, cells, variation.log_density), alpha=variation.density_variation
+        )
+        sinks.feature_gradient.add_(slope(grid, cells, variation.table), alpha=variation.feature_variation)

@@ -1,0 +1,123 @@
+"""The coarse-to-fine schedule: the first grid, and the changes of grid that follow it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recon.errors import InputError
+from recon.field.protocol import Job
+from recon.field.randomness import generator_for
+from recon.voxel.counts import count_views
+from recon.voxel.grid import Grid
+from recon.voxel.lattice import TABLES, Lattice
+from recon.voxel.recipe import Recipe
+from recon.voxel.refine import fitted
+from recon.voxel.samples import Stepping
+from recon.voxel.settings import VoxelSettings
+from recon.voxel.shading import CHANNELS, initial_network
+from recon.voxel.survey import log_space, survey
+from recon.voxel.volume import Volume
+
+MOST_COUNTED_VIEWS = 64
+
+
+@dataclass(frozen=True)
+class Stages:
+    settings: VoxelSettings
+    job: Job
+    recipe: Recipe
+    resolution: int
+    max_voxels: int
+    coarse_until: float
+
+    @property
+    def doublings(self) -> int:
+        return min(max(int(math.log2(self.resolution / self.recipe.coarse_resolution)), 0), 2)
+
+    def events(self) -> list[tuple[float, str]]:
+        """What happens to the grid, by progress."""
+        half, full = self.recipe.half_size_at, self.recipe.full_size_at
+        fine = [(at, "upsample") for at in (half, full)[2 - self.doublings :]]
+        fine += [(at, "prune") for at in ((half + full) / 2, full + 0.1, full + 0.35)]
+        return [
+            (self.coarse_until, "fit"),
+            *((self.coarse_until + at * (1 - self.coarse_until), event) for at, event in sorted(fine)),
+        ]
+
+    def start(self) -> Lattice:
+        job, recipe = self.job, self.recipe
+        space = survey(
+            job.scene, self.settings, job.background, recipe, min(recipe.coarse_resolution, self.resolution)
+        )
+        grid = Grid(space, space.all_cells().to(job.device))
+        volume = Volume(
+            grid,
+            log_density=torch.full((grid.rows, 1), math.log(recipe.initial_alpha), device=job.device),
+            features=torch.zeros(grid.rows, CHANNELS["diffuse"], device=job.device),
+            network=initial_network(recipe.width, generator_for(job.seed, "network")).to(job.device),
+            shading="diffuse",
+            stepping=Stepping(1.0, recipe.coarse_min_alpha, recipe.min_transmittance),
+        )
+        lattice = Lattice(volume, job.optimizer, recipe)
+        if self.settings.voxel_rate != "none":
+            counts = count_views(grid, [view.camera for view in job.scene.train], job.team)
+            min_views = self.settings.min_views or min(
+                3 if space.kind == "bounded" else 1, len(job.scene.train)
+            )
+            if counts.max() < min_views:
+                raise InputError(
+                    f"no part of the grid is seen by {min_views} views; check the poses, voxel.bounds and voxel.min_views"
+                )
+            frozen = counts < min_views
+            lattice.set_counts(
+                counts * ~frozen, 1.0 if self.settings.voxel_rate == "coarse" else recipe.count_exponent
+            )
+            lattice.freeze(frozen[:, 0])
+        return lattice
+
+    def advance(self, lattice: Lattice, event: str, rays: int) -> Lattice:
+        """`rays` were drawn since the last event."""
+        self.job.team.sum(lattice.usage)
+        usage = lattice.usage
+        keep = usage > self.recipe.min_usage
+        if rays < len(usage) or not keep.any():  # too few rays to tell an unused cell from an unvisited one
+            keep = torch.ones_like(keep)
+        if event == "fit":
+            return self._fine_lattice(lattice, keep)
+        lattice.prune(keep)
+        if event == "upsample":
+            self._recount(lattice)
+            lattice.upsample(usage[keep], self.max_voxels)
+        return lattice
+
+    def _fine_lattice(self, coarse: Lattice, keep: Tensor) -> Lattice:
+        recipe, old = self.recipe, coarse.volume
+        solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(0.02))
+        grid, resample, cell_length = fitted(
+            old.grid, solid if solid.any() else keep, self.resolution / 2**self.doublings
+        )
+        features = torch.nn.functional.pad(
+            resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)
+        )
+        log_density = (resample(old.log_density) + math.log(cell_length)).clamp(
+            math.log(4 * recipe.min_alpha), 0
+        )
+        stepping = Stepping(recipe.step, recipe.min_alpha, recipe.min_transmittance)
+        lattice = Lattice(
+            Volume(grid, log_density, features, old.network, self.settings.shading, stepping),
+            self.job.optimizer,
+            recipe,
+        )
+        log_space(grid.space, self.job.scene, "Fine")
+        self._recount(lattice)
+        return lattice
+
+    def _recount(self, lattice: Lattice) -> None:
+        """Counts again, now that surfaces hide what lies behind them."""
+        if self.settings.voxel_rate == "visible":
+            views = self.job.scene.train
+            cameras = [view.camera for view in views[:: math.ceil(len(views) / MOST_COUNTED_VIEWS)]]
+            counts = count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density)
+            lattice.set_counts(counts + 1, self.recipe.count_exponent, TABLES)

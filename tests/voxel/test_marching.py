@@ -1,0 +1,138 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from recon.kernels import use_backend
+from recon.kernels.workspace import Workspace
+from recon.voxel import VoxelField, march_rays, reference
+from recon.voxel import samples as s
+from recon.voxel.grid import Grid
+from recon.voxel.marching import march
+from recon.voxel.samples import Rays, Stepping
+from recon.voxel.scatter import Sinks, Variation, take_touched
+from recon.voxel.volume import RayPass, Volume
+from tests.points.clouds import assert_near
+from tests.voxel.volumes import make_space, random_rays, random_volume
+
+
+def workspace():
+    return Workspace(torch.device("cpu"))
+
+
+@pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
+@pytest.mark.parametrize(
+    ("size", "brick_share"), [((6, 3, 9), 0.3), ((18, 15, 21), 0.01)], ids=["crowded", "sparse"]
+)
+def test_samples_match_the_reference(backend, kind, size, brick_share):
+    volume, rays = random_volume(kind, size=size, brick_share=brick_share), random_rays(141)
+    actual = march(volume.grid, volume.log_density, rays, volume.stepping, workspace())
+    expected = reference.march(volume.grid, volume.log_density, rays, volume.stepping)
+    assert len(expected) > 50
+    assert torch.equal(actual.starts, expected.starts) and torch.equal(actual.places, expected.places)
+    for pair in zip(actual.values.T, expected.values.T, strict=True):
+        assert_near(*pair)
+
+
+@pytest.mark.parametrize(
+    ("shading", "width"), [("diffuse", 32), ("samples", 32), ("samples", 64), ("rays", 32), ("harmonics", 32)]
+)
+def test_a_training_pass_matches_the_reference(backend, shading, width):
+    volume, rays = random_volume("unbounded", shading, width=width), random_rays(77)
+    d_color, d_totals, targets = torch.randn(77, 11, generator=torch.Generator().manual_seed(0)).split(
+        [3, 4, 4], 1
+    )
+    d_totals = d_totals * torch.tensor([1, 0.1, 0, 0.1])
+
+    def run():
+        touched, usage = torch.zeros(volume.grid.rows, dtype=torch.bool), torch.zeros(len(volume.grid.cells))
+        sinks = Sinks(torch.zeros_like(volume.log_density), torch.zeros_like(volume.features), touched, usage)
+        ray_pass = RayPass(volume, rays, workspace(), training=True)
+        variation = Variation(volume.log_density, volume.features, 0.02, 0.01)
+        d_network = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
+        rows = take_touched(touched, workspace())
+        assert not touched.any()
+        results = [ray_pass.color, *ray_pass.totals.T, sinks.density_gradient, sinks.feature_gradient, usage]
+        return rows[rows >= 0], results + ([] if d_network is None else [d_network])
+
+    rows, actual = run()
+    with use_backend("reference"):
+        expected_rows, expected = run()
+    assert torch.equal(rows.sort().values, expected_rows)
+    for pair in zip(actual, expected, strict=True):
+        assert_near(*pair)
+
+
+@pytest.mark.parametrize("shading", ["samples", "rays", "harmonics"])
+def test_march_rays_matches_finite_differences(shading):
+    volume, rays = random_volume(shading=shading, size=(1, 1, 2), brick_share=1), random_rays(5)
+    leaves = [tensor.double().requires_grad_() for tensor in VoxelField(volume).parameters()]
+
+    def render(log_density, features, network):
+        field = VoxelField(replace(volume, log_density=log_density, features=features, network=network))
+        return tuple(vars(march_rays(field, rays.origins, rays.directions, (0.3, 0.5, 0.1))).values())
+
+    assert render(*leaves)[2].max() > 0.5
+    assert torch.autograd.gradcheck(render, leaves, fast_mode=True)
+
+
+def test_the_distortion_is_the_double_sum():
+    volume = random_volume()
+    samples = reference.march(volume.grid, volume.log_density, random_rays(20), volume.stepping)
+    weights, path, ray = samples.values[:, s.WEIGHT], samples.values[:, s.PATH], samples.places[:, s.RAY]
+    pairs = (ray[:, None] == ray) * weights[:, None] * weights * (path[:, None] - path).abs()
+    totals = reference.composite(samples, weights, weights[:, None])[1]
+    assert_near(totals[:, s.DISTORTION].sum(), pairs.sum() + weights.square().sum() * samples.step / 3)
+
+
+def test_even_fog_follows_beer_and_lambert(backend):
+    space = make_space()
+    grid = Grid(space, space.all_cells())
+    features = torch.tensor([0.0, 30, -30, 0]).repeat(grid.rows, 1)
+    volume = Volume(
+        grid,
+        torch.full((grid.rows, 1), math.log(0.03)),
+        features,
+        torch.zeros(68, 32),
+        "diffuse",
+        Stepping(0.5, 0, 0),
+    )
+    rendering = march_rays(VoxelField(volume), torch.tensor([0.0, 0, -2]), torch.tensor([0.0, 0, 1]))
+    alpha = 1 - math.exp(-0.03 * 36)
+    torch.testing.assert_close(rendering.color, alpha * torch.tensor([0.5, 1, 0]))
+
+
+@pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
+def test_a_samples_depth_leads_back_to_its_cell(kind):
+    volume, rays = random_volume(kind), random_rays(50)
+    samples = march(volume.grid, None, rays, Stepping(1, 0, 0), workspace())
+    ray = samples.places[:, s.RAY]
+    world = rays.origins[ray] + samples.values[:, s.DEPTH, None] * rays.directions[ray]
+    mapped = torch.nn.functional.pad(world, (0, 1), value=1) @ volume.grid.charts[:, :16].view(-1, 4, 4).mT
+    places = volume.grid.cells[samples.places[:, s.CELL]] + samples.values[:, :3]
+    assert (mapped[..., :3] / mapped[..., 3:] - places).norm(dim=2).amin(0).max() < 0.01
+
+
+@pytest.mark.parametrize(("brick_share", "count"), [(0.0, 9), (0.3, 0)], ids=["no cells", "no rays"])
+def test_nothing_gives_the_background_and_zero_gradients(backend, brick_share, count):
+    field, rays = VoxelField(random_volume(brick_share=brick_share)), random_rays(count)
+    leaves = [tensor.requires_grad_() for tensor in field.parameters()]
+    color = march_rays(field, rays.origins, rays.directions, (0.5, 0.5, 0.5)).color
+    assert color.shape == (count, 3) and (color == 0.5).all()
+    assert not any(gradient.any() for gradient in torch.autograd.grad(color.sum(), leaves))
+
+
+def test_broken_rays_stay_inside_the_grid(backend):
+    volume = random_volume("unbounded")
+    values = torch.tensor([0.0, 1.0, math.nan, math.inf, -1e30])
+    vectors = torch.cartesian_prod(values, values, values)
+    samples = march(
+        volume.grid,
+        volume.log_density,
+        Rays(vectors.flip(0), vectors, torch.zeros(125)),
+        volume.stepping,
+        workspace(),
+    )
+    cells = samples.places[:, s.CELL]
+    assert ((cells >= 0) & (cells < len(volume.grid.cells))).all()
