@@ -100,7 +100,8 @@ def read_points(path: Path) -> Points:
 def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
     if file.readline(16).decode("utf-8-sig", "replace").strip() != "ply":
         raise ValueError("it does not start with `ply`")
-    encoding, elements = "", []
+    encoding = ""
+    elements: list[_Element] = []
     while file.tell() < limits.MAX_HEADER_BYTES and (line := file.readline(limits.MAX_HEADER_BYTES)):
         match line.decode("utf-8", "replace").split():
             case ["end_header"] if encoding:
@@ -137,7 +138,7 @@ def _read_vertices(
         rows = np.zeros(0, layout)
     elif encoding == "ascii":
         skipped = sum(element.count for element in before)
-        if skipped + vertex.count * len(layout) > left:
+        if skipped + vertex.count * len(vertex.properties) > left:
             raise cut_short
         layout = np.dtype([(name, "f8" if "f" in kind else kind) for name, kind in vertex.properties])
         with io.TextIOWrapper(file, "utf-8") as text:

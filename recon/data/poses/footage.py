@@ -122,7 +122,7 @@ def _sharpest_frames(video: Path, count: int) -> Iterator[tuple[str, bytes]]:
     try:
         with closing(imageio_ffmpeg.read_frames(path)) as probe:
             facts = next(probe)
-        limits.check_pixels(*facts["size"], video)
+        limits.check_pixels(facts["size"][0], facts["size"][1], video)
         seconds = facts["duration"] or imageio_ffmpeg.count_frames_and_secs(path)[1]
         rate = min(facts["fps"] or 30, CANDIDATES * count / max(seconds, 1e-3))
         expected, read = max(1, round(rate * seconds)), 0

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 FEATURE_IMAGE_SIZE = 1600
+MAX_FEATURE_THREADS = 8  # each holds a photo's whole scale space
 PLACED_ENOUGH = 0.9
 
 
@@ -31,14 +32,20 @@ def run(job: dict[str, Any]) -> None:
             images,
             names,
             pycolmap.CameraMode.SINGLE,
-            {"camera_model": job["camera_model"]},
-            {"max_image_size": FEATURE_IMAGE_SIZE, "num_threads": min(threads, 8)},  # each needs 0.5 GB
+            pycolmap.ImageReaderOptions(camera_model=job["camera_model"]),
+            pycolmap.FeatureExtractionOptions(
+                max_image_size=FEATURE_IMAGE_SIZE, num_threads=min(threads, MAX_FEATURE_THREADS)
+            ),
         )
 
     announce("Matching photos")
     # A window over all the photos is exhaustive matching, but logs each photo as it goes.
     pairing = {"overlap": count, "quadratic_overlap": False} if job["exhaustive"] else {"overlap": 10}
-    pycolmap.match_sequential(database, {"num_threads": threads}, pairing)
+    pycolmap.match_sequential(
+        database,
+        pycolmap.FeatureMatchingOptions(num_threads=threads),
+        pycolmap.SequentialPairingOptions(**pairing),
+    )
 
     announce("Placing cameras")
     with pycolmap.Database.open(database) as opened:
@@ -48,12 +55,12 @@ def run(job: dict[str, Any]) -> None:
         return
     if not focals_known:
         pycolmap.calibrate_view_graph(database)
-    options = {"num_threads": threads, "random_seed": 0}
-    models = list(pycolmap.global_mapping(database, images, work / "global", options).values())
+    together = pycolmap.GlobalPipelineOptions(num_threads=threads, random_seed=0)
+    models = list(pycolmap.global_mapping(database, images, work / "global", together).values())
     if max(map(size, models), default=0) < PLACED_ENOUGH * count:
         announce("Placing cameras one by one")
-        options["min_model_size"] = 3
-        models += pycolmap.incremental_mapping(database, images, work / "incremental", options).values()
+        in_turn = pycolmap.IncrementalPipelineOptions(num_threads=threads, random_seed=0, min_model_size=3)
+        models += pycolmap.incremental_mapping(database, images, work / "incremental", in_turn).values()
     if models and size(best := max(models, key=size)):
         best.extract_colors_for_all_images(images)
         (work / "sparse" / "0").mkdir(parents=True, exist_ok=True)
