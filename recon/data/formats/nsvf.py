@@ -31,11 +31,12 @@ def read(path: Path) -> Capture | None:
     # Names start with 0_ to train on, 1_ to validate and 2_ to test. Without 2_, the test views are 1_.
     prefixes = {photo.name[:2] for photo in photos if photo}
     test_prefix = max(prefixes) if {"0_"} < prefixes <= {"0_", "1_", "2_"} else None
-    matrices = [[number for row in _read_rows(file) for number in row] for file in pose_files]
+    pairs = [(file, photo) for file, photo in zip(pose_files, photos, strict=True) if photo]
+    matrices = [[number for row in _read_rows(file) for number in row] for file, _ in pairs]
     count = 12 if max(map(len, matrices)) == 12 else 16  # one 3 × 4 pose among 4 × 4 ones was cut short
     shots = []
-    for file, numbers, photo in zip(pose_files, matrices, photos, strict=True):
-        if photo is None or (test_prefix and photo.name[:2] not in ("0_", test_prefix)):
+    for (file, photo), numbers in zip(pairs, matrices, strict=True):
+        if test_prefix and photo.name[:2] not in ("0_", test_prefix):
             continue
         with blaming(file):
             if len(numbers) != count:
