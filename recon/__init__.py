@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from recon.data import Camera, Scene, SceneSettings, load_scene
     from recon.errors import InputError
     from recon.field.protocol import Rendering
-    from recon.points import Gaussians, rasterize
+    from recon.points.gaussians import Gaussians
+    from recon.points.rasterize import rasterize
     from recon.training.loop import TrainingState, train
     from recon.training.run import Run, load_run
     from recon.training.settings import Settings, load_settings

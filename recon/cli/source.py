@@ -82,7 +82,7 @@ def open_source(path: Path, args: argparse.Namespace) -> Source:
             raise InputError(
                 f"{path} holds no Gaussians. Give a splat PLY, which has f_dc_0, opacity and rot_0."
             )
-        settings = args.scene and SceneSettings(path=args.scene)
+        settings = args.scene and SceneSettings.model_validate({"path": args.scene})
         if settings:
             scene = load_scene(settings)
             transform, up, cameras = (
@@ -98,7 +98,7 @@ def open_source(path: Path, args: argparse.Namespace) -> Source:
         background = BACKGROUNDS["white"]
     else:
         run = load_run(path, args.device)
-        field, transform, up, cameras = run.field, run.transform, np.array(run.up), run.train_cameras
+        field, transform, up, cameras = run.field, run.transform, run.up, run.train_cameras
         settings = run.settings.scene.model_copy(update={"path": args.scene} if args.scene else {})
         background = run.background
     up, background = AXES.get(args.up, up), BACKGROUNDS.get(args.background, background)

@@ -56,7 +56,7 @@ class _Splats:
         norms = np.linalg.norm(arrays["quaternions"], axis=1, keepdims=True)
         # Not every viewer normalises.
         arrays["quaternions"] = np.where(
-            norms > 0, arrays["quaternions"] / norms.clip(1e-30), np.float32([1, 0, 0, 0])
+            norms > 0, arrays["quaternions"] / norms.clip(1e-30), np.eye(1, 4, dtype=np.float32)
         )
         return cls(**arrays)
 
@@ -145,7 +145,7 @@ def write_spz(field: PointField, transform: Similarity, path: Path) -> None:
         log.warning("%s: %d Gaussians are too large or too small for SPZ. %s", path, clipped.sum(), CURE)
     xyzw = np.hstack([splats.quaternions[:, 1:] * SPZ_AXIS_SIGNS, splats.quaternions[:, :1]])
     sh = (splats.sh_rest * SPZ_SH_SIGNS.astype(np.float32)).transpose(0, 2, 1)
-    sh_steps = np.float32([4] * 3 + [8] * 12)[:, None]  # 6 bits for degree 1 and 5 above, which gzip rewards
+    sh_steps = np.array([[4]] * 3 + [[8]] * 12, np.float32)  # 6 bits, then 5, which gzip rewards
     columns = [
         fixed_point.reshape(-1, 1).view(np.uint8)[:, :3],
         _to_bytes(255 * expit(splats.opacity_logits)),
