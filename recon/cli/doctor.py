@@ -65,6 +65,9 @@ def _report_cpu() -> bool:
 def _report_gpu(index: int) -> bool:
     gpu = torch.cuda.get_device_properties(index)
     print(f"\ncuda:{index}: {gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.1f} GiB")
+    if torch.version.hip:
+        _show("back end", "reference (slow), since the kernels are for NVIDIA's GPUs")
+        return True
     _show("compiler", _nvrtc())
     return _report_checks("cuda", torch.device("cuda", index))
 

@@ -36,32 +36,35 @@ template <class Place> RECON_FN void step(const AdamArgs& a, Place place, Floats
     write(a, place, stepped(a, place, step_size));
 }
 
+RECON_FN void prefetch(const void* address) { __builtin_prefetch(address); }
+
 RECON_FN void prefetch_state(const AdamArgs& a, i64 element) {
-    __builtin_prefetch(a.param + element);
-    __builtin_prefetch(a.exp_avg + element);
-    __builtin_prefetch(a.exp_avg_sq + element);
-    if (a.element_rate) __builtin_prefetch(a.element_rate + element);
+    prefetch(a.param + element);
+    prefetch(a.exp_avg + element);
+    prefetch(a.exp_avg_sq + element);
+    if (a.element_rate) prefetch(a.element_rate + element);
 }
 
 // Scans the gradient alone, and steps each vector that is not zero a few finds later, once its state has arrived.
 RECON_FN void step_nonzero_vectors(const AdamArgs& a, i64 end, Floats step_size) {
-    constexpr int DELAY = 16, SCAN = 512;
-    i64 found[DELAY + SCAN / LANES + 1];
-    int waiting = 0;
-    for (i64 first = 0; first < end; first += SCAN) {
-        const int known = waiting;
-        for (i64 at = first; at < lesser(first + SCAN, end); at += LANES) {
-            __builtin_prefetch(a.grad + at + SCAN);
-            found[waiting] = at;
-            waiting += lane_bits(load(a.grad + at) != 0.f) != 0;
+    constexpr int DELAY = 16, GLANCE = 32, AHEAD = 512;
+    i64 waiting[DELAY], found = 0;
+    for (i64 first = 0; first < end; first += GLANCE) {
+        prefetch(a.grad + first + AHEAD), prefetch(a.grad + first + AHEAD + 16);
+        if (first + GLANCE <= end) {
+            Ints bits{};
+            RECON_UNROLL for (int i = 0; i < GLANCE; i += LANES) bits |= load<Ints>(a.grad + first + i);
+            if (!lane_bits(bits != 0)) continue;
         }
-        for (int i = known; i < waiting; ++i) prefetch_state(a, found[i]);
-        const int due = first + SCAN < end ? waiting - DELAY : waiting;
-        if (due <= 0) continue;
-        for (int i = 0; i < due; ++i) step(a, Span{found[i]}, step_size);
-        waiting -= due;
-        for (int i = 0; i < waiting; ++i) found[i] = found[due + i];
+        for (i64 at = first; at < lesser(first + GLANCE, end); at += LANES) {
+            if (!lane_bits(load(a.grad + at) != 0.f)) continue;
+            prefetch_state(a, at), prefetch_state(a, at + LANES - 1);
+            i64& slot = waiting[found % DELAY];
+            if (found++ >= DELAY) step(a, Span{slot}, step_size);
+            slot = at;
+        }
     }
+    for (int i = 0; i < lesser<i64>(found, DELAY); ++i) step(a, Span{waiting[i]}, step_size);
 }
 
 // Steps `count` elements from `first`, whose rates start at `first_rate`.
@@ -81,42 +84,83 @@ void step_elements(AdamArgs a, i64 first, i64 first_rate, i64 count) {
     }
 }
 
-// Up to LANES rows, stepped together. Spare entries repeat the last row.
-struct Batch {
-    i64 rows[LANES];
+constexpr int TILE = 64;
+
+// Rows that are stepped together, in passes whose iterations do not wait for each other.
+struct Tile {
+    i64 rows[TILE + LANES];  // the last row is repeated to fill a vector
+    float step_sizes[TILE];
+    bool is_run[TILE / LANES];  // whether a vector's rows are consecutive
     int count;
-    bool is_run;  // LANES consecutive rows
 };
 
-// One row a lane. Counts the step.
-RECON_FN Floats row_step_sizes(const AdamArgs& a, const Batch& batch) {
-    const Singles rows{batch.rows};
-    Floats sizes = broadcast(a.rule.step_size);
-    if (a.row_rate) sizes *= batch.is_run ? load(a.row_rate + batch.rows[0]) : rows.read(a.row_rate);
-    if (a.row_steps) {
-        Ints steps = batch.is_run ? load<Ints>(a.row_steps + batch.rows[0]) : rows.read<Ints>(a.row_steps);
-        steps -= steps < 0x7fffffff;
-        if (batch.is_run) store(a.row_steps + batch.rows[0], steps);
-        else rows.write(a.row_steps, steps);
-        sizes *= bias_correction(a.rule, to_floats(steps));
-    }
-    return sizes;
+RECON_FN bool is_zero(const float* values, i64 count) {
+    if (values[0] != 0.f) return false;
+    Ints nonzero{};
+    i64 at = 0;
+    for (; at + LANES <= count; at += LANES) nonzero |= load(values + at) != 0.f;
+    bool found = lane_bits(nonzero);
+    for (; at < count; ++at) found |= values[at] != 0.f;
+    return !found;
 }
 
-// LANES rows of up to four elements, as WIDTH full vectors if they are a run and else as one quad a row.
-template <int WIDTH, int VECTOR = 0> RECON_FN void step_narrow(const AdamArgs& a, const Batch& batch, Floats sizes) {
-    constexpr auto lanes = std::make_integer_sequence<int, LANES>();
-    if (batch.is_run) {
-        if constexpr (VECTOR < WIDTH)
-            step(a, Span{batch.rows[0] * WIDTH + VECTOR * LANES}, repeated<WIDTH, VECTOR * LANES>(sizes, lanes));
-    } else if constexpr (WIDTH == 1) {
-        step(a, Singles{batch.rows}, sizes);
-    } else if (VECTOR * QUADS < batch.count) {
-        Quads<WIDTH> place;
-        RECON_UNROLL for (int i = 0; i < QUADS; ++i) place.start[i] = batch.rows[VECTOR * QUADS + i] * WIDTH;
-        step(a, place, repeated<4, VECTOR * LANES>(sizes, lanes));
+// Takes those of `count` entries from `first` that are to be stepped.
+[[gnu::noinline]] void fill_tile(const AdamArgs& a, i64 first, int count, Tile& __restrict tile) {
+    if (a.rows) std::memcpy(tile.rows, a.rows + first, count * sizeof(i64));
+    else for (int i = 0; i < count; ++i) tile.rows[i] = first + i;
+    u64 outside = 0;
+    for (int i = 0; i < count; ++i) outside |= u64(tile.rows[i]) | (u64(a.row_count) - 1 - u64(tile.rows[i]));
+    if (outside >> 63 || a.rule.skip_zero_rows) {
+        int kept = 0;
+        for (int i = 0; i < count; ++i) {
+            const i64 row = tile.rows[i];
+            if (u64(row) >= u64(a.row_count)) continue;
+            if (!a.rule.skip_zero_rows || !is_zero(a.grad + row * a.width, a.width)) tile.rows[kept++] = row;
+        }
+        count = kept;
     }
-    if constexpr (WIDTH > 1 && VECTOR < 3) step_narrow<WIDTH, VECTOR + 1>(a, batch, sizes);
+    tile.count = count;
+    for (; count % LANES; ++count) tile.rows[count] = tile.rows[count - 1];
+}
+
+// One row a lane. Counts the step.
+[[gnu::noinline]] void size_steps(const AdamArgs& arguments, Tile& tile) {
+    const AdamArgs a = arguments;  // a copy, which no store can alias
+    for (int i = 0; i < tile.count; i += LANES) {
+        const i64* rows = tile.rows + i;
+        bool is_run = rows[LANES - 1] == rows[0] + LANES - 1;
+        for (int lane = 1; is_run && lane < LANES - 1; ++lane) is_run = rows[lane] == rows[0] + lane;
+        tile.is_run[i / LANES] = is_run;
+        Floats sizes = broadcast(a.rule.step_size);
+        if (a.row_rate) sizes *= is_run ? load(a.row_rate + rows[0]) : Singles{rows}.read(a.row_rate);
+        if (a.row_steps) {
+            Ints steps = is_run ? load<Ints>(a.row_steps + rows[0]) : Singles{rows}.read<Ints>(a.row_steps);
+            steps -= steps < 0x7fffffff;
+            if (is_run) store(a.row_steps + rows[0], steps);
+            else Singles{rows}.write(a.row_steps, steps);
+            sizes *= bias_correction(a.rule, to_floats(steps));
+        }
+        store(tile.step_sizes + i, sizes);
+    }
+}
+
+// LANES consecutive rows of up to four elements are WIDTH full vectors.
+template <int WIDTH, int VECTOR = 0> RECON_FN void step_run(const AdamArgs& a, i64 row, Floats sizes) {
+    step(a, Span{row * WIDTH + VECTOR * LANES}, repeated<WIDTH, VECTOR * LANES>(sizes));
+    if constexpr (VECTOR + 1 < WIDTH) step_run<WIDTH, VECTOR + 1>(a, row, sizes);
+}
+
+// The vector of rows that starts at `first`. Rows that are not a run take a lane or a quad each.
+template <int WIDTH> RECON_FN void step_narrow(const AdamArgs& a, const Tile& tile, int first) {
+    if (tile.is_run[first / LANES]) return step_run<WIDTH>(a, tile.rows[first], load(tile.step_sizes + first));
+    if constexpr (WIDTH == 1) step(a, Singles{tile.rows + first}, load(tile.step_sizes + first));
+    else for (int i = first; i < lesser(first + LANES, tile.count); i += QUADS) {
+        Quads<WIDTH> place;
+        Floats sizes{};
+        RECON_UNROLL for (int quad = 0; quad < QUADS; ++quad)
+            place.start[quad] = tile.rows[i + quad] * WIDTH, sizes[quad] = tile.step_sizes[i + quad];
+        step(a, place, repeated<4, 0>(sizes));
+    }
 }
 
 // A row's last vector overlaps the one before it. It is computed first, so both write the same values.
@@ -133,52 +177,47 @@ RECON_FN void step_wide(const AdamArgs& a, i64 row, Floats step_size) {
     write(a, last, last_values);
 }
 
-RECON_FN bool is_zero(const float* values, i64 count) {
-    if (values[0] != 0.f) return false;
-    Ints nonzero{};
-    i64 at = 0;
-    for (; at + LANES <= count; at += LANES) nonzero |= load(values + at) != 0.f;
-    bool found = lane_bits(nonzero);
-    for (; at < count; ++at) found |= values[at] != 0.f;
-    return !found;
-}
-
-RECON_FN void prefetch_row(const AdamArgs& a, i64 row, i64 width) {
-    if (u64(row) >= u64(a.row_count)) return;
-    const i64 start = row * width, last = start + lesser<i64>(width, 64) - 1;
-    for (i64 at = start; at < last; at += 16) prefetch_state(a, at), __builtin_prefetch(a.grad + at);
-    if (width == 1 || width > 4) prefetch_state(a, last), __builtin_prefetch(a.grad + last);
-    if (a.row_rate) __builtin_prefetch(a.row_rate + row);
-    if (a.row_steps) __builtin_prefetch(a.row_steps + row);
+// Fetches the row of an entry of the list, if there is one.
+RECON_FN void prefetch_entry(const AdamArgs& a, i64 entry, i64 width) {
+    if (entry >= a.listed || u64(a.rows[entry]) >= u64(a.row_count)) return;
+    const i64 row = a.rows[entry], start = row * width, last = start + lesser<i64>(width, 64) - 1;
+    for (i64 at = start; at < last; at += 16) prefetch_state(a, at), prefetch(a.grad + at);
+    if (width == 1 || width > 4) prefetch_state(a, last), prefetch(a.grad + last);
+    if (a.row_rate) prefetch(a.row_rate + row);
+    if (a.row_steps) prefetch(a.row_steps + row);
 }
 
 // Steps entries [begin, end) of the list. WIDTH is 0 for rows wider than four.
-template <int WIDTH> void step_rows(const AdamArgs a, i64 begin, i64 end) {
+template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 begin, i64 end) {
     [[maybe_unused]] FlushDenormals flush;
-    constexpr int AHEAD = WIDTH ? 32 : 16;
+    AdamArgs a = arguments;
+    // Nearly every step is plain. Saying so in constants drops the rest from the inner loops.
+    if (PLAIN) a.element_rate = nullptr, a.rule.weight_decay = 0, a.rule.shrink_before = a.rule.shrink_after = 1;
     const i64 width = WIDTH ? WIDTH : a.width;
     // The processor's own prefetcher follows a list that leaves few cache lines out.
     const u64 reach = a.rows ? u64(a.rows[end - 1]) - u64(a.rows[begin]) : 0;
     const bool scattered = reach > u64(end - begin) * (WIDTH ? 16 / WIDTH : 1);
-    for (i64 next = begin; next < end;) {
-        Batch batch;
-        batch.count = 0;
-        for (; next < end && batch.count < LANES; ++next) {
-            if (scattered && next + AHEAD < a.listed) prefetch_row(a, a.rows[next + AHEAD], width);
-            const i64 row = a.rows ? a.rows[next] : next;
-            if (u64(row) >= u64(a.row_count)) continue;
-            if (a.rule.skip_zero_rows && is_zero(a.grad + row * width, width)) continue;
-            batch.rows[batch.count++] = row;
+    constexpr int ENTRIES = WIDTH ? TILE : 16, AT_ONCE = WIDTH ? LANES : 1;
+    constexpr int AHEAD = ENTRIES + 8;  // while a tile is stepped, the next is fetched
+    Tile tile;
+    for (i64 first = begin; first < end; first += ENTRIES) {
+        fill_tile(arguments, first, lesser<i64>(ENTRIES, end - first), tile);
+        size_steps(arguments, tile);
+#pragma GCC unroll 1
+        for (int i = 0; i < ENTRIES; i += AT_ONCE) {
+#pragma GCC unroll 1
+            for (int k = 0; k < (scattered ? AT_ONCE : 0); ++k) prefetch_entry(a, first + AHEAD + i + k, width);
+            if (i >= tile.count) continue;
+            if constexpr (WIDTH > 0) step_narrow<WIDTH>(a, tile, i);
+            else step_wide(a, tile.rows[i], broadcast(tile.step_sizes[i]));
         }
-        if (!batch.count) break;
-        for (int i = batch.count; i < LANES; ++i) batch.rows[i] = batch.rows[i - 1];
-        batch.is_run = batch.rows[LANES - 1] == batch.rows[0] + LANES - 1;
-        if (batch.is_run)
-            for (int i = 1; i < LANES - 1; ++i) batch.is_run &= batch.rows[i] == batch.rows[0] + i;
-        const Floats sizes = row_step_sizes(a, batch);
-        if constexpr (WIDTH > 0) step_narrow<WIDTH>(a, batch, sizes);
-        else for (int i = 0; i < batch.count; ++i) step_wide(a, batch.rows[i], broadcast(sizes[i]));
     }
+}
+
+template <int WIDTH> void step_rows(const AdamArgs& a, i64 begin, i64 end) {
+    const AdamRuleArgs& rule = a.rule;
+    const bool plain = !a.element_rate && rule.weight_decay == 0 && rule.shrink_before == 1 && rule.shrink_after == 1;
+    plain ? step_rows<WIDTH, true>(a, begin, end) : step_rows<WIDTH, false>(a, begin, end);
 }
 
 }  // namespace
@@ -195,7 +234,7 @@ RECON_CPU_KERNEL(adam_flat, AdamArgs) {
 }
 
 RECON_CPU_KERNEL(adam_rows, AdamArgs) {
-    constexpr void (*by_width[])(AdamArgs, i64, i64) = {step_rows<0>, step_rows<1>, step_rows<2>, step_rows<3>, step_rows<4>};
+    constexpr void (*by_width[])(const AdamArgs&, i64, i64) = {step_rows<0>, step_rows<1>, step_rows<2>, step_rows<3>, step_rows<4>};
     const auto step_some = by_width[a.width <= 4 ? a.width : 0];
     const i64 grain = clamped<i64>((1 << 16) / a.width, 1, 4096);
     parallel_for(a.listed, grain, [&](i64 begin, i64 end) { step_some(a, begin, end); });

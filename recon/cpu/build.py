@@ -14,15 +14,7 @@ import torch
 
 from recon.kernels.cache import PACKAGE, artifact_path, cache_folder, cache_lock
 
-_FLAGS = [
-    "-std=c++17",
-    "-O3",
-    "-fPIC",
-    "-shared",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-ffp-contract=fast",
-]
+_FLAGS = shlex.split("-std=c++17 -O3 -fPIC -shared -fno-math-errno -fno-trapping-math -ffp-contract=fast")
 
 
 class BuildError(RuntimeError):
@@ -42,15 +34,8 @@ def flags() -> list[str]:
     target = shlex.split(os.environ.get("RECON_CXXFLAGS", "-march=native"))
     if sys.platform == "darwin":  # Apple's compiler has no OpenMP of its own; torch ships one
         headers = Path(torch.__file__).parent / "include"
-        return [
-            *_FLAGS,
-            *target,
-            "-Xpreprocessor",
-            "-fopenmp",
-            f"-I{headers}",
-            "-undefined",
-            "dynamic_lookup",
-        ]
+        openmp = ["-Xpreprocessor", "-fopenmp", f"-I{headers}", "-undefined", "dynamic_lookup"]
+        return [*_FLAGS, *target, *openmp]
     return [*_FLAGS, *target, "-fopenmp"]
 
 

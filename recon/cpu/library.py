@@ -26,7 +26,8 @@ def available() -> bool:
     except (BuildError, OSError) as error:
         warnings.warn(
             "recon cannot build its CPU kernels and falls back to plain PyTorch, which is far slower. "
-            f"It needs a C++17 compiler with OpenMP (set CXX) and a writable cache (set RECON_CACHE): {error}",
+            "It needs a C++17 compiler with OpenMP (set CXX) and a writable cache (set RECON_CACHE): "
+            f"{error}",
             stacklevel=2,
         )
         return False

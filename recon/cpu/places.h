@@ -25,6 +25,7 @@ struct Singles {
 };
 
 using Quad = float __attribute__((vector_size(16)));
+using Pairs = double __attribute__((vector_size(16)));  // only ever moved: two floats at a time
 constexpr int QUADS = LANES / 4;
 
 RECON_FN Floats joined(const Quad* quads) {
@@ -45,15 +46,16 @@ template <int USED> struct Quads {
         Quad quads[QUADS];
         RECON_UNROLL for (int i = 0; i < QUADS; ++i) {
             const float* from = array + start[i];
-            if constexpr (USED == 4) quads[i] = load<Quad>(from);
-            else quads[i] = Quad{from[0], from[1], USED > 2 ? from[2] : 0.f, 0.f};
+            quads[i] = USED == 4 ? load<Quad>(from) : (Quad)Pairs{load<double>(from), 0};
+            if constexpr (USED == 3) quads[i][2] = from[2];
         }
         return joined(quads);
     }
     RECON_FN void write(float* array, Floats x) const {
         RECON_UNROLL for (int i = 0; i < QUADS; ++i) {
             Quad quad = {x[4 * i], x[4 * i + 1], x[4 * i + 2], x[4 * i + 3]};
-            std::memcpy(array + start[i], &quad, USED == 4 ? 16 : 8);
+            if constexpr (USED == 4) store(array + start[i], quad);
+            else store(array + start[i], ((Pairs)quad)[0]);
             if constexpr (USED == 3) array[start[i] + 2] = quad[2];
         }
     }
@@ -62,4 +64,8 @@ template <int USED> struct Quads {
 // Lane i of the result is lane (FIRST + i) / TIMES of x.
 template <int TIMES, int FIRST, int... LANE> RECON_FN Floats repeated(Floats x, std::integer_sequence<int, LANE...>) {
     return shuffled<(FIRST + LANE) / TIMES...>(x, x);
+}
+
+template <int TIMES, int FIRST> RECON_FN Floats repeated(Floats x) {
+    return repeated<TIMES, FIRST>(x, std::make_integer_sequence<int, LANES>());
 }

@@ -27,7 +27,7 @@ def nvrtc_version() -> str:
 
 
 def target_for(capability: tuple[int, int]) -> str:
-    """Machine code if NVRTC knows the GPU. Else the newest PTX that it can run, which the driver translates."""
+    """Machine code if NVRTC knows the GPU. Else PTX, which the driver translates."""
     from cuda.bindings import nvrtc
 
     wanted = 10 * capability[0] + capability[1]

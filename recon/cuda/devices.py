@@ -20,6 +20,8 @@ def available(device: torch.device) -> bool:
 
     Each self-check runs once a device, at the first call after its module was imported.
     """
+    if torch.version.hip:  # AMD's GPUs also go by the name cuda
+        return False
     if device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
     if _passed.get(device) != len(CHECKS) and device not in _failed:
@@ -32,12 +34,11 @@ def _run_new_checks(device: torch.device) -> None:
     for done in range(_passed.get(device, 0), len(CHECKS)):
         if device in _failed:
             return
-        outcome = run_check(CHECKS[done], "cuda", device)
-        if outcome.problem:
+        if problem := run_check(CHECKS[done], "cuda", device).problem:
             _failed.add(device)
             warnings.warn(
-                f"recon's CUDA kernels failed their self-check on {device}, so it falls back to plain PyTorch, "
-                f"which is far slower. Run `recon doctor` for details. {CHECKS[done].name}: {outcome.problem}",
+                f"recon's CUDA kernels failed their self-check on {device}, so it falls back to plain "
+                f"PyTorch, which is far slower. Run `recon doctor` for more. {CHECKS[done].name}: {problem}",
                 stacklevel=3,
             )
         _passed[device] = done + 1
@@ -50,7 +51,7 @@ def launch(
     blocks: int | tuple[int, ...],
     threads: int | tuple[int, ...],
 ) -> None:
-    """Queues `extern "C" __global__ void kernel(...Args)` of `source`.cu, without waiting. No blocks, no launch."""
+    """Queues `extern "C" __global__ void kernel(...Args)` of `source`.cu, unless there are no blocks."""
     grid = _in_three_dimensions(blocks)
     if 0 not in grid:
         driver.enqueue(SOURCES / f"{source}.cu", kernel, arguments, grid, _in_three_dimensions(threads))

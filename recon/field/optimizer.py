@@ -14,7 +14,7 @@ from recon.field.optimizer_settings import OptimizerSettings as OptimizerSetting
 from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid, reset_rows
 from recon.optim.base import Group, RowAdam
 from recon.optim.factory import build_optimizer, is_first_rank, keywords
-from recon.optim.reference import SQUARE_FITS
+from recon.optim.reference import SQUARE_FITS, without_padding
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _OVERRIDES = ("betas", "eps", "skip_zero_grad", "per_row_steps", "adapt_lr", "lr
 
 
 class FieldOptimizer:
-    """Owns `params`: contiguous float32 tensors with rows on dimension 0, and a dense `.grad` that kernels add to.
+    """Owns `params`: contiguous float32 rows, each with a dense `.grad` that kernels add to.
 
     `default` names the field's own optimizer, and `options` are its keywords. `settings` overrides both.
     """
@@ -70,7 +70,7 @@ class FieldOptimizer:
         return {name: group["lr"] for name, group in self._groups.items()}
 
     def set_multipliers(self, names: Sequence[str], multipliers: Tensor) -> None:
-        """Shares one (N, 1) tensor, not copied, among these parameters. `adapt_lr` follows the first of them."""
+        """Shares one (N, 1) tensor, not copied, among these parameters. `adapt_lr` follows the first."""
         if not self._carries_rates():
             return
         for name in names:
@@ -100,7 +100,7 @@ class FieldOptimizer:
             return True
         if not self._has_warned and is_first_rank():
             logger.warning(
-                "optimizer.name: %s cannot carry per-voxel or per-point rates, so all rows learn at one rate. "
+                "optimizer.name: %s cannot carry per-voxel or per-point rates, so all rows learn alike. "
                 "MaskedAdam and PerPointAdam can.",
                 self._name,
             )
@@ -135,7 +135,7 @@ class FieldOptimizer:
             reset_rows(self._optimizer, {name: self.params[name]}, rows)
 
     def resample(self, function: Callable[[Tensor], Tensor]) -> None:
-        """Maps parameters, moments, counts and multipliers from (N, C) to (M, C). Gradients start from zero."""
+        """Maps parameters, moments, counts and multipliers from (N, C) to (M, C). Zeroes the gradients."""
         resample_grid(self._optimizer, self.params, lambda tensor: function(tensor).contiguous())
         self._zero_gradients()
 
@@ -171,7 +171,8 @@ class FieldOptimizer:
         example, checked = self._example_state(), []
         for name, param in self.params.items():
             entry = saved["params"][name]
-            rows = _copy(entry["rows"], (len(entry["rows"]),), torch.int64, param.device, f"{name}'s rows")
+            pending = min(len(entry["rows"]), len(param))
+            rows = _copy(entry["rows"], (pending,), torch.int64, param.device, f"{name}'s rows")
             if len(rows) and not 0 <= rows.min() <= rows.max() < len(param):
                 raise ValueError(f"{name} has a gradient outside its {len(param)} rows")
             if not 0 <= entry["lr"] < torch.inf:
@@ -238,7 +239,7 @@ def _step_gathered(optimizer: torch.optim.Optimizer, visible: dict[Tensor, Tenso
     """Steps rows with an optimizer that knows nothing of them, by showing it those rows alone."""
     wholes = []
     for param, rows in visible.items():
-        rows = rows[(rows >= 0) & (rows < len(param))]
+        rows = without_padding(rows, len(param))
         state, values, grad = optimizer.state[param], param.data, _grad(param)
         moments = {key: value for key, value in state.items() if _is_moment(value)}
         wholes.append((param, rows, values, grad, moments))

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Literal, get_args
 
 import torch
@@ -11,17 +14,21 @@ Backend = Literal["reference", "cpu", "cuda"]
 _forced: Backend | None = None
 
 
+@cache
+def _package(backend: Backend) -> ModuleType:
+    """Imported late, since both import this package."""
+    return import_module(f"recon.{backend}")
+
+
 def backend_for(tensor: torch.Tensor) -> Backend:
     """The fastest working back end for this tensor's device and dtype."""
-    from recon import cpu, cuda
-
     if tensor.dtype != torch.float32:
         return "reference"
     if _forced is not None:
         return _forced
-    if tensor.device.type == "cpu" and cpu.available():
+    if tensor.is_cpu and _package("cpu").available():
         return "cpu"
-    if tensor.device.type == "cuda" and cuda.available(tensor.device):
+    if tensor.is_cuda and _package("cuda").available(tensor.device):
         return "cuda"
     return "reference"
 

@@ -29,9 +29,9 @@ CHECKS: list[Check] = []
 
 
 def self_check(name: str, tolerance: float = 1e-4) -> Callable[[Computation], Computation]:
-    """Registers a function that makes inputs with a seeded CPU generator, computes on `device`, and names results.
+    """Registers a function that draws inputs from a seeded CPU generator and computes on `device`.
 
-    It should take milliseconds. Together, the checks must launch every CUDA kernel; a test holds them to that.
+    It should take milliseconds. A test requires that the checks together launch every CUDA kernel.
     """
 
     def register(compute: Computation) -> Computation:
@@ -68,7 +68,7 @@ def run_check(check: Check, backend: Backend, device: torch.device) -> Outcome:
 
 
 def _results(check: Check, backend: Backend, device: torch.device) -> dict[str, Tensor]:
-    """The first use may come from anywhere, so the caller's autograd mode and default device are set aside."""
+    """The first use may come from anywhere, so the caller's modes are set aside."""
     with (
         use_backend(backend),
         torch.inference_mode(False),

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -32,8 +32,7 @@ class Layout:
     nested: frozenset[str]
 
 
-@dataclass(frozen=True)
-class Arguments:
+class Arguments(NamedTuple):
     """A filled struct. It keeps alive the tensors that it points to."""
 
     struct: ctypes.Structure
@@ -43,9 +42,7 @@ class Arguments:
 
     def mark_written(self) -> None:
         """Tells autograd of writes through raw pointers."""
-        for tensor in self.outputs:
-            if not tensor.is_inference():
-                torch.autograd.graph.increment_version(tensor)
+        torch.autograd.graph.increment_version(self.outputs)
 
 
 @cache
@@ -86,14 +83,15 @@ def pack(name: str, device: torch.device, /, **members: Any) -> Arguments:
     Arrays are given as tuples and nested structs as `Arguments`. Shapes are the caller's to check.
     """
     spec = layout(name)
-    arguments = Arguments(spec.ctype(), device, [], [])
+    struct, pointers = spec.ctype(), spec.pointers
+    arguments = Arguments(struct, device, [], [])
     for member, value in members.items():
         if value is None:
             continue
-        if member in spec.pointers:
-            if value.dtype != spec.pointers[member] or value.device != device or not value.is_contiguous():
+        if member in pointers:
+            if value.dtype is not pointers[member] or value.device != device or not value.is_contiguous():
                 raise ValueError(
-                    f"{name}.{member} must be a contiguous {spec.pointers[member]} tensor on {device}; "
+                    f"{name}.{member} must be a contiguous {pointers[member]} tensor on {device}; "
                     f"got {value.dtype} on {value.device} with strides {value.stride()}"
                 )
             arguments.tensors.append(value)
@@ -106,5 +104,5 @@ def pack(name: str, device: torch.device, /, **members: Any) -> Arguments:
             arguments.tensors.extend(value.tensors)
             arguments.outputs.extend(value.outputs)
             value = value.struct
-        setattr(arguments.struct, member, value)
+        setattr(struct, member, value)
     return arguments

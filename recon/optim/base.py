@@ -1,5 +1,6 @@
 """What the optimizers share: checks of their options, loading of state, and the step over rows."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,7 +33,8 @@ class CheckedOptimizer(Optimizer):
     """Checks every group's options, and loads state in the dtypes in which it keeps it."""
 
     def add_param_group(self, param_group: Group) -> None:
-        super().add_param_group(param_group)
+        # The wrapper only hides the call from torch.compile, and takes over a second to import it.
+        inspect.unwrap(Optimizer.add_param_group)(self, param_group)
         try:
             self._check_group(param_group)
         except (TypeError, ValueError):
@@ -114,7 +116,7 @@ class RowAdam(CheckedOptimizer):
         raise NotImplementedError
 
     def _plan_rates(self, group: Group, tensors: AdamTensors, rows: Tensor | None) -> Closure | None:
-        """Sees the gradient before it is cleared. What it returns is called once all parameters have moved."""
+        """Sees the gradient before it is cleared. What it returns is called after the whole step."""
         return None
 
     @torch.no_grad()

@@ -12,7 +12,7 @@ from recon.optim.update import adam_step
 
 
 class DenseSparseAdam(CheckedOptimizer):
-    """Adam, then `p ← p·(1 − lr·weight_decay)`. Of a sparse gradient, only the entries are stepped and decayed."""
+    """Adam, then `p ← p·(1 − lr·weight_decay)`. A sparse gradient steps and decays only its entries."""
 
     def __init__(
         self,

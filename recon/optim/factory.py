@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import distributed, nn, optim
 
-from recon.optim.base import Group
+from recon.optim.base import Group, evaluate
 from recon.optim.dense_sparse import DenseSparseAdam, DenseSparseAdamW
 from recon.optim.masked import MaskedAdam
 from recon.optim.novograd import NvNovoGrad
@@ -53,16 +53,19 @@ def build_optimizer(name: str, groups: list[Group], **options: Any) -> optim.Opt
             implied = implied | {"nesterov": False}
     optimizer = kind(groups, **(implied | options))
     if implied.get("fused"):
-        optimizer.register_step_pre_hook(_match_gradient_strides)
+        optimizer.register_step_pre_hook(_before_fused_step)
     return optimizer
 
 
-def _match_gradient_strides(optimizer: optim.Optimizer, *_: Any) -> None:
+def _before_fused_step(optimizer: optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Torch's fused CPU kernels pair elements by their place in memory, whatever the strides say."""
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    loss = evaluate(closure)
     for group in optimizer.param_groups:
         for param in group["params"]:
             if param.grad is not None and not param.grad.is_sparse and param.grad.stride() != param.stride():
                 param.grad = param.new_empty_strided(param.shape, param.stride()).copy_(param.grad)
+    return args[:1], kwargs | {"closure": lambda: loss}
 
 
 def add_weight_decay(
@@ -92,7 +95,10 @@ def add_different_lr(
     diff_lr: float | None,
     default_lr: float,
 ) -> list[list[Any]]:
-    """`[name, param, decay, lr]`, with `diff_lr` where any pattern is found in the name. A model gets no decay."""
+    """`[name, param, decay, lr]`, with `diff_lr` where a pattern is found in the name.
+
+    A model in place of the list gets no decay.
+    """
     entries = named_param_tuples_or_model
     if isinstance(entries, nn.Module):
         entries = add_weight_decay(entries, 0)
@@ -104,7 +110,7 @@ def add_different_lr(
 
 
 def create_optimizer_params_group(named_param_tuples_with_lr: Iterable[Sequence[Any]]) -> list[Group]:
-    """One group for each decay and rate, ordered by decay first, as the published factory's checkpoints are."""
+    """One group for each decay and rate, in the order that the published factory's checkpoints have."""
     by_decay: dict[float, dict[float, list[nn.Parameter]]] = {}
     for _, param, decay, lr in named_param_tuples_with_lr:
         by_decay.setdefault(decay, {}).setdefault(lr, []).append(param)

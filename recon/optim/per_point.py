@@ -1,6 +1,7 @@
 """Adam for point clouds, after InstantSplat."""
 
 import math
+from types import EllipsisType
 from typing import Any, Literal
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from recon.optim.base import Closure, Group, RowAdam, state_dtype
-from recon.optim.reference import AdamTensors, per_row
+from recon.optim.reference import AdamTensors, per_row, without_padding
 
 
 def confidence_to_lr(confidence: Tensor, low: float = 1.0, high: float = 100.0) -> Tensor:
@@ -87,14 +88,28 @@ class PerPointAdam(RowAdam):
         rate = tensors.rate
         if not group["adapt_lr"] or rate is None or tensors.param.numel() == 0:
             return None
-        norms = _gradient_norms(group, tensors, rows)
+        param, grad = tensors.param, tensors.grad
+        index: Tensor | EllipsisType = ...
+        if rows is not None and rows.is_cpu:  # on a GPU, gathering the rows would mean waiting
+            index, rows = without_padding(rows, len(param)), None
+        norms = _gradient_norms(
+            group, grad[index].to(state_dtype(param)), param[index] if group["weight_decay"] else None
+        )
         seen = (norms > 0) & (norms < torch.inf)
+        if rows is not None:
+            seen &= _as_mask(rows, len(param))
         signal = norms
         if group["adapt_lr"] == "relative":
             logs = torch.where(seen, norms, 1).log()
             signal = logs - logs.sum() / seen.sum()
-        factor, seen = per_row(0.99 + 0.02 * torch.sigmoid(signal), rate), per_row(seen, rate)
-        return lambda: rate.copy_(torch.where(seen, (rate * factor).clamp(*group["lr_bounds"]), rate))
+        factor = 0.99 + 0.02 * torch.sigmoid(signal)
+
+        def adapt() -> None:
+            old = rate[index]
+            new = (old * per_row(factor, old)).clamp(*group["lr_bounds"])
+            rate[index] = torch.where(per_row(seen, old), new, old).to(rate.dtype)
+
+        return adapt
 
     def _restore_rates(self, state_dict: dict[str, Any]) -> None:
         moved: dict[tuple[Tensor, torch.device], Tensor] = {}  # groups that shared a tensor still do
@@ -104,19 +119,18 @@ class PerPointAdam(RowAdam):
                 group["per_point_lr"] = moved.setdefault((rate, device), rate.to(device))
 
 
-def _gradient_norms(group: Group, tensors: AdamTensors, rows: Tensor | None) -> Tensor:
-    """(N,), with decay included, and zero for the points that this step leaves alone."""
-    count, dtype = math.prod(tensors.param.shape[:1]), tensors.exp_avg.dtype
-    grad = tensors.grad.reshape(count, -1).to(dtype)
-    decayed = grad
-    if group["weight_decay"]:
-        decayed = grad.add(tensors.param.reshape(count, -1), alpha=group["weight_decay"])
-    norms = torch.linalg.vector_norm(decayed, dim=1)
-    if group["weight_decay"] and group["skip_zero_grad"]:
-        norms = torch.where((grad != 0).any(1), norms, 0)
-    if rows is None:
-        return norms
-    if rows.dtype != torch.bool:  # padding goes to a spare entry
-        slots = torch.where((rows >= 0) & (rows < count), rows, count)
-        rows = rows.new_zeros(count + 1, dtype=torch.bool).index_fill_(0, slots, True)[:count]
-    return torch.where(rows, norms, 0)
+def _gradient_norms(group: Group, grad: Tensor, decayed: Tensor | None) -> Tensor:
+    """One a row, with the decay of `decayed` included. Zero for rows that `skip_zero_grad` leaves alone."""
+    shape = math.prod(grad.shape[:1]), math.prod(grad.shape[1:])
+    grad = grad.reshape(shape)
+    if decayed is None:
+        return torch.linalg.vector_norm(grad, dim=1)
+    norms = torch.linalg.vector_norm(grad + group["weight_decay"] * decayed.reshape(shape), dim=1)
+    return torch.where((grad != 0).any(1), norms, 0) if group["skip_zero_grad"] else norms
+
+
+def _as_mask(rows: Tensor, count: int) -> Tensor:
+    if rows.dtype == torch.bool:
+        return rows
+    slots = torch.where((rows >= 0) & (rows < count), rows, count)  # padding goes to a spare entry
+    return rows.new_zeros(count + 1, dtype=torch.bool).index_fill_(0, slots, True)[:count]

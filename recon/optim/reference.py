@@ -1,6 +1,7 @@
 """What one Adam step is given, and the step in plain PyTorch."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -44,14 +45,23 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
 def reference_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = None) -> None:
     if visible is None:
         _step_all(tensors, rule)
-        return
-    if visible.dtype != torch.bool:
-        visible = visible[(visible >= 0) & (visible < len(tensors.param))]
+    else:
+        step_copies_of_rows(tensors, rule, visible, _step_all)
+
+
+def without_padding(rows: Tensor, count: int) -> Tensor:
+    return rows if rows.dtype == torch.bool else rows[(rows >= 0) & (rows < count)]
+
+
+def step_copies_of_rows(
+    tensors: AdamTensors, rule: AdamRule, visible: Tensor, step: Callable[[AdamTensors, AdamRule], None]
+) -> None:
+    visible = without_padding(visible, len(tensors.param))
     rate = None if tensors.rate is None else tensors.rate.expand_as(tensors.param)[visible]
     row_steps = None if tensors.row_steps is None else tensors.row_steps[visible]
     param, grad, exp_avg, exp_avg_sq = (tensor[visible] for tensor in tensors[:4])
     part = AdamTensors(param, grad, exp_avg, exp_avg_sq, row_steps, rate)
-    _step_all(part, rule)
+    step(part, rule)
     for whole, rows in zip(tensors[:5], part, strict=False):
         if whole is not None and rows is not None and (rule.clear_grad or whole is not tensors.grad):
             whole[visible] = rows

@@ -82,7 +82,7 @@ def reset_rows(optimizer: Optimizers, params: Params, rows: Tensor) -> None:
 
 
 def resample_grid(optimizer: Optimizers, params: Params, function: Callable[[Tensor], Tensor]) -> None:
-    """Applies `function`, such as a trilinear upsampling, to each parameter and to its moments, counts and rates.
+    """Applies `function`, such as an upsampling, to each parameter and its moments, counts and rates.
 
     It must accept any number of channels. Gradients are dropped.
     """
@@ -158,11 +158,23 @@ def _slots(optimizers: list[Optimizer], param: Tensor) -> Iterator[_Slot]:
                 yield _Slot(group, "per_point_lr", "rate")
 
 
+def _check_membership(optimizers: list[Optimizer], params: Params) -> None:
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    known, given = {param for group in groups for param in group["params"]}, set(params.values())
+    for name, param in params.items():
+        if param.requires_grad and param not in known:
+            raise ValueError(f"{name} is not in the optimizer; after a resize, use the new parameters")
+    for group in groups:
+        if group.get("per_point_lr") is not None and len({param in given for param in group["params"]}) > 1:
+            raise ValueError("the parameters of a group with per_point_lr must be resized together")
+
+
 @torch.no_grad()
 def _rebuild(
     optimizer: Optimizers, params: Params, edit: Callable[[Tensor, Role, str], Any], by_rows: bool = True
 ) -> None:
     optimizers = _listed(optimizer)
+    _check_membership(optimizers, params)
     replacements: dict[Tensor, nn.Parameter] = {}
     edited: dict[Tensor, Tensor] = {}  # a rate that several parameters share stays shared
     changes: list[tuple[_Slot, Tensor]] = []

@@ -1,6 +1,8 @@
 """One Adam step on the best back end: lays the tensors out for a kernel, and calls it."""
 
 import math
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -8,17 +10,27 @@ from torch import Tensor
 
 from recon import cpu, cuda
 from recon.kernels import Backend, backend_for
-from recon.kernels.structs import pack
-from recon.optim.reference import AdamRule, AdamTensors, log_beta, reference_step
+from recon.kernels.structs import Arguments, pack
+from recon.optim.reference import AdamRule, AdamTensors, log_beta, reference_step, step_copies_of_rows
 
 _THREADS = 256  # of a CUDA block, as in adam.cu
 _ELEMENTS_PER_BLOCK = 2048
 _MAX_BLOCKS = 1 << 20  # the kernels stride over any more
 _SHORTEST_PERIOD = 64  # a rate that repeats sooner is faster written out
+_OPTIONS = (
+    "eps",
+    "weight_decay",
+    "shrink_before",
+    "shrink_after",
+    "skip_zero_elements",
+    "skip_zero_rows",
+    "skip_nonfinite",
+)
+_options_of = attrgetter(*_OPTIONS)
 
 
 def adam_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = None) -> None:
-    """Steps in place. `visible` is a mask of rows, or distinct int64 rows; those out of range are passed over."""
+    """Steps in place. `visible` is a mask, or distinct int64 rows of which any out of range are padding."""
     _check(tensors)
     backend = backend_for(tensors.exp_avg)
     if backend == "reference":
@@ -29,12 +41,17 @@ def adam_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = Non
     by_rows = visible is not None or tensors.row_steps is not None or rule.skip_zero_rows
     if not tensors.param.is_contiguous():
         tensors = _in_memory_order(tensors, keep_rows=by_rows)
-    param, grad, exp_avg, exp_avg_sq = (_for_kernel(tensor) for tensor in tensors[:4])
-    staged = AdamTensors(param, grad, exp_avg, exp_avg_sq, tensors.row_steps, tensors.rate)
-    _run(backend, staged, rule, visible, by_rows)
-    for original, copy in zip(tensors, (param, grad, exp_avg, exp_avg_sq), strict=False):
-        if original is not copy and original is not None and (rule.clear_grad or copy is not grad):
-            original.copy_(copy)
+    if all(map(_suits_kernel, tensors[:4])):
+        _run(backend, tensors, rule, visible, by_rows)
+    elif visible is not None and backend == "cpu":  # on a GPU, gathering the rows would mean waiting
+        step_copies_of_rows(tensors, rule, visible, adam_step)
+    else:
+        param, grad, exp_avg, exp_avg_sq = copies = [_for_kernel(tensor) for tensor in tensors[:4]]
+        staged = AdamTensors(param, grad, exp_avg, exp_avg_sq, tensors.row_steps, tensors.rate)
+        _run(backend, staged, rule, visible, by_rows)
+        for original, copy in zip(tensors[:4], copies, strict=True):
+            if original is not copy and (rule.clear_grad or copy is not grad):
+                original.copy_(copy)
 
 
 def _check(tensors: AdamTensors) -> None:
@@ -59,8 +76,12 @@ def broadcasts(shape: torch.Size, to: torch.Size) -> bool:
     return len(shape) == len(to) and all(size in (1, full) for size, full in zip(shape, to, strict=True))
 
 
+def _suits_kernel(tensor: Tensor) -> bool:
+    return tensor.dtype is torch.float32 and tensor.is_contiguous()
+
+
 def _for_kernel(tensor: Tensor) -> Tensor:
-    if tensor.dtype == torch.float32 and tensor.is_contiguous():
+    if _suits_kernel(tensor):
         return tensor
     return tensor.to(torch.float32, memory_format=torch.contiguous_format).contiguous()
 
@@ -92,6 +113,22 @@ def _rate_layout(rate: Tensor | None, shape: torch.Size, by_rows: bool) -> dict[
     return {"row_count": rows, "element_rate": _for_kernel(rate.expand(shape)), "rate_period": elements}
 
 
+@lru_cache(maxsize=64)
+def _packed_rule(device: torch.device, beta1: float, beta2: float, *options: Any) -> Arguments:
+    """All but the step size, which is what changes from step to step."""
+    return pack(
+        "AdamRuleArgs",
+        device,
+        beta1=beta1,
+        beta2=beta2,
+        gain1=1 - beta1,
+        gain2=1 - beta2,
+        log_beta1=log_beta(beta1),
+        log_beta2=log_beta(beta2),
+        **dict(zip(_OPTIONS, options, strict=True)),
+    )
+
+
 def _run(
     backend: Backend, tensors: AdamTensors, rule: AdamRule, visible: Tensor | None, by_rows: bool
 ) -> None:
@@ -109,25 +146,7 @@ def _run(
     if listed == 0:
         return
     rows_per_block = max(1, min(_THREADS, _ELEMENTS_PER_BLOCK // width))
-    (beta1, beta2), device = rule.betas, param.device
-    packed_rule = pack(
-        "AdamRuleArgs",
-        device,
-        step_size=rule.lr * rule.bias_correction if row_steps is None else rule.lr,
-        beta1=beta1,
-        beta2=beta2,
-        eps=rule.eps,
-        gain1=1 - beta1,
-        gain2=1 - beta2,
-        log_beta1=log_beta(beta1),
-        log_beta2=log_beta(beta2),
-        weight_decay=rule.weight_decay,
-        shrink_before=rule.shrink_before,
-        shrink_after=rule.shrink_after,
-        skip_zero_elements=rule.skip_zero_elements,
-        skip_zero_rows=rule.skip_zero_rows,
-        skip_nonfinite=rule.skip_nonfinite,
-    )
+    device = param.device
     arguments = pack(
         "AdamArgs",
         device,
@@ -140,9 +159,10 @@ def _run(
         width=width,
         listed=listed,
         rows_per_block=rows_per_block,
-        rule=packed_rule,
+        rule=_packed_rule(device, *rule.betas, *_options_of(rule)),
         **members,
     )
+    arguments.struct.rule.step_size = rule.lr * rule.bias_correction if row_steps is None else rule.lr
     kernel = "adam_rows" if by_rows else "adam_flat"
     if backend == "cpu":
         cpu.run("adam", kernel, arguments)
