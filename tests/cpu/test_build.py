@@ -1,0 +1,136 @@
+import ctypes
+import multiprocessing
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+from recon import cpu
+from recon.cpu.build import BuildError, build, compiler
+from recon.cpu.library import library
+from recon.kernels import cache
+from recon.optim import MaskedAdam
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
+FORK = multiprocessing.get_context("fork")
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setenv("RECON_CACHE", str(tmp_path / "a cache: $HOME's"))
+    (path := tmp_path / "answer.cpp").write_text('extern "C" int answer() { return 42; }')
+    return path
+
+
+@pytest.fixture
+def compiles(tmp_path, monkeypatch):
+    """A file that gains a line for each compile. While `hold` exists, a compile stays half written."""
+    log, hold, wrapper = tmp_path / "log", tmp_path / "hold", tmp_path / "cxx"
+    wrapper.write_text(f"""#!/bin/sh
+        for output; do :; done
+        case "$output" in *.so)
+            echo half > "$output"; echo >> '{log}'
+            while [ -e '{hold}' ]; do sleep 0.02; done
+        esac
+        exec {shlex.join(compiler())} "$@"
+    """)
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("CXX", str(wrapper))
+    hold.touch()
+    yield log
+    hold.unlink(missing_ok=True)
+
+
+def wait_for(path):
+    deadline = time.monotonic() + 60
+    while not path.exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def answer(source):
+    return ctypes.CDLL(str(build([source])[0])).answer()
+
+
+def test_a_killed_build_neither_blocks_nor_spoils_the_next(source, compiles):
+    (victim := FORK.Process(target=build, args=([source],))).start()
+    wait_for(compiles)
+    os.kill(victim.pid, signal.SIGKILL)
+    victim.join()
+    assert not list(cache.cache_folder().glob("*.so"))
+    compiles.with_name("hold").unlink()
+    assert answer(source) == 42
+
+
+def test_two_first_runs_at_once_compile_once(source, compiles):
+    runs = [FORK.Process(target=lambda: os._exit(answer(source))) for _ in range(2)]
+    for run in runs:
+        run.start()
+    wait_for(compiles)
+    time.sleep(0.3)  # lets the other run reach the lock
+    compiles.with_name("hold").unlink()
+    for run in runs:
+        run.join()
+    assert [run.exitcode for run in runs] == [42, 42]
+    assert compiles.read_text() == "\n"
+
+
+def test_the_key_covers_headers_and_flags(source, monkeypatch):
+    monkeypatch.setattr(cache, "PACKAGE", source.parent)
+    source.write_text('#include "value.h"\nextern "C" int answer() { return VALUE + MORE; }')
+    for value, more in ((1, 0), (2, 0), (2, 10)):
+        source.with_name("value.h").write_text(f"#define VALUE {value}")
+        monkeypatch.setenv("RECON_CXXFLAGS", f"-DMORE={more}")
+        assert answer(source) == value + more
+
+
+def test_a_compiler_error_is_shown(source):
+    source.write_text("int broken = undeclared;")
+    with pytest.raises(BuildError, match="undeclared"):
+        build([source])
+
+
+def test_nothing_is_written_into_the_install(source, tmp_path):
+    install = tmp_path / "site packages"
+    shutil.copytree(cache.PACKAGE, install / "recon", ignore=shutil.ignore_patterns("__pycache__"))
+    before = {path: path.stat().st_mtime_ns for path in install.rglob("*")}
+    code = "from recon import cpu; print(cpu.available(), cpu.__file__)"
+    output = subprocess.check_output([sys.executable, "-B", "-c", code], cwd=install, text=True)
+    assert output.startswith(f"True {install}")
+    assert {path: path.stat().st_mtime_ns for path in install.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"), [("CXX", "no-such-compiler"), ("RECON_CACHE", f"{os.devnull}/cache")]
+)
+def test_without_a_compiler_or_cache_it_warns_once_and_still_works(variable, value, monkeypatch):
+    monkeypatch.setenv(variable, value)
+    cpu.available.cache_clear()
+    library.cache_clear()
+    optimizer = MaskedAdam([param := torch.zeros(2)], lr=1.0)
+    param.grad = torch.ones(2)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            optimizer.step()
+            optimizer.step(visible=torch.tensor([0, 0]))
+    finally:
+        cpu.available.cache_clear()
+    assert [variable in str(warning.message) for warning in caught] == [True]
+    assert param.tolist() == pytest.approx([-2, -1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks into torch's Linux libraries")
+def test_kernels_share_torchs_openmp_runtime():
+    torchs = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+    ours, theirs = (
+        ctypes.cast(lib.omp_get_num_procs, ctypes.c_void_p).value for lib in (library("probe"), torchs)
+    )
+    assert ours == theirs
