@@ -19,7 +19,7 @@ from recon.demo.scene import write_demo_scene
 from recon.training.checkpoint import checkpoint_paths
 from recon.training.run import load_run
 
-SMALL = {"points": ["points.max_points=4000"], "voxel": ["voxel.resolution=40"]}
+SMALL = {"points": ["points.max_points=4000"], "voxel": ["voxel.resolution=96", "voxel.max_voxels=20000"]}
 PATIENCE_SECONDS = 600
 
 
@@ -99,7 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=SMALL, default=list(SMALL))
     parser.add_argument("--kills", type=int, default=20, help="for each model")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     args = parser.parse_args()
     print(f"seed {args.seed}")

@@ -27,7 +27,7 @@ class DistributedTeam(Team):
 
     def sum(self, tensor: Tensor) -> None:
         packed = tensor.contiguous()
-        dist.all_reduce(packed)
+        dist.all_reduce(packed, dist.ReduceOp.MAX if packed.dtype == torch.bool else dist.ReduceOp.SUM)
         if packed is not tensor:
             tensor.copy_(packed)
         self.bytes_sent += 2 * tensor.nbytes * (self.size - 1) / self.size

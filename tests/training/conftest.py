@@ -3,6 +3,7 @@ import pytest
 from recon.demo.scene import write_demo_scene
 from recon.training.models import MODELS
 from recon.training.settings import load_settings
+from tests.training.support import shrink_recipes
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +29,11 @@ def configure(tiny_scene, tmp_path):
         return load_settings(None, values | {key.replace("__", "."): x for key, x in overrides.items()})
 
     return settings
+
+
+@pytest.fixture
+def small_recipes(monkeypatch):
+    shrink_recipes(monkeypatch)
 
 
 @pytest.fixture

@@ -1,19 +1,29 @@
 import os
 import signal
+from functools import partial
 
 import torch
 
+from recon.points.recipe import Recipe as PointRecipe
 from recon.training.checkpoint import checkpoint_paths
+from recon.voxel.recipe import Recipe as VoxelRecipe
 
 SMALL = {
     "points": {"model": "points", "points__max_points": 300, "points__start": "random"},
-    "voxel": {"model": "voxel", "voxel__resolution": 20},
+    "voxel": {"model": "voxel", "voxel__resolution": 32},
 }
+
+
+def shrink_recipes(monkeypatch):
+    """Brings densification and upsampling within reach of a few cheap steps."""
+    monkeypatch.setattr("recon.points.learner.Recipe", partial(PointRecipe, interval=25))
+    voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
+    monkeypatch.setattr("recon.voxel.learner.Recipe", voxel)
 
 
 def signal_at(step, number=signal.SIGTERM):
     """A callback that signals this process once `step` steps are done."""
-    return lambda state: os.kill(os.getpid(), number) if state.step == step else None
+    return lambda state: os.kill(os.getpid(), number) if state.step >= step else None
 
 
 def newest(folder):

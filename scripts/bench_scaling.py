@@ -1,0 +1,192 @@
+"""Measures how time, memory and network traffic grow with views, points and processes.
+
+Each case trains a generated scene in a process of its own, on the CPU. It prints the Markdown tables of
+docs/scaling.md, and with --write puts them there.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from recon.demo.scene import write_demo_scene
+from recon.training.loop import TrainingState, train
+from recon.training.settings import load_settings
+
+PAGE = Path(__file__).parents[1] / "docs" / "scaling.md"
+TRACED_VIEWS, TRACED_SIZE = 50, 96
+GIGABITS = (1, 10, 100)
+
+Row = Sequence[object]
+
+
+def measure(values: dict[str, Any]) -> None:
+    """The child process: trains once, and prints what it cost."""
+    marks: list[tuple[float, float]] = []
+
+    def note(state: TrainingState) -> None:
+        marks.append((time.perf_counter(), state.seconds))
+
+    start = time.perf_counter()
+    run = train(load_settings(None, values), callback=note)
+    if not marks:  # not rank 0
+        return
+    (wall, setup), (_, end) = marks[0], marks[-1]
+    figures = {
+        "load": wall - start - setup,
+        "setup": setup,
+        "step_ms": 1000 * (end - setup) / (len(marks) - 1),
+    }
+    events = EventAccumulator(str(run.folder / "tensorboard"), {"scalars": 0}).Reload()
+    if "run/sent_mb_a_step" in events.Tags()["scalars"]:
+        sent = events.Scalars("run/sent_mb_a_step")
+        steps = [after - before for before, after in pairwise([0, *(event.step for event in sent)])]
+        figures["sent_mb"] = float(np.average([event.value for event in sent], weights=steps))
+    print(json.dumps(figures | (run.metrics or {})))
+
+
+class Bench:
+    def __init__(self, work: Path, scale: float) -> None:
+        self._work, self._scale, self._numbers = work, scale, count()
+        self._traced = work / "traced"
+        write_demo_scene(self._traced, size=TRACED_SIZE, train_views=TRACED_VIEWS, test_views=4)
+        self._size = self._scaled(400)
+        for path in self._traced.glob("*/*.png"):
+            (work / "large" / path.parent.name).mkdir(parents=True, exist_ok=True)
+            large = Image.open(path).resize((self._size, self._size), Image.Resampling.BICUBIC)
+            large.save(work / "large" / path.relative_to(self._traced), compress_level=1)
+
+    def views(self) -> Iterator[Row]:
+        yield "model", "views", "photo cache", "loading s", "set-up s", "ms a step", "peak MB"
+        usual = self._scaled(100)
+        for model in ("points", "voxel"):
+            for views, cache_mb in ((usual, 4096), (10 * usual, 4096), (10 * usual, self._scaled(64))):
+                result = self._train(
+                    self._case(model, views, self._scaled(20_000)) | {"scene.cache_mb": cache_mb}
+                )
+                yield model, f"{views:,}", f"{cache_mb} MB", *_costs(result)
+
+    def points(self) -> Iterator[Row]:
+        yield "points", "loading s", "set-up s", "ms a step", "peak MB"
+        for points in (self._scaled(100_000), self._scaled(1_000_000)):
+            result = self._train(self._case("points", TRACED_VIEWS, points) | {"train.steps": 25})
+            yield f"{result['primitives']:,}", *_costs(result)
+
+    def ranks(self) -> Iterator[Row]:
+        """A network's speed-up is N × compute / (compute + bytes / bandwidth), with one process's compute."""
+        networks = (f"at {speed} Gbit/s" for speed in GIGABITS)
+        yield "model", "primitives", "processes", "ms a step", "MB sent a step", *networks
+        for model in ("points", "voxel"):
+            case = self._case(model, TRACED_VIEWS, self._scaled(100_000))
+            case |= {"train.steps": 40} if model == "points" else {}
+            results = {size: self._train(case, size) for size in (1, 2, 4)}
+            compute = results[1]["step_ms"]
+            for size, result in results.items():
+                sent = result.get("sent_mb", 0.0)
+                step = f"{result['step_ms']:.1f}" if size <= (os.cpu_count() or 1) else "too few cores"
+                gains = (f"{size * compute / (compute + 8 * sent / speed):.1f} ×" for speed in GIGABITS)
+                yield model, f"{result['primitives']:,}", size, step, f"{sent:.2f}", *gains
+
+    def batches(self) -> Iterator[Row]:
+        """N processes learn what one does with N batches a step, so this needs no network and no clock."""
+        yield "model", "N", "PSNR with N batches a step", "PSNR with N times the steps"
+        steps = self._scaled(300)
+        for model, budget in (("points", {"points.max_points": 5000}), ("voxel", {"voxel.resolution": 48})):
+            case = {"model": model, "scene.path": str(self._traced), "train.steps": steps} | budget
+            for n in (1, 2, 4, 8):
+                wider = self._train(case | {"train.batches_per_step": n})
+                longer = wider if n == 1 else self._train(case | {"train.steps": n * steps})
+                yield model, n, f"{wider['psnr']:.2f}", f"{longer['psnr']:.2f}"
+
+    def _scaled(self, number: int) -> int:
+        return max(2, round(number * self._scale))
+
+    def _case(self, model: str, views: int, points: int) -> dict[str, Any]:
+        """The traced photos, enlarged and repeated under new names, with random points all over the table."""
+        folder = self._work / f"scene-{next(self._numbers)}"
+        folder.mkdir()
+        for split, number in (("train", views), ("test", 1)):
+            document = json.loads((self._traced / f"transforms_{split}.json").read_text())
+            frames = [document["frames"][index % len(document["frames"])] for index in range(number)]
+            for index, frame in enumerate(frames):
+                (folder / f"{split}{index}.png").hardlink_to(
+                    self._work / "large" / f"{frame['file_path']}.png"
+                )
+            document["frames"] = [
+                frame | {"file_path": f"{split}{index}"} for index, frame in enumerate(frames)
+            ]
+            (folder / f"transforms_{split}.json").write_text(json.dumps(document))
+        case = {"model": model, "scene.path": str(folder)}
+        if model == "voxel":
+            return case | {"train.steps": 150, "voxel.resolution": max(16, self._scaled(96))}
+        positions = np.random.default_rng(0).uniform([-0.8, -0.8, 0], [0.8, 0.8, 0.8], (points, 3))
+        properties = "".join(f"property float {axis}\n" for axis in "xyz")
+        header = f"ply\nformat binary_little_endian 1.0\nelement vertex {points}\n{properties}end_header\n"
+        (folder / "start.ply").write_bytes(header.encode() + positions.astype("<f4").tobytes())
+        start = {"scene.points": str(folder / "start.ply"), "points.max_points": 3 * points}
+        return case | start | {"train.steps": 90, "points.coarse_to_fine": False}
+
+    def _train(self, values: dict[str, Any], processes: int | None = None) -> dict[str, Any]:
+        """On all cores, or else under torchrun with one thread a process."""
+        values = values | {"output": str(self._work / f"run-{next(self._numbers)}"), "train.device": "cpu"}
+        command, environment = [sys.executable], dict(os.environ)
+        if processes is not None:
+            environment |= {
+                "OMP_NUM_THREADS": "1",
+                "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            }
+        if processes is not None and processes > 1:
+            command += ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--rdzv-backend=c10d"]
+            command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        command += [__file__, "--measure", json.dumps(values)]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if result.returncode != 0:
+            sys.exit(f"{values} failed:\n{result.stderr}")
+        return json.loads(result.stdout.splitlines()[-1])
+
+
+def _costs(result: dict[str, Any]) -> list[str]:
+    times = [f"{result['load']:.2f}", f"{result['setup']:.2f}", f"{result['step_ms']:.1f}"]
+    return [*times, f"{result['peak_memory_mb']:,.0f}"]
+
+
+def markdown(rows: list[Row]) -> str:
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def main() -> None:
+    tables = ["views", "points", "ranks", "batches"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:3])
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
+    parser.add_argument("--write", action="store_true", help="replace the tables in docs/scaling.md")
+    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        measure(args.measure)
+        return
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench(Path(work), args.scale)
+        for name in args.tables:
+            table = markdown(list(getattr(bench, name)()))
+            print(table, flush=True)
+            if args.write:
+                place = rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
+                PAGE.write_text(re.sub(place, rf"\1\n{table}\n\2", PAGE.read_text("utf-8")), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""What each rank runs under torchrun: `python -m tests.training.ranks <scene> <folder>`."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+
+from recon.errors import InputError
+from recon.training import loop
+from recon.training.distributed import join_team
+from recon.training.settings import load_settings
+from tests.training.support import SMALL, shrink_recipes
+
+STEPS, STOP = 40, 13
+
+
+def settings(model, scene, output, **overrides):
+    values = SMALL[model] | {"scene__path": scene, "output": output, "train__device": "cpu"}
+    values |= overrides if "train__max_minutes" in overrides else {"train__steps": STEPS} | overrides
+    return load_settings(None, {key.replace("__", "."): value for key, value in values.items()})
+
+
+def train(settings, signal_number=0, **options):
+    """Rank 1 alone gets the signal, during step `STOP`."""
+    make = loop.make_learner
+
+    def make_learner(*arguments):
+        learner = make(*arguments)
+        step = learner.step
+
+        def signalled_step(index, progress):
+            if index == STOP and signal_number and os.environ["RANK"] == "1":
+                signal.raise_signal(signal_number)
+            return step(index, progress)
+
+        learner.step = signalled_step
+        return learner
+
+    loop.make_learner = make_learner
+    try:
+        return loop.train(settings, **options)
+    finally:
+        loop.make_learner = make
+
+
+def together(scene, folder):
+    found = {}
+    with join_team(torch.device("cpu")) as team:
+        rows = torch.tensor([[7, 2], [2, 900, 5]][team.rank])
+        wide, flat = torch.zeros(1000, 2, 3), torch.zeros(1000, dtype=torch.int32)
+        wide[rows], flat[rows] = team.rank + 1.0, 1
+        found["rows"] = team.sum_rows(rows, [wide, flat]), wide, flat, team.bytes_sent
+        found["few rows"] = [team.sum_rows(rows[:n], [wide.clone()]) for n in (0, team.rank)]
+    for model in SMALL:
+        found[model] = train(settings(model, scene, folder / model)).field.state_dict()
+        for name in ("stopped", "resumed"):
+            with suppress(KeyboardInterrupt):
+                train(settings(model, scene, folder / f"{model}-{name}"), signal.SIGTERM)
+        train(settings(model, scene, folder / f"{model}-resumed"), resume=True)
+    timed = train(settings("points", scene, folder / "timed", train__max_minutes=0.01))
+    found["timed"] = timed.step, timed.field.state_dict()
+    (folder / "points" / ".launcher").write_text("another launch")
+    try:
+        train(settings("points", scene, folder / "points"))
+    except InputError as error:
+        found["refusal"] = str(error)
+    return found
+
+
+def killed_once(scene, folder):
+    """Rank 1 dies in the first attempt. Nothing asks the second to resume."""
+    first_attempt = os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    options, steps = settings("points", scene, folder / "killed", train__checkpoint_seconds=1e-9), []
+    train(options, signal.SIGKILL * first_attempt, callback=lambda state: steps.append(state.step))
+    return steps
+
+
+if __name__ == "__main__":
+    shrink_recipes(pytest.MonkeyPatch())
+    scene, folder = map(Path, sys.argv[1:])
+    found = {"steps after the kill": killed_once(scene, folder), **together(scene, folder)}
+    torch.save(found, folder / f"rank{os.environ['RANK']}.pt")

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugin_util import markdown_to_safe_html
+
+from recon.data import Camera, Photo, Points, Scene, View
+from recon.field.protocol import Rendering
+from recon.training import pictures, plan
+from recon.training.events import EventFile
+
+
+def view(position):
+    camera = Camera.look_at(position, (0, 0, 0), (0, 0, 1), 4, 3, 40)
+    return View.from_photo("a", camera, Photo(torch.zeros(3, 4, 3, dtype=torch.uint8)))
+
+
+def test_cameras_and_points_are_drawn_where_they_are():
+    points = Points(torch.zeros(1, 3), torch.tensor([[1.0, 0, 0]]))
+    sheet = np.array(plan.plan_views(Scene([view((-1, -1, 0))], [view((1, -1, 1))], points)))
+
+    def places(panel):
+        pixels = sheet[pictures.CAPTION_HEIGHT : -40, panel * (plan.SIDE + 2) :][:, : plan.SIDE]
+        colors = (plan.COLORS["train"], plan.COLORS["test"], (255, 60, 60))
+        return [np.argwhere((pixels == color).all(2)).mean(0) for color in colors]
+
+    train, test, point = places(0)
+    assert train[1] < point[1] < test[1] and point[0] < min(train[0], test[0])
+    train, test, point = places(1)
+    assert test[0] < point[0] - 100 and abs(train[0] - point[0]) < 3
+
+
+def test_a_lone_camera_that_looks_straight_down_is_drawn():
+    sheet = np.array(plan.plan_views(Scene([view((0, 0, 1))])))
+    assert (sheet[:-40] == plan.COLORS["train"]).all(2).sum() > 50
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 900), (48, 64)])
+def test_an_empty_render_of_any_size_gets_its_four_panels(size):
+    nothing = torch.zeros(size)
+    sheet = pictures.comparison(Rendering(torch.ones(*size, 3), nothing, nothing), torch.zeros(*size, 3), "é")
+    corners = np.array(sheet)[[pictures.CAPTION_HEIGHT, -1]][:, [0, -1]].reshape(4, 3)
+    assert corners.tolist() == [[0, 0, 0], [255, 255, 255], list(pictures.HEAT[0]), list(pictures.HEAT[-1])]
+
+
+def test_file_names_stay_text_in_tensorboard(tmp_path):
+    events = EventFile(tmp_path, 0)
+    events.text(0, "note", "Poses: <b>x</b>\n\n![a](b.png)\r```\n# c")
+    events.close()
+    (event,) = EventAccumulator(str(tmp_path)).Reload().Tensors("note")
+    html = markdown_to_safe_html(event.tensor_proto.string_val[0])
+    assert "&lt;b&gt;x" in html and "![a](b.png)" in html and "<h1>" not in html
