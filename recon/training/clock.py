@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import median
 
 ALMOST_DONE = math.nextafter(1.0, 0.0)
 
@@ -45,13 +47,13 @@ class Schedule:
 
     def __init__(self, steps: int | None, seconds: float | None) -> None:
         self.steps, self.seconds = steps, seconds
-        self._slow_step = 0.0  # a fading maximum, since it is a slow step that would overrun the limit
+        self._durations: deque[float] = deque(maxlen=9)
         self._ticking = False
 
     def tick(self, position: Position, now: float) -> None:
         """Notes the time at the end of a step."""
         if self._ticking:
-            self._slow_step = max(now - position.seconds, 0.9 * self._slow_step)
+            self._durations.append(now - position.seconds)
         elif position.setup_seconds == 0:
             position.setup_seconds = now
         self._ticking, position.seconds = True, now
@@ -64,7 +66,8 @@ class Schedule:
                 return 1.0
             fractions.append(position.step / self.steps)
         if self.seconds is not None:
-            if position.seconds + self._slow_step >= self.seconds:
+            # The median, so that one slow step, such as an upsampling, does not end the run early.
+            if position.seconds + 1.5 * median(self._durations or [0.0]) >= self.seconds:
                 return 1.0
             setup = position.setup_seconds
             fractions.append((position.seconds - setup) / (self.seconds - setup))

@@ -120,6 +120,15 @@ def test_with_both_limits_the_nearer_one_ends_the_run(configure, time, step_seco
     assert run.step == steps and stored(run.folder)["learner"]["history"][-1][1] > 0.9
 
 
+def test_one_slow_step_does_not_end_the_run_early(configure, time):
+    time.charge(ToyLearner, "step", 0.25)
+
+    def upsample(state):
+        time.now += 20 * (state.step == 100)
+
+    assert 59 < train(configure(train__max_minutes=1), callback=upsample).metrics["train_seconds"] <= 60
+
+
 def test_a_callback_costs_time_unless_it_pauses_the_clock(configure, time):
     seen = []
 
