@@ -205,8 +205,7 @@ template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 b
         size_steps(arguments, tile);
 #pragma GCC unroll 1
         for (int i = 0; i < ENTRIES; i += AT_ONCE) {
-#pragma GCC unroll 1
-            for (int k = 0; k < (scattered ? AT_ONCE : 0); ++k) prefetch_entry(a, first + AHEAD + i + k, width);
+            for (int k = 0; scattered && k < AT_ONCE; ++k) prefetch_entry(a, first + AHEAD + i + k, width);
             if (i >= tile.count) continue;
             if constexpr (WIDTH > 0) step_narrow<WIDTH>(a, tile, i);
             else step_wide(a, tile.rows[i], broadcast(tile.step_sizes[i]));
@@ -234,7 +233,8 @@ RECON_CPU_KERNEL(adam_flat, AdamArgs) {
 }
 
 RECON_CPU_KERNEL(adam_rows, AdamArgs) {
-    constexpr void (*by_width[])(const AdamArgs&, i64, i64) = {step_rows<0>, step_rows<1>, step_rows<2>, step_rows<3>, step_rows<4>};
+    constexpr void (*by_width[])(const AdamArgs&, i64, i64) = {
+        step_rows<0>, step_rows<1>, step_rows<2>, step_rows<3>, step_rows<4>};
     const auto step_some = by_width[a.width <= 4 ? a.width : 0];
     const i64 grain = clamped<i64>((1 << 16) / a.width, 1, 4096);
     parallel_for(a.listed, grain, [&](i64 begin, i64 end) { step_some(a, begin, end); });
@@ -250,7 +250,14 @@ RECON_CPU_KERNEL(distinct_rows, DistinctRowsArgs) {
         a.seen[row / 64] |= 1ull << row % 64;
     }
     i64* out = a.distinct;
-    for (i64 word = 0; word < words; ++word)
-        for (u64 bits = a.seen[word]; bits; bits &= bits - 1) *out++ = word * 64 + __builtin_ctzll(bits);
+    for (i64 word = 0; word < words; ++word) {
+        u64 bits = a.seen[word];
+        i64* at = out;
+        out += __builtin_popcountll(bits);
+        do {  // three at a time, set or not: a branch for each bit would be mispredicted half the time
+            RECON_UNROLL for (int i = 0; i < 3; ++i, bits &= bits - 1)
+                *at++ = word * 64 + __builtin_ctzll(bits | 1ull << 63);
+        } while (bits);
+    }
     *a.found = out - a.distinct;
 }

@@ -13,7 +13,8 @@ struct Span {
 // One element a lane.
 struct Singles {
     const i64* index;
-    template <class V, class T, int... LANE> RECON_FN V gather(const T* array, std::integer_sequence<int, LANE...>) const {
+    template <class V, class T, int... LANE>
+    RECON_FN V gather(const T* array, std::integer_sequence<int, LANE...>) const {
         return V{array[index[LANE]]...};
     }
     template <class V = Floats, class T> RECON_FN V read(const T* array) const {

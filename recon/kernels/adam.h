@@ -34,7 +34,7 @@ struct AdamArgs {
 struct DistinctRowsArgs {
     const i64* rows;
     u64* seen;      // scratch: a bit for each of `row_count` rows
-    i64* distinct;  // room for `listed`
+    i64* distinct;  // room for `listed` + 3
     i64* found;     // one number: how many are distinct, or -1 if one is out of range
     i64 row_count, listed;
 };

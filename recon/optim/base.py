@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from recon.cpu.memory import zeros_like
+from recon.cpu.memory import move_to_huge_pages, zeros_like
 from recon.optim.reference import AdamRule, AdamTensors
 from recon.optim.update import adam_step
 from recon.optim.visible import Visible, rows_by_param
@@ -73,7 +73,8 @@ class CheckedOptimizer(Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Also takes the state of the published class: options that it lacks stay as they are here."""
-        groups_before, loaded = self.param_groups, {}
+        groups_before = self.param_groups
+        loaded: dict[str, Any] = {}
 
         def restore(_: Optimizer) -> None:  # torch has cast all state to the parameter's dtype
             indices = [index for group in loaded["param_groups"] for index in group["params"]]
@@ -164,7 +165,11 @@ class RowAdam(CheckedOptimizer):
         return loss
 
     def _tensors(self, group: Group, param: Tensor, grad: Tensor) -> AdamTensors:
-        rate, state = self._rate(group, param), self._moments(param)
+        rate = self._rate(group, param)
+        if "exp_avg" not in self.state[param]:
+            move_to_huge_pages(param)
+            move_to_huge_pages(grad)
+        state = self._moments(param)
         if not group["per_row_steps"]:
             state.pop("row_steps", None)
         elif "row_steps" not in state and param.ndim:

@@ -88,8 +88,8 @@ def _for_kernel(tensor: Tensor) -> Tensor:
 
 def _in_memory_order(tensors: AdamTensors, keep_rows: bool) -> AdamTensors:
     """Views in which a transposed or channels-last parameter is contiguous, so that it needs no copy."""
-    param, rate, fixed = tensors.param, tensors.rate, int(keep_rows)
-    order = [*range(fixed), *sorted(range(fixed, param.ndim), key=lambda dim: -param.stride(dim))]
+    strides, rate, fixed = tensors.param.stride(), tensors.rate, int(keep_rows)
+    order = [*range(fixed), *sorted(range(fixed, len(strides)), key=strides.__getitem__, reverse=True)]
     param, grad, exp_avg, exp_avg_sq = (tensor.permute(order) for tensor in tensors[:4])
     rate = None if rate is None else rate.permute(order)
     return AdamTensors(param, grad, exp_avg, exp_avg_sq, tensors.row_steps, rate)

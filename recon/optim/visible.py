@@ -50,7 +50,7 @@ def _checked(rows: Tensor, param: Tensor, distinct: bool) -> Tensor:
     if rows.device != param.device:
         rows = rows.to(param.device)
     if rows.dtype == torch.bool:
-        return rows
+        return rows.nonzero()[:, 0] if backend_for(param) == "cpu" else rows  # once for all parameters
     if rows.dtype != torch.int64:
         rows = rows.long()
     return rows if distinct or rows.numel() == 0 else _without_repeats(rows.contiguous(), param)
@@ -59,7 +59,11 @@ def _checked(rows: Tensor, param: Tensor, distinct: bool) -> Tensor:
 def _without_repeats(rows: Tensor, param: Tensor) -> Tensor:
     count = len(param)
     if backend_for(param) == "cpu":
-        distinct, found, seen = torch.empty_like(rows), rows.new_empty(()), rows.new_empty(count // 64 + 1)
+        distinct, found, seen = (
+            rows.new_empty(len(rows) + 3),
+            rows.new_empty(()),
+            rows.new_empty(count // 64 + 1),
+        )
         buffers = {"rows": rows, "seen": seen, "distinct": distinct, "found": found}
         arguments = pack("DistinctRowsArgs", rows.device, row_count=count, listed=len(rows), **buffers)
         cpu.run("adam", "distinct_rows", arguments)

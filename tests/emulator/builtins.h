@@ -124,7 +124,8 @@ ATOMIC(atomicOr, old | value)
 ATOMIC(atomicXor, old ^ value)
 #undef ATOMIC
 
-template <class T> T atomicCAS(T* address, typename emulator::Same<T>::Type expected, typename emulator::Same<T>::Type value) {
+template <class T>
+T atomicCAS(T* address, typename emulator::Same<T>::Type expected, typename emulator::Same<T>::Type value) {
     const T old = *address;
     if (old == expected) *address = value;
     return old;

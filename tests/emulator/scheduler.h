@@ -203,16 +203,20 @@ static bool run_block() {
     arrange(0);
     leave(state.host);
     for (int i = 0; i < state.count && !state.error[0] && state.exited < state.count; ++i)
-        if (!state.threads[i].has_exited) describe(i, state.threads[i].waits_at, "diverges: not every thread reaches it");
+        if (!state.threads[i].has_exited)
+            describe(i, state.threads[i].waits_at, "diverges: not every thread reaches it");
     return !state.error[0];
 }
 
 // `sizes` is the grid's three, then the block's three. Writes to `error` (1024 bytes) if the kernel is at fault.
-static void run_grid(void (*kernel)(const void*), const void* arguments, const unsigned* sizes, unsigned seed, char* error) {
+static void run_grid(void (*kernel)(const void*), const void* arguments, const unsigned* sizes, unsigned seed,
+                     char* error) {
     if (!state.stacks) {
         const size_t each = GUARD_BYTES + STACK_BYTES;
-        state.stacks = static_cast<char*>(mmap(nullptr, MAX_THREADS * each, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-        for (int i = 0; i < MAX_THREADS; ++i) mprotect(state.stacks + i * each + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE);
+        void* reserved = mmap(nullptr, MAX_THREADS * each, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        state.stacks = static_cast<char*>(reserved);
+        for (int i = 0; i < MAX_THREADS; ++i)
+            mprotect(state.stacks + i * each + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE);
     }
     state.kernel = kernel, state.arguments = arguments, state.error = error, state.random = seed;
     const uint3 grid = state.grid_size = {sizes[0], sizes[1], sizes[2]};
@@ -221,7 +225,8 @@ static void run_grid(void (*kernel)(const void*), const void* arguments, const u
     const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z;
     for (uint64_t i = 0; i < blocks; ++i) {
         const uint64_t block = seed % 2 ? blocks - 1 - i : i;
-        state.block_index = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y), unsigned(block / grid.x / grid.y)};
+        state.block_index = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y),
+                             unsigned(block / grid.x / grid.y)};
         state.order = (seed + i + 2) % 4;
         if (!run_block()) return;
     }

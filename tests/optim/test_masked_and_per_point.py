@@ -211,3 +211,19 @@ def test_takes_over_from_torchs_adam():
     ours.step()
     assert_moved(param, 2)
     assert ours.state[param]["row_steps"].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("listed", [1, 5, 64, 3000])
+def test_any_list_steps_exactly_its_rows(listed):
+    rows = torch.cat(
+        [torch.randint(1000, (listed,), generator=torch.Generator().manual_seed(0)), torch.tensor([63, 999])]
+    )
+    MaskedAdam([param := zeros_with_grad(1000)], lr=1.0).step(visible=rows)
+    assert_moved(param, torch.zeros(1000).index_fill_(0, rows, 1))
+
+
+def test_a_tensor_large_enough_for_huge_pages_keeps_its_values():
+    param = Parameter(torch.arange(2.0**21))
+    param.grad = torch.ones_like(param)
+    MaskedAdam([param], lr=1.0).step()
+    torch.testing.assert_close(param.data, torch.arange(2.0**21) - 1)
