@@ -33,7 +33,7 @@ def test_the_documented_examples_do_what_they_say(tmp_path, monkeypatch):
     for example in re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL):
         exec(example, names)
     losses = names["losses"]
-    assert len(losses) == 150 and sum(losses[-10:]) < sum(losses[:10])
+    assert len(losses) == 100 and sum(losses[-10:]) < sum(losses[:10])
     assert float(names["depth"][60:80, 60:100].median()) == pytest.approx(3.9, abs=0.7)
     assert abs(names["gaussians"].means[0, 0].item()) < 0.1
     assert all(parameter.grad.abs().max() > 0 for parameter in names["field"].parameters())

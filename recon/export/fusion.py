@@ -63,7 +63,8 @@ class _DepthView:
 def _subject_bounds(hits: np.ndarray) -> np.ndarray:
     """(2, 3): around what the cameras see, without a distant background that would take all the voxels."""
     distances = np.linalg.norm(hits, axis=1)
-    near = hits[distances < max(1.0, 1.5 * np.median(distances))]
+    has_subject = (distances < 1).mean() > 0.1  # or else the cameras look outwards, at a room
+    near = hits[distances < (1 if has_subject else 1.5 * np.median(distances))]
     low, high = np.percentile(near, [0.02, 99.98], axis=0)
     margin = 0.04 * max((high - low).max(), 1e-3)
     return np.stack([low - margin, high + margin])

@@ -79,6 +79,9 @@ class Viewer:
         self._server.scene.set_up_direction(tuple(up))
         initial.position, initial.look_at = start.position, _pivot(start)
         initial.fov = math.radians(framing.fov_y_degrees)
+        for client in self._server.get_clients().values():  # tabs that were opened early
+            client.camera.up_direction, client.camera.fov = up, initial.fov
+            _look_from(start, client)
 
         group = self._server.scene.add_frame("/cameras", show_axes=False)
         self._show_cameras.visible = self._show_cameras.value = bool(trained)
@@ -95,7 +98,7 @@ class Viewer:
                 wxyz=np.roll(Rotation.from_matrix(camera.world_from_camera[:3, :3]).as_quat(), 1),
                 position=camera.position,
             )
-            frustum.on_click(partial(_look_from, camera))
+            frustum.on_click(partial(_on_click, camera))
 
     def show_status(self, title: str, detail: str) -> None:
         self._status.content = _paragraph(f"<b>{html.escape(title)}</b><br>{html.escape(detail)}")
@@ -166,10 +169,14 @@ def _pivot(camera: Camera) -> np.ndarray:
     return camera.position + forward * max(-camera.position @ forward, 0.1)
 
 
-def _look_from(camera: Camera, event: Any) -> None:
-    with event.client.atomic():
-        event.client.camera.position = camera.position
-        event.client.camera.look_at = _pivot(camera)
+def _look_from(camera: Camera, client: Any) -> None:
+    with client.atomic():
+        client.camera.position = camera.position
+        client.camera.look_at = _pivot(camera)
+
+
+def _on_click(camera: Camera, event: Any) -> None:
+    _look_from(camera, event.client)
 
 
 def _paragraph(markup: str) -> str:

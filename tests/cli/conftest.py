@@ -20,7 +20,8 @@ def small_runs(small_capture, tmp_path_factory):
     def folder(model):
         if not (runs / model).exists():
             settings = {"model": model, "scene.path": small_capture, "output": runs / model}
-            train(load_settings(None, settings | {"train.steps": 200, "train.device": "cpu"}))
+            settings |= {"train.steps": 120, "train.device": "cpu", "voxel.resolution": 32}
+            train(load_settings(None, settings))
         return runs / model
 
     return folder

@@ -66,8 +66,7 @@ def test_what_no_camera_saw_stays_open():
 
 
 def test_a_distant_background_is_left_out_and_bounds_crop():
-    near = [camera.cropped(12, 12, 72, 72) for camera in CAMERAS]
-    assert misfit(Fusion(Ball(dome=30), near, 32).mesh()).max() < VOXEL
+    assert misfit(Fusion(Ball(dome=30), CAMERAS, 32).mesh()).max() < VOXEL
     half = Fusion(Ball(), CAMERAS, 32, np.array([[-0.3, -0.3, 0.1], [0.3, 0.3, 0.3]])).mesh()
     assert half.points[:, 2].min() == pytest.approx(0.1, abs=1e-6)
 

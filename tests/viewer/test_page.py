@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from recon import load_settings, train
+from recon import Camera, load_settings, train
 from recon.demo.scene import write_demo_scene
 from recon.errors import InputError
 from recon.export.pictures import RAMP
@@ -63,7 +63,7 @@ class WatchedBall(Ball):
         return super().render(camera, background)
 
 
-def test_dragging_orbits_the_camera_and_changes_the_picture(page):
+def test_the_picture_follows_the_menu_a_drag_and_a_click(page):
     ball, red, blue = WatchedBall(), (204, 51, 51), (51, 51, 204)
 
     def until(condition):
@@ -74,13 +74,15 @@ def test_dragging_orbits_the_camera_and_changes_the_picture(page):
 
     with closing(Viewer(0)) as viewer:
         assert viewer.url.startswith("http://127.0.0.1:")
-        viewer.stage(dict(enumerate(ring(6, height=0))), UP, 0.1, (1.0, 1.0, 1.0))
         viewer.show_status("<i>name</i>.ply", "")
         page.goto(viewer.url)
+        until(lambda: ball.cameras)  # as when training has not begun
+        overhead = Camera.look_at([0, 0, 0.7], [0.01, 0, 0], UP, 64, 64, 45)
+        viewer.stage(dict(enumerate([*ring(6, height=0), overhead])), UP, 0.1, (1.0, 1.0, 1.0))
         until(lambda: ball.cameras and share(screen(page), blue) > 0.2)
         assert share(screen(page)[: HEIGHT // 2], red) > 0.4  # upright
         until(lambda: ball.cameras[-1].width > ball.cameras[0].width)  # it sharpens at rest
-        np.testing.assert_allclose(ball.cameras[-1].position, [1, 0, 0], atol=1e-3)
+        until(lambda: np.allclose(ball.cameras[-1].position, [1, 0, 0], atol=1e-3))
         assert page.get_by_text("<i>name</i>.ply").is_visible()
 
         choose(page, "Depth")
@@ -96,6 +98,10 @@ def test_dragging_orbits_the_camera_and_changes_the_picture(page):
         page.mouse.up()
         until(lambda: ball.cameras[-1].position[2] > 0.9 and share(screen(page)[HEIGHT // 2 :], red) > 0.4)
         assert np.linalg.norm(ball.cameras[-1].position) == pytest.approx(1, abs=0.01)
+
+        until(lambda: ball.cameras[-1].position[2] > 0.999)
+        page.mouse.click(WIDTH / 2, HEIGHT / 2)
+        until(lambda: np.allclose(ball.cameras[-1].position, overhead.position, atol=0.01))
 
 
 def test_training_can_be_watched(page, tmp_path, caplog):
