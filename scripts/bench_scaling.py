@@ -5,22 +5,28 @@ docs/scaling.md, and with --write puts them there.
 """
 
 import argparse
+import io
 import json
+import multiprocessing
 import os
 import re
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+import torch.distributed as dist
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from recon import cpu
 from recon.demo.scene import write_demo_scene
 from recon.training.loop import TrainingState, train
 from recon.training.settings import load_settings
@@ -28,20 +34,27 @@ from recon.training.settings import load_settings
 PAGE = Path(__file__).parents[1] / "docs" / "scaling.md"
 TRACED_VIEWS, TRACED_SIZE = 50, 96
 GIGABITS = (1, 10, 100)
+PROCESSES = multiprocessing.get_context("forkserver")  # so that PyTorch is imported once, not for every case
 
 Row = Sequence[object]
 
 
-def measure(values: dict[str, Any]) -> None:
-    """The child process: trains once, and prints what it cost."""
+def measure(values: dict[str, Any], rank: int, processes: int | None) -> None:
+    """A child process: trains once, and leaves what that cost in the run folder."""
+    if processes is not None:
+        torch.set_num_threads(1)
+    if processes is not None and processes > 1:
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        dist.init_process_group("gloo", f"file://{values['output']}.store", rank=rank, world_size=processes)
     marks: list[tuple[float, float]] = []
 
     def note(state: TrainingState) -> None:
         marks.append((time.perf_counter(), state.seconds))
 
     start = time.perf_counter()
-    run = train(load_settings(None, values), callback=note)
-    if not marks:  # not rank 0
+    with redirect_stderr(io.StringIO()):  # no progress bar
+        run = train(load_settings(None, values), callback=note)
+    if rank > 0:
         return
     (wall, setup), (_, end) = marks[0], marks[-1]
     figures = {
@@ -54,7 +67,7 @@ def measure(values: dict[str, Any]) -> None:
         sent = events.Scalars("run/sent_mb_a_step")
         steps = [after - before for before, after in pairwise([0, *(event.step for event in sent)])]
         figures["sent_mb"] = float(np.average([event.value for event in sent], weights=steps))
-    print(json.dumps(figures | (run.metrics or {})))
+    (run.folder / "costs.json").write_text(json.dumps(figures | (run.metrics or {})))
 
 
 class Bench:
@@ -87,7 +100,15 @@ class Bench:
     def ranks(self) -> Iterator[Row]:
         """A network's speed-up is N × compute / (compute + bytes / bandwidth), with one process's compute."""
         networks = (f"at {speed} Gbit/s" for speed in GIGABITS)
-        yield "model", "primitives", "processes", "ms a step", "MB sent a step", *networks
+        yield (
+            "model",
+            "primitives",
+            "processes",
+            "ms a step",
+            "MB sent a step",
+            "break-even Gbit/s",
+            *networks,
+        )
         for model in ("points", "voxel"):
             case = self._case(model, TRACED_VIEWS, self._scaled(100_000))
             case |= {"train.steps": 40} if model == "points" else {}
@@ -97,7 +118,8 @@ class Bench:
                 sent = result.get("sent_mb", 0.0)
                 step = f"{result['step_ms']:.1f}" if size <= (os.cpu_count() or 1) else "too few cores"
                 gains = (f"{size * compute / (compute + 8 * sent / speed):.1f} ×" for speed in GIGABITS)
-                yield model, f"{result['primitives']:,}", size, step, f"{sent:.2f}", *gains
+                traffic = f"{sent:.2f}", f"{8 * sent / compute:.2f}"
+                yield model, f"{result['primitives']:,}", size, step, *traffic, *gains
 
     def batches(self) -> Iterator[Row]:
         """N processes learn what one does with N batches a step, so this needs no network and no clock."""
@@ -130,31 +152,33 @@ class Bench:
             (folder / f"transforms_{split}.json").write_text(json.dumps(document))
         case = {"model": model, "scene.path": str(folder)}
         if model == "voxel":
-            return case | {"train.steps": 150, "voxel.resolution": max(16, self._scaled(96))}
+            return case | {
+                "train.steps": max(10, self._scaled(150)),
+                "voxel.resolution": max(16, self._scaled(96)),
+            }
         positions = np.random.default_rng(0).uniform([-0.8, -0.8, 0], [0.8, 0.8, 0.8], (points, 3))
         properties = "".join(f"property float {axis}\n" for axis in "xyz")
         header = f"ply\nformat binary_little_endian 1.0\nelement vertex {points}\n{properties}end_header\n"
         (folder / "start.ply").write_bytes(header.encode() + positions.astype("<f4").tobytes())
         start = {"scene.points": str(folder / "start.ply"), "points.max_points": 3 * points}
-        return case | start | {"train.steps": 90, "points.coarse_to_fine": False}
+        return case | start | {"train.steps": max(10, self._scaled(90)), "points.coarse_to_fine": False}
 
     def _train(self, values: dict[str, Any], processes: int | None = None) -> dict[str, Any]:
-        """On all cores, or else under torchrun with one thread a process."""
+        """On all cores, or else on that many processes of one thread."""
         values = values | {"output": str(self._work / f"run-{next(self._numbers)}"), "train.device": "cpu"}
-        command, environment = [sys.executable], dict(os.environ)
-        if processes is not None:
-            environment |= {
-                "OMP_NUM_THREADS": "1",
-                "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-            }
-        if processes is not None and processes > 1:
-            command += ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--rdzv-backend=c10d"]
-            command += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        command += [__file__, "--measure", json.dumps(values)]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True)
-        if result.returncode != 0:
-            sys.exit(f"{values} failed:\n{result.stderr}")
-        return json.loads(result.stdout.splitlines()[-1])
+        ranks = [
+            PROCESSES.Process(target=measure, args=(values, rank, processes), daemon=True)
+            for rank in range(processes or 1)
+        ]
+        for process in ranks:
+            process.start()
+        for process in ranks:
+            process.join()
+            if process.exitcode != 0:
+                sys.exit(f"Training failed with {values}")
+        costs = json.loads(Path(values["output"], "costs.json").read_text())
+        shutil.rmtree(values["output"])
+        return costs
 
 
 def _costs(result: dict[str, Any]) -> list[str]:
@@ -173,11 +197,9 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:3])
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
     parser.add_argument("--write", action="store_true", help="replace the tables in docs/scaling.md")
-    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.measure:
-        measure(args.measure)
-        return
+    PROCESSES.set_forkserver_preload(["recon.training.loop", "recon.demo.scene", EventAccumulator.__module__])
+    cpu.prepare()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(Path(work), args.scale)
         for name in args.tables:

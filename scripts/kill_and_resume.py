@@ -5,22 +5,28 @@ comes while the process is still starting up. It fails unless the two runs end w
 """
 
 import argparse
+import multiprocessing
 import random
-import subprocess
+import signal
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from recon import cli
 from recon.demo.scene import write_demo_scene
 from recon.training.checkpoint import checkpoint_paths
 from recon.training.run import load_run
 
 SMALL = {"points": ["points.max_points=4000"], "voxel": ["voxel.resolution=96", "voxel.max_voxels=20000"]}
 PATIENCE_SECONDS = 600
+PROCESSES = multiprocessing.get_context("forkserver")  # so that PyTorch is imported once, not at every kill
 
 
 def newest_step(folder: Path) -> int:
@@ -37,30 +43,44 @@ def identical(first: Any, second: Any) -> bool:
     return first == second
 
 
-def run_to_end(command: list[str], folder: Path) -> dict[str, Any]:
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
-    if result.returncode != 0:
-        sys.exit(f"Training failed:\n{result.stderr}")
+def train(arguments: list[str], log: Path) -> None:
+    with log.open("w", buffering=1) as sys.stderr:
+        status = cli.main(["train", *arguments])
+    sys.stderr = sys.__stderr__
+    sys.exit(status)
+
+
+@contextmanager
+def training(arguments: list[str], log: Path) -> Iterator[BaseProcess]:
+    """A process that gets SIGKILL at the end of the block."""
+    log.write_text("")
+    process = PROCESSES.Process(target=train, args=(arguments, log))
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
+
+
+def run_to_end(arguments: list[str], folder: Path) -> dict[str, Any]:
+    log = folder.with_suffix(".log")
+    with training(arguments, log) as process:
+        process.join(PATIENCE_SECONDS)
+    if process.exitcode != 0:
+        sys.exit(f"Training failed:\n{log.read_text()}")
     return torch.load(checkpoint_paths(folder)[newest_step(folder)], weights_only=True)["learner"]
 
 
-def kill_after(command: list[str], folder: Path, step: int, delay: float) -> None:
+def kill_after(arguments: list[str], folder: Path, step: int, delay: float) -> None:
     """Kills the process `delay` seconds after the folder has a checkpoint of `step` or later."""
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, stderr=log)
-        try:
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while newest_step(folder) < step and process.poll() is None and time.monotonic() < deadline:
-                time.sleep(0.005)
-            time.sleep(delay)
-            ended = process.poll() is not None
-        finally:
-            process.kill()
-            process.wait()
-        log.seek(0)
-        output = log.read()
-    if ended or newest_step(folder) < step or "damaged" in output:
-        sys.exit(f"The run ended by itself, stalled or met a damaged checkpoint:\n{output}")
+    log, deadline = folder.with_suffix(".log"), time.monotonic() + PATIENCE_SECONDS
+    with training(arguments, log) as process:
+        while newest_step(folder) < step and process.is_alive() and time.monotonic() < deadline:
+            time.sleep(0.005)
+        time.sleep(delay)
+    if process.exitcode != -signal.SIGKILL or newest_step(folder) < step or "damaged" in log.read_text():
+        sys.exit(f"The run ended by itself, stalled or met a damaged checkpoint:\n{log.read_text()}")
 
 
 def trial(model: str, scene: Path, work: Path, steps: int, kills: int, dice: random.Random) -> None:
@@ -71,16 +91,15 @@ def trial(model: str, scene: Path, work: Path, steps: int, kills: int, dice: ran
         "train.device=cpu",
         *SMALL[model],
     ]
-    train = [sys.executable, "-m", "recon", "train", "--set", *settings]
     unbroken, broken = work / f"{model}-unbroken", work / f"{model}-broken"
-    expected = run_to_end([*train, f"output={unbroken}"], unbroken)
+    expected = run_to_end(["--set", *settings, f"output={unbroken}"], unbroken)
 
-    command = [*train, f"output={broken}", "train.checkpoint_seconds=0.001", "--resume"]
+    command = ["--set", *settings, f"output={broken}", "train.checkpoint_seconds=0.001", "--resume"]
     torn = 0
-    for number, target in enumerate(sorted(dice.sample(range(1, steps * 9 // 10), kills)), 1):
+    for number, target in enumerate(sorted(dice.sample(range(1, steps * 4 // 5), kills)), 1):
         before = newest_step(broken)
         if number % 5 == 0:
-            kill_after(command, broken, 0, dice.uniform(0, 2))
+            kill_after(command, broken, 0, dice.uniform(0, 0.15))
         else:
             kill_after(command, broken, max(target, before + 1), dice.uniform(0, 0.05))
         mid_write = (broken / "checkpoints" / ".partial").exists() and newest_step(broken) > before
@@ -99,9 +118,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=SMALL, default=list(SMALL))
     parser.add_argument("--kills", type=int, default=20, help="for each model")
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     args = parser.parse_args()
+    PROCESSES.set_forkserver_preload(["recon.cli.train", "recon.demo.scene"])
     print(f"seed {args.seed}")
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)

@@ -34,7 +34,7 @@ class DistributedTeam(Team):
 
     @torch.no_grad()
     def sum_rows(self, rows: Tensor, tensors: Sequence[Tensor]) -> Tensor:
-        union = self._gather(rows).unique()
+        union = self._gather(rows[rows >= 0]).unique()
         if len(union) == 0:
             return union
         for dtype in dict.fromkeys(tensor.dtype for tensor in tensors):
