@@ -17,6 +17,8 @@ class Team:
     def sum_rows(self, rows: Tensor, tensors: Sequence[Tensor]) -> Tensor:
         """`sum` for tensors that are zero outside this rank's `rows` (int64, distinct); sends only those.
 
+        A row of -1 is padding, in `rows` and in the result.
+
         Returns the union of all ranks' rows, in the same order on each.
         """
         return rows

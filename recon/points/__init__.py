@@ -1,5 +1,6 @@
 """The point field: a cloud of 3D Gaussians."""
 
+from recon.points import self_check as self_check
 from recon.points.field import PointField as PointField
 from recon.points.gaussians import Gaussians
 from recon.points.learner import PointLearner as PointLearner

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from recon import cpu
 from recon.cpu.library import library
-from recon.errors import InputError
 from recon.field.protocol import Color
 from recon.kernels import backend_for
 from recon.kernels.structs import Arguments, pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
+from recon.points.cuda_blending import CudaBlending
 
 Size = tuple[int, int]  # width, height
 
@@ -33,17 +33,12 @@ def blend(
     workspace: Workspace,
     min_transmittance: float = s.MIN_TRANSMITTANCE,
 ) -> Blending:
-    if backend_for(splats) == "reference":
+    backend = backend_for(splats)
+    if backend == "reference":
         return _ReferenceBlending(splats, size, background, min_transmittance)
+    if backend == "cuda":
+        return CudaBlending(splats, size, background, workspace, min_transmittance)
     return _CpuBlending(splats, size, background, workspace, min_transmittance)
-
-
-def check_pair_count(pairs: int) -> None:
-    if pairs >= 2**31:
-        raise InputError(
-            f"this view needs {pairs:,} pairs of a Gaussian and a tile, and the limit is 2³¹; "
-            "lower points.max_points or raise scene.downscale"
-        )
 
 
 class _ReferenceBlending:
@@ -129,7 +124,7 @@ def _list_pairs(splats: Tensor, size: Size, tiles: int, workspace: Workspace) ->
     }
     cpu.run("tiles", "count_pairs", pack("TileArgs", workspace.device, **members))
     pairs = int(run_totals[-1, 1])
-    check_pair_count(pairs)
+    s.check_pair_count(pairs)
     members["pairs"] = workspace.take("pairs", pairs, 2, dtype=torch.int32)
     arguments = pack("TileArgs", workspace.device, **members)
     cpu.run("tiles", "list_pairs", arguments)

@@ -5,13 +5,16 @@ import math
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.cpu.library import library
 from recon.field.protocol import Color
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
+
+_CUDA_TILE = 32, 16  # WIDTH and HEIGHT in recon/cuda/photo_loss.cu
+_CUDA_THREADS = cuda.BLOCK_SIZES["photo_loss"]
 
 
 def make_target(pixels: Tensor, factor: int, background: Color, workspace: Workspace) -> Tensor:
@@ -38,14 +41,18 @@ def make_target(pixels: Tensor, factor: int, background: Color, workspace: Works
         factor=factor,
         background=background,
     )
-    cpu.run("photo_loss", "make_target", arguments)
+    if backend_for(target) == "cuda":
+        blocks = math.ceil(width / _CUDA_THREADS), height
+        cuda.launch("photo_loss", "make_target", arguments, blocks, _CUDA_THREADS)
+    else:
+        cpu.run("photo_loss", "make_target", arguments)
     return target
 
 
 def photo_loss(
     image: Tensor, target: Tensor, ssim_weight: float, workspace: Workspace
 ) -> tuple[Tensor, Tensor]:
-    """The means of L1, 1 − SSIM and the squared error, and the gradient of (1 − weight)·L1 + weight·(1 − SSIM)."""
+    """The means of L1, 1 − SSIM and the squared error, and the gradient of the first two's weighted mix."""
     if image.shape != target.shape or len(image) != 3:
         raise ValueError(f"cannot compare an image of shape {tuple(image.shape)} with {tuple(target.shape)}")
     if backend_for(image) == "reference":
@@ -54,8 +61,13 @@ def photo_loss(
             terms = reference.photo_loss(image, target)
             return terms.detach(), torch.autograd.grad(terms[0].lerp(terms[1], ssim_weight), image)[0]
     _, height, width = image.shape
-    shape = library("photo_loss")
-    tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
+    on_cuda = backend_for(image) == "cuda"
+    if on_cuda:
+        blocks = math.ceil(width / _CUDA_TILE[0]), math.ceil(height / _CUDA_TILE[1]), 3
+        tiles = math.prod(blocks) * _CUDA_THREADS // cuda.WARP  # each warp has its own sums
+    else:
+        shape = library("photo_loss")
+        tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
     d_image, sums = workspace.take("d_image", *image.shape), workspace.take("loss_sums", tiles, 3)
     arguments = pack(
         "PhotoLossArgs",
@@ -71,5 +83,9 @@ def photo_loss(
         l1_weight=(1 - ssim_weight) / image.numel(),
         ssim_weight=ssim_weight / image.numel(),
     )
-    cpu.run("photo_loss", "photo_loss", arguments)
+    if on_cuda:
+        for kernel in ("measure_loss", "differentiate_loss"):
+            cuda.launch("photo_loss", kernel, arguments, blocks, _CUDA_THREADS)
+    else:
+        cpu.run("photo_loss", "photo_loss", arguments)
     return sums.sum(0) / image.numel(), d_image

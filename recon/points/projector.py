@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.data.camera import Camera
 from recon.kernels import backend_for
 from recon.kernels.structs import Arguments, pack
@@ -64,7 +64,7 @@ class Projection:
             "ProjectBackwardArgs",
             seen.device,
             forward=self._arguments,
-            d_splats=d_splats,
+            d_splats=cuda.aligned(d_splats),
             seen=seen,
             gradients=pack("GaussianArgs", seen.device, **gradients.tensors()),
             statistics=statistics,
@@ -73,7 +73,10 @@ class Projection:
         self._run("project_backward", arguments)
 
     def _run(self, kernel: str, arguments: Arguments) -> None:
-        cpu.run("project", kernel, arguments)
+        if self._backend == "cuda":
+            cuda.launch_threads("project", kernel, arguments, len(self.splats))
+        else:
+            cpu.run("project", kernel, arguments)
 
     @torch.enable_grad()
     def _reference_backward(self, d_splats: Tensor, seen: Tensor, gradients: Gaussians) -> None:

@@ -3,24 +3,34 @@
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.kernels import backend_for
-from recon.kernels.structs import pack
+from recon.kernels.structs import Arguments, pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
 
+_RAY_LANES = 8  # as in recon/cuda/composite.cu
+
+
+def _dispatch(kernel: str, arguments: Arguments, data: Tensor, cuda_threads: int) -> None:
+    if backend_for(data) == "cuda":
+        cuda.launch_threads("composite", kernel, arguments, cuda_threads)
+    else:
+        cpu.run("composite", kernel, arguments)
+
 
 def interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspace) -> Tensor:
     """(S, C) from (rows, C), for C of 4, 16 or 32."""
     if backend_for(table) == "reference":
         return reference.interpolate(grid, samples.places[:, s.CELL], samples.values[:, :3], table)
-    channels = table.shape[1]
+    table, channels = cuda.aligned(table), table.shape[1]
     features = workspace.take("features", len(samples), channels)
     members = {"samples": samples.arguments, "corners": grid.corners, "table": table, "features": features}
-    cpu.run("composite", "interpolate", pack("InterpolateArgs", table.device, **members, channels=channels))
+    arguments = pack("InterpolateArgs", table.device, **members, channels=channels)
+    _dispatch("interpolate", arguments, table, features.numel() // 4)
     return features
 
 
@@ -68,9 +78,9 @@ class Composite:
             totals=self.totals,
             channels=self._features.shape[1],
             step=self._samples.step,
-            **members,
+            **{name: cuda.aligned(tensor) for name, tensor in members.items() if tensor is not None},
         )
-        cpu.run("composite", kernel, arguments)
+        _dispatch(kernel, arguments, self._features, self._samples.rays * _RAY_LANES)
 
     @torch.enable_grad()
     def _reference_backward(

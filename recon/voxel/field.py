@@ -130,7 +130,7 @@ def _centred(origins: Tensor, directions: Tensor) -> Rays:
 def camera_rays(camera: Camera, device: torch.device) -> Iterator[Rays]:
     """A camera's rays, row by row, in batches whose samples fit a CPU's cache or fill a GPU."""
     origins, directions = (
-        tensor.view(-1, 3).split(1 << 18 if device.type == "cuda" else 1 << 14)
+        tensor.view(-1, 3).split(1 << 16 if device.type == "cuda" else 1 << 14)
         for tensor in camera.rays(device)
     )
     return map(_centred, origins, directions)

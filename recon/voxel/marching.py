@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.errors import InputError
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
@@ -26,14 +26,31 @@ def march(
         "near": grid.space.near,
         "far": grid.space.far,
     }
-    return _march_on_cpu(
-        {**members, **vars(rays), **vars(stepping)}, len(rays.origins), stepping.step, workspace
-    )
+    run = _march_on_cuda if backend_for(rays.origins) == "cuda" else _march_on_cpu
+    return run({**members, **vars(rays), **vars(stepping)}, len(rays.origins), stepping.step, workspace)
 
 
 def check_sample_count(count: int) -> None:
     if count >= 2**31:
         raise InputError(f"these rays have {count:,} samples, and the limit is 2³¹; march fewer at a time")
+
+
+def _march_on_cuda(members: dict[str, object], rays: int, step: float, workspace: Workspace) -> Samples:
+    """Marches once to count each ray's samples, and again to write them in their places."""
+    take, device = workspace.take, workspace.device
+    starts = take("starts", rays + 1, dtype=torch.int64).zero_()
+    counting = pack(
+        "MarchArgs", device, **members, samples=pack("SampleArgs", device, starts=starts, rays=rays)
+    )
+    cuda.launch_threads("march", "march", counting, rays * cuda.WARP)
+    count = int(starts.cumsum_(0)[-1])  # a training step's one wait for the device
+    check_sample_count(count)
+    places = take("places", count, s.PLACE_SIZE, dtype=torch.int32)
+    samples = Samples(places, take("values", count, s.SAMPLE_SIZE), starts, step)
+    if count:
+        writing = pack("MarchArgs", device, **members, samples=samples.arguments)
+        cuda.launch_threads("march", "march", writing, rays * cuda.WARP)
+    return samples
 
 
 def _march_on_cpu(members: dict[str, object], rays: int, step: float, workspace: Workspace) -> Samples:

@@ -25,6 +25,7 @@ class Recipe:
     eps: float = 1e-12
     width: int = 32
     samples: int = 60_000  # a batch
+    gpu_batch_factor: int = 8  # a GPU's batches are this many times larger; not tuned
     step: float = 0.75  # in cells
     min_alpha: float = 2e-3
     min_transmittance: float = 3e-3

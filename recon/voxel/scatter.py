@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
@@ -14,6 +14,8 @@ from recon.voxel import reference
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
+
+_ROWS_A_THREAD = 16  # ROUNDS in recon/cuda/scatter.cu
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,26 @@ def scatter(
     if backend_for(d_log_density) == "reference":
         _reference_scatter(grid, samples, d_log_density, d_features, sinks, variation)
         return
+    members = {
+        "samples": samples.arguments,
+        "corners": grid.corners,
+        "d_log_density": d_log_density,
+        "d_features": d_features,
+        "channels": 4 if d_features is None else d_features.shape[1],
+        **vars(sinks),
+        **(vars(variation) if variation else {}),
+    }
+    if backend_for(d_log_density) == "cuda":
+        arguments = pack("ScatterArgs", grid.device, **members)
+        cuda.launch_threads("scatter", "scatter_density", arguments, 8 * len(samples))
+        if d_features is not None:
+            cuda.launch_threads("scatter", "scatter_features", arguments, d_features.numel())
+        return
     slabs, slices = grid.space.size[0], torch.get_num_threads()
     arguments = pack(
         "ScatterArgs",
         grid.device,
-        samples=samples.arguments,
-        corners=grid.corners,
-        d_log_density=d_log_density,
-        d_features=d_features,
-        channels=4 if d_features is None else d_features.shape[1],
-        **vars(sinks),
-        **(vars(variation) if variation else {}),
+        **members,
         order=workspace.take("order", len(samples), dtype=torch.int32),
         slab_starts=workspace.take("slab_starts", slabs + 1, dtype=torch.int32),
         histograms=workspace.take("histograms", slices, slabs, dtype=torch.int32),
@@ -69,11 +80,12 @@ def scatter(
 
 
 def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
-    """The rows that are set, in order. Clears the mask."""
+    """The rows that are set. Clears the mask. A GPU gives them in any order, padded with -1."""
     rows = workspace.take("touched_rows", len(touched), dtype=torch.int64)
     run_length = 1 << 16
     totals = workspace.take("touched_totals", math.ceil(len(touched) / run_length) + 1, dtype=torch.int64)
-    if backend_for(workspace.take("probe", 0)) == "reference":
+    backend = backend_for(workspace.take("probe", 0))
+    if backend == "reference":
         rows = touched.nonzero()[:, 0]
         touched.zero_()
         return rows
@@ -84,7 +96,18 @@ def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
         "count": len(touched),
         "run_length": run_length,
     }
-    cpu.run("scatter", "list_touched", pack("TouchedArgs", touched.device, **members))
+    arguments = pack("TouchedArgs", touched.device, **members)
+    if backend == "cuda":
+        rows.fill_(-1)
+        totals.zero_()
+        cuda.launch_threads(
+            "scatter",
+            "list_touched",
+            arguments,
+            math.ceil(len(rows) / _ROWS_A_THREAD / cuda.WARP) * cuda.WARP,
+        )
+        return rows
+    cpu.run("scatter", "list_touched", arguments)
     return rows[: int(totals[-1])]
 
 

@@ -1,7 +1,7 @@
 """Shaders turn rows of features into RGB (with a fourth, unused channel), and carry gradients back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from recon.voxel import samples as s
 
 CHANNELS = {"diffuse": 4, "samples": 16, "rays": 16, "harmonics": 32}  # of the features, by shading
 WIDTHS = (32, 64)
+_TORCH_RUN = 1 << 20
 
 # Colours, and a function from their gradient to those of the features and of the network.
 Shaded = tuple[Tensor, Callable[[Tensor], tuple[Tensor, Tensor | None]]]
@@ -44,6 +45,38 @@ def shade_harmonics(features: Tensor, directions: Tensor) -> Shaded:
     )
 
 
+def _shade_through_torch(weights: Tensor, features: Tensor, basis: Tensor, training: bool) -> Shaded:
+    """In runs of rows. Only the first keeps its activations, so that a surge of samples cannot fill a GPU."""
+    weights = weights.detach().requires_grad_(training)
+    runs = [run.requires_grad_(training) for run in features.detach().split(_TORCH_RUN)]
+    bases = basis.split(_TORCH_RUN)
+
+    def shade(index: int, traced: bool) -> Tensor:
+        with torch.set_grad_enabled(traced), torch.autocast(features.device.type, enabled=False):
+            return reference.network(weights, runs[index], bases[index])
+
+    colors = [shade(index, training and index == 0) for index in range(len(runs))]
+
+    def backward(d_colors: Tensor) -> tuple[Tensor, Tensor]:
+        parts = [
+            torch.autograd.grad(
+                shade(index, True) if index else colors[0],
+                [runs[index], weights],
+                d_run,
+                retain_graph=not index,
+            )
+            for index, d_run in enumerate(d_colors.split(_TORCH_RUN))
+        ]
+        d_features, d_weights = zip(*parts, strict=True)
+        return _joined(d_features), sum(d_weights[1:], d_weights[0])
+
+    return _joined([run.detach() for run in colors]), backward
+
+
+def _joined(runs: Sequence[Tensor]) -> Tensor:
+    return runs[0] if len(runs) == 1 else torch.cat(list(runs))
+
+
 def shade_network(
     weights: Tensor,
     features: Tensor,
@@ -55,9 +88,8 @@ def shade_network(
     """`places` names each row's ray; without it, rows are rays."""
     if backend_for(features) != "cpu":  # on a GPU, cuBLAS is the kernel
         basis = reference.direction_basis(directions)
-        basis = basis if places is None else basis[places[:, s.RAY]]
-        colors, backward = torch.func.vjp(lambda f, w: reference.network(w, f, basis), features, weights)[:2]
-        return colors, backward
+        basis = basis if places is None else basis.index_select(0, places[:, s.RAY])
+        return _shade_through_torch(weights, features, basis, training)
 
     count, width = len(features), weights.shape[1]
     colors = workspace.take("colors", count, 4)

@@ -1,0 +1,49 @@
+"""Ways to keep a training step from waiting for a GPU."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from recon.data.scene import Photo, View
+
+PHOTO_SHARE = 0.25  # of a GPU's memory
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy from pageable memory waits for all queued work, and one from pinned memory does not.
+
+    torch reuses pinned blocks, each once its copy is done.
+    """
+    if device.type != "cuda":
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def rows_of(mask: Tensor) -> Tensor:
+    """The rows that are set. On a GPU, where counting them would wait, the others are listed as -1."""
+    if not mask.is_cuda:
+        return mask.nonzero()[:, 0]
+    return torch.arange(len(mask), device=mask.device).masked_fill_(~mask, -1)
+
+
+class DevicePhotos:
+    """A GPU keeps photos until they fill their share of it. The others are streamed at each use."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._kept: dict[View, Photo] = {}
+        self._room = 0.0
+        if device.type == "cuda":
+            self._room = PHOTO_SHARE * torch.cuda.get_device_properties(device).total_memory
+
+    def get(self, view: View) -> Photo:
+        if view in self._kept:
+            return self._kept[view]
+        photo = view.photo()
+        ignore = None if photo.ignore is None else upload(photo.ignore, self._device)
+        photo = replace(photo, pixels=upload(photo.pixels, self._device), ignore=ignore)
+        if photo.nbytes <= self._room:
+            self._kept[view] = photo
+            self._room -= photo.nbytes
+        return photo

@@ -1,0 +1,55 @@
+"""The self-checks of the point field's kernels."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera, Lens
+from recon.kernels.checks import self_check
+from recon.kernels.workspace import Workspace
+from recon.points import splats as s
+from recon.points.blending import blend
+from recon.points.gaussians import Gaussians
+from recon.points.loss import make_target, photo_loss
+from recon.points.projector import Projection
+
+_COUNT = 211  # more than one block, and more than one batch in the middle tiles
+_BACKGROUND = (0.2, 0.9, 0.5)
+
+
+# Another rounding may move a pixel across the cut at an alpha of 1/255.
+@self_check("rasterizer", tolerance=5e-3)
+def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
+
+    camera = Camera.look_at((0.3, -1.0, 0.4), (0, 0, 0), (0, 0, 1), 43, 37, 50)
+    camera = replace(camera, lens=Lens("fisheye", (0.05, -0.02, 0.01, 0.002)))
+    gaussians = Gaussians(
+        means=0.12 * normal(_COUNT, 3),
+        log_scales=0.6 * normal(_COUNT, 3) - 3.5,
+        quaternions=normal(_COUNT, 4),
+        opacity_logits=2 * normal(_COUNT, 1) - 2,
+        sh_dc=normal(_COUNT, 3),
+        sh_rest=0.3 * normal(_COUNT, 3, 15),
+    )
+    workspace = Workspace(gaussians.means.device)
+    gradients, statistics = gaussians.map(torch.zeros_like), gaussians.means.new_zeros(_COUNT, s.STATISTICS)
+    projection = Projection(gaussians, camera, workspace)
+    blending = blend(projection.splats, (camera.width, camera.height), _BACKGROUND, workspace)
+    d_splats, seen = blending.backward(normal(3, camera.height, camera.width))
+    projection.backward(d_splats, seen, gradients, statistics)
+    results = {f"the gradient of {name}": gradient for name, gradient in gradients.tensors().items()}
+    sums = {"errors": statistics[:, s.ERROR_SUM], "weights": statistics[:, s.WEIGHT_SUM]}
+    return {"the image": blending.image, **results, **sums}
+
+
+@self_check("photo loss", tolerance=1e-3)
+def _compare_with_a_photo(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    pixels = torch.randint(256, (43, 75, 4), dtype=torch.uint8, generator=generator).to(device)
+    image = torch.rand(3, 21, 37, generator=generator, dtype=torch.float32).to(device)
+    workspace = Workspace(image.device)
+    target = make_target(pixels, 2, _BACKGROUND, workspace)
+    terms, gradient = photo_loss(image, target, 0.7, workspace)
+    return {"the target": target, "the loss": terms, "the gradient": gradient}

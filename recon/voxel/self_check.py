@@ -1,0 +1,51 @@
+"""The self-check of the voxel field's kernels."""
+
+import torch
+from torch import Tensor
+
+from recon.kernels.checks import self_check
+from recon.kernels.workspace import Workspace
+from recon.voxel import samples as s
+from recon.voxel.grid import Grid
+from recon.voxel.samples import Rays, Stepping
+from recon.voxel.scatter import Sinks, Variation, take_touched
+from recon.voxel.shading import CHANNELS, WIDTHS, initial_network
+from recon.voxel.space import Space, box_frame
+from recon.voxel.volume import RayPass, Volume
+
+_RAYS = 37  # more than one block
+
+
+@self_check("ray marcher", tolerance=1e-3)
+def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    """The network is left out: a GPU runs it through torch, in whichever precision its user chose."""
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
+
+    half = torch.full((3,), 0.5, dtype=torch.float64)
+    space = Space("unbounded", box_frame(-half, half), 0.1, 50.0, (3, 3, 6))
+    cells = space.all_cells()
+    grid = Grid(space, cells[torch.rand(len(cells), generator=generator) < 0.6].to(device))
+    origins = normal(_RAYS, 3)
+    rays = Rays(origins, 0.2 * normal(_RAYS, 3) - origins, normal(_RAYS).sigmoid())
+    network = initial_network(WIDTHS[0], generator).float().to(device)
+
+    results = {}
+    for shading in ("diffuse", "harmonics"):  # the fewest channels and the most
+        log_density, features = 3 * normal(grid.rows, 1) - 2, normal(grid.rows, CHANNELS[shading])
+        volume = Volume(grid, log_density, features, network, shading, Stepping(0.4, 0.01, 0.02))
+        workspace = Workspace(grid.device)
+        touched = log_density.new_zeros(grid.rows, dtype=torch.bool)
+        usage = log_density.new_zeros(len(grid.cells))
+        sinks = Sinks(torch.zeros_like(log_density), torch.zeros_like(features), touched, usage)
+        ray_pass = RayPass(volume, rays, workspace, training=True)
+        d_totals = 0.1 * normal(_RAYS, s.RAY_TOTALS)
+        d_totals[:, s.PATH_SUM] = 0
+        variation = Variation(log_density, features, 0.02, 0.01)
+        ray_pass.backward(normal(_RAYS, 3), d_totals, sinks, normal(_RAYS, 4), variation)
+        rows = take_touched(touched, workspace)
+        found = {"color": ray_pass.color, "totals": ray_pass.totals, **vars(sinks)}
+        found["touched rows"] = rows[rows >= 0].sort().values
+        results |= {f"{name} ({shading})": result for name, result in found.items()}
+    return results

@@ -1,0 +1,128 @@
+"""The paths that only the GPU's field kernels have. tests/points and tests/voxel check the rest."""
+
+import re
+
+import pytest
+import torch
+
+from recon import cuda
+from recon.cuda import devices
+from recon.cuda.compiler import SOURCES
+from recon.kernels import use_backend
+from recon.kernels.checks import run_check
+from recon.kernels.workspace import Workspace
+from recon.points import blending, cuda_blending
+from recon.points import splats as s
+from recon.points.projector import Projection
+from recon.training.distributed import DistributedTeam
+from recon.voxel import VoxelField, march_rays, shading
+from recon.voxel.scatter import take_touched
+from tests.cuda.samples import CPU, all_checks
+from tests.emulator import KernelError, emulate
+from tests.points.clouds import assert_near, random_cloud, small_camera
+from tests.points.test_rasterize import assert_matches_reference
+from tests.voxel.volumes import random_rays, random_volume
+
+
+def test_the_launcher_knows_each_sources_block_size():
+    for name, size in cuda.BLOCK_SIZES.items():
+        assert re.search(rf"THREADS = {size}\b", (SOURCES / f"{name}.cu").read_text(encoding="utf-8")), name
+
+
+@pytest.mark.emulated
+def test_the_emulator_refuses_a_cpu_kernel():
+    with emulate(), pytest.raises(KernelError, match="called the CPU's"):
+        blending._list_pairs(torch.zeros(1, s.SPLAT_SIZE), (8, 8), 1, Workspace(CPU))
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("most_short_keys", [0, cuda_blending.MOST_SHORT_KEYS])
+def test_tiles_list_the_ellipses_that_meet_them_by_depth(monkeypatch, most_short_keys):
+    monkeypatch.setattr(cuda_blending, "MOST_SHORT_KEYS", most_short_keys)
+    gaussians, (width, height) = random_cloud(70, size=-4), (160, 128)
+    gaussians.log_scales[:, 0] += 2  # needles, whose boxes are mostly empty
+    gaussians.log_scales[:4] += 2
+    with emulate():
+        splats = Projection(gaussians, small_camera(width, height), Workspace(CPU)).splats
+        starts, owners = cuda_blending.list_pairs(splats, (width, height), 80, Workspace(CPU))
+    listed = torch.zeros(70, 80, dtype=torch.bool)
+    for tile, rows in enumerate(owners.split(starts.diff().tolist())):
+        assert (splats[rows, s.DEPTH].diff() > 0).all()
+        listed[rows, tile] = True
+
+    x, y, p, q, r, log_opacity = splats.T[: s.RED, :, None, None]
+    dx, dy = torch.arange(width) + 0.5 - x, torch.arange(height)[:, None] + 0.5 - y
+    alpha = 2 ** (log_opacity - (p * dx + q * dy) ** 2 - (r * dy) ** 2)
+    needed = (torch.max_pool2d(alpha, 16).flatten(1) >= s.MIN_ALPHA) & (splats[:, s.REACH_X, None] > 0)
+    assert needed.sum(1).max() > 32, "some splats should be listed by a whole warp"
+    assert listed[needed].all() and listed.sum() <= 1.01 * needed.sum()  # a tip may lie between pixels
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("seed", range(4))
+def test_tiles_of_several_batches_match_the_reference_in_any_order_of_threads(seed):
+    gaussians = random_cloud(300, spread=0.1, size=-2.5)
+    gaussians.opacity_logits.clamp_(max=-3.5)  # no pixel is done early
+    with emulate(seed):
+        assert_matches_reference(gaussians, small_camera(17, 9))
+
+
+@pytest.mark.emulated
+def test_the_self_check_notices_a_barrier_removed_from_the_blend(tmp_path, monkeypatch):
+    for source in SOURCES.glob("*.cu"):
+        text = source.read_text(encoding="utf-8")
+        broken = text.replace("__syncthreads();", "") if source.stem == "blend" else text
+        (tmp_path / source.name).write_text(broken, encoding="utf-8")
+    monkeypatch.setattr(devices, "SOURCES", tmp_path)
+    (check,) = [check for check in all_checks() if check.name == "rasterizer"]
+    with emulate() as emulator:
+        monkeypatch.setattr(
+            blending.CudaBlending, "backward", lambda self, d_image: no_gradients(self._count)
+        )
+        assert "the image is off" in run_check(check, "cuda", CPU).problem
+    assert (tmp_path / "blend.cu", "blend", 128) in emulator.launches
+
+
+def no_gradients(count):
+    """A broken backward pass would add at poisoned addresses."""
+    return torch.zeros(count, s.SPLAT_SIZE), torch.zeros(count, dtype=torch.bool)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("count", [0, 1, 513, 9001])
+def test_the_touched_rows_are_listed_once_and_padded(count):
+    touched = torch.rand(count, generator=torch.Generator().manual_seed(0)) < 0.6
+    expected = touched.nonzero()[:, 0]
+    with emulate():
+        rows = take_touched(touched, Workspace(CPU))
+    assert torch.equal(rows[: len(expected)].sort().values, expected)
+    assert (rows[len(expected) :] == -1).all() and not touched.any()
+
+
+def test_a_team_leaves_padding_out():
+    team = object.__new__(DistributedTeam)  # of two ranks with the same rows and values
+    team._gather, team.sum = lambda rows: rows.repeat(2), lambda tensor: tensor.mul_(2)
+    values = torch.ones(4)
+    assert team.sum_rows(torch.tensor([2, -1, 0, -1]), [values]).tolist() == [0, 2]
+    assert values.tolist() == [2, 1, 2, 1]
+
+
+def voxel_gradients(count):
+    field, rays = VoxelField(random_volume(brick_share=1)), random_rays(count)
+    leaves = [tensor.requires_grad_() for tensor in field.parameters()]
+    color = march_rays(field, rays.origins, rays.directions).color
+    return color, *torch.autograd.grad(color.sum(), leaves)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    "rays", [1, 30], ids=["one ray, whose gradient is a misaligned view", "several runs"]
+)
+def test_the_network_in_runs_matches_the_reference(monkeypatch, rays):
+    with use_backend("reference"):
+        expected = voxel_gradients(rays)
+    monkeypatch.setattr(shading, "_TORCH_RUN", 50)
+    with emulate():
+        for actual, wanted in zip(voxel_gradients(rays), expected, strict=True):
+            assert wanted.any()
+            assert_near(actual, wanted)

@@ -1,0 +1,127 @@
+"""Both fields trained through the CUDA back end, on a GPU that is pretended and kernels that are emulated."""
+
+from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from recon.data import load_scene
+from recon.data.scene import Photo, View
+from recon.demo.scene import write_demo_scene
+from recon.field.protocol import Job
+from recon.field.transfers import PHOTO_SHARE, DevicePhotos
+from recon.kernels.checks import run_check
+from recon.points import PointLearner, PointSettings
+from recon.points.recipe import Recipe as PointRecipe
+from recon.training import pictures
+from recon.training.metrics import evaluate
+from recon.training.settings import load_settings
+from recon.voxel import VoxelLearner, VoxelSettings
+from recon.voxel.recipe import Recipe as VoxelRecipe
+from tests.cuda.pretend import CPU, GPU, pretend_gpu
+from tests.cuda.samples import all_checks
+
+pytestmark = pytest.mark.emulated
+
+STEPS, INTERVAL = 30, 8
+LEARNERS = {
+    "points": partial(
+        PointLearner, PointSettings(max_points=200, start="random"), recipe=PointRecipe(interval=INTERVAL)
+    ),
+    "voxel": partial(
+        VoxelLearner,
+        VoxelSettings(resolution=16),
+        recipe=VoxelRecipe(
+            coarse_resolution=8, samples=2000, coarse_samples=2000, gpu_batch_factor=1, initial_alpha=0.01
+        ),
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scene")
+    write_demo_scene(folder, size=20, train_views=6, test_views=1)
+    scene = load_scene(load_settings(None, {"model": "points", "scene.path": folder}).scene)
+    first = scene.train[0]
+    masked = View.from_photo(first.name, first.camera, Photo(first.photo().pixels, torch.eye(20).bool()))
+    return replace(scene, train=[masked, *scene.train[1:]])
+
+
+def fit(model, scene, device, waits):
+    """Trains, and then does all else that the loop asks of a learner."""
+    job = Job(replace(scene, test=[]), device=device, steps=STEPS)
+    learner, run = LEARNERS[model](job), SimpleNamespace(losses=[], sizes=[], waits=[])
+    if model == "voxel":  # its first batches are large, and the emulator is slow
+        learner = LEARNERS[model](job, learner.state_dict() | {"batch_rays": 128})
+    for step in range(STEPS):
+        if step == STEPS - 3:
+            learner = LEARNERS[model](job, learner.state_dict())
+        waits.clear()
+        loss = learner.step(step, step / STEPS)["loss"]
+        run.waits.append(list(waits))
+        run.losses.append(float(loss))
+        run.sizes.append(learner.field.primitives)
+        assert loss.device == device
+    learner.report()
+    assert learner.field.render_rates(scene.test[0].camera).device == device
+    (result,) = evaluate(learner.field, scene.test, job.background)
+    pictures.comparison(result.rendering, result.target, "")
+    run.psnr = result.psnr
+    return run
+
+
+@pytest.fixture(scope="module", params=LEARNERS)
+def runs(request, scene):
+    on_cpu = fit(request.param, scene, CPU, [])
+    with pretend_gpu() as gpu:
+        return request.param, on_cpu, fit(request.param, scene, GPU, gpu.waits)
+
+
+def test_training_follows_the_cpu_through_densification_and_upsampling(runs):
+    _, on_cpu, on_gpu = runs
+    assert on_gpu.sizes[-1] > 1.3 * on_gpu.sizes[0]
+    assert on_gpu.sizes == pytest.approx(on_cpu.sizes, rel=0.03)
+    assert on_gpu.losses == pytest.approx(on_cpu.losses, rel=0.01)
+    assert on_gpu.psnr == pytest.approx(on_cpu.psnr, abs=0.05)
+
+
+def test_a_step_waits_once_unless_it_resizes_the_field(runs):
+    model, _, on_gpu = runs
+    others = {step: waits for step, waits in enumerate(on_gpu.waits) if len(waits) != 1}
+    if model == "points":
+        assert all(step and step % INTERVAL == 0 for step in others), others
+    else:  # six changes of grid at most, and the first use of the first grid and of the restored one
+        assert len(others) <= 8, others
+
+
+@pytest.mark.parametrize("kernels", ["cuda", "reference"])
+def test_the_self_checks_and_the_fallback_keep_to_their_device(kernels):
+    with pretend_gpu():
+        for check in all_checks():
+            assert run_check(check, kernels, GPU).problem is None, check.name
+
+
+def test_photos_stay_on_the_gpu_until_it_is_full_and_then_stream(scene):
+    views = scene.train[1:]
+    with pretend_gpu(memory=2.5 * views[0].photo().nbytes / PHOTO_SHARE) as gpu:
+        photos = DevicePhotos(GPU)
+        found = [photos.get(view).pixels for view in views * 2]
+        assert not gpu.waits and gpu.uploads == 2 * len(views) - 2
+        for pixels, view in zip(found, views * 2, strict=True):
+            assert pixels.is_cuda and torch.equal(pixels.cpu(), view.photo().pixels)
+
+
+def test_the_pretended_gpu_sees_mixing_and_waiting():
+    with pretend_gpu() as gpu:
+        there, here = torch.ones(3, device=GPU), torch.ones(3)
+        for mix in (lambda: there + here, lambda: here[there.long()], there.numpy):
+            with pytest.raises(RuntimeError, match="mixes devices"):
+                mix()
+        assert (there[1:] * here[0]).is_cuda and not gpu.waits
+        for wait in (there.tolist, there.cpu, there.nonzero, lambda: here.to(GPU), lambda: there[there > 0]):
+            gpu.waits.clear()
+            wait()
+            assert len(gpu.waits) == 1
