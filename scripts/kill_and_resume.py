@@ -10,6 +10,7 @@ import random
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from recon import cli
 from recon.demo.scene import write_demo_scene
@@ -44,6 +46,7 @@ def identical(first: Any, second: Any) -> bool:
 
 
 def train(arguments: list[str], log: Path) -> None:
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which every kill would leak
     with log.open("w", buffering=1) as sys.stderr:
         status = cli.main(["train", *arguments])
     sys.stderr = sys.__stderr__

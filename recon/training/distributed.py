@@ -109,7 +109,7 @@ def _fresh_namespace(store: dist.Store, rank: int, size: int) -> dist.Store:
         name = store.get(f"recon/offer/{nonce}").decode()
         store.set(f"recon/{name}/joined/{rank}", "")
     else:
-        name, deadline = uuid4().hex, time.monotonic() + store.timeout.total_seconds()
+        name, deadline = uuid4().hex, time.monotonic() + dist.default_pg_timeout.total_seconds()
         for other in range(1, size):
             while not store.check([f"recon/{name}/joined/{other}"]):
                 if time.monotonic() > deadline:

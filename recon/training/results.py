@@ -9,6 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 from recon.data.scene import Scene
+from recon.export.splats import write_splat_ply
+from recon.points import PointField
 from recon.training import pictures
 from recon.training.checkpoint import Checkpoint, check_finite, save_checkpoint
 from recon.training.folder import atomic_write
@@ -37,9 +39,7 @@ def write_results(
             rows = _evaluate(run, scene, monitor, stop)
         finally:
             saving.result()
-    if run.settings.model == "points":
-        from recon.export.splats import write_splat_ply
-
+    if isinstance(run.field, PointField):
         write_splat_ply(run.field, run.transform, run.folder / "splats.ply")
     metrics = summarize(rows) | {
         "steps": run.step,

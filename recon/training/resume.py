@@ -62,12 +62,14 @@ def check_same_scene(saved: Checkpoint, scene: Scene) -> None:
 
 
 def restore_learner(settings: Settings, job: Job, saved: Checkpoint) -> Learner:
+    path = checkpoint_path(settings.folder, saved.position.step)
     try:
         return make_learner(settings, job, saved.learner)
-    except (InputError, torch.OutOfMemoryError):
+    except InputError as error:
+        raise InputError(f"Cannot continue from {path}: {error}") from None
+    except torch.OutOfMemoryError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
-        path = checkpoint_path(settings.folder, saved.position.step)
         raise InputError(
             f"Cannot continue from {path} ({error!r:.300}). Remove it to use the one before."
         ) from None

@@ -26,18 +26,18 @@ LENGTHS = ("train.steps", "train.max_minutes")
 class TrainSettings(Section):
     """How long and where to train."""
 
-    steps: int | None = Field(None, ge=1, le=10**9)
+    steps: int | None = Field(default=None, ge=1, le=10**9)
     """The number of steps. With this alone, a CPU run repeats bit for bit."""
-    max_minutes: float | None = Field(None, gt=0, le=10**6)
+    max_minutes: float | None = Field(default=None, gt=0, le=10**6)
     """Wall time that the whole schedule is fitted into. It is 10 if `steps` is not given either.
     With both, whichever runs out first ends the run."""
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random choice."""
     device: str = "auto"
     """`auto` (a GPU if there is one), `cpu`, `cuda`, `cuda:1` or `mps`."""
-    batches_per_step: int = Field(1, ge=1, le=1024)
+    batches_per_step: int = Field(default=1, ge=1, le=1024)
     """Views (points) or batches of rays (voxel) that each process adds into one step."""
-    checkpoint_seconds: float | None = Field(None, gt=0)
+    checkpoint_seconds: float | None = Field(default=None, gt=0)
     """Time between checkpoints. By default a minute, or longer where saving would take over 1% of the run."""
 
     @field_validator("device")
