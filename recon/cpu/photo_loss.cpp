@@ -1,5 +1,6 @@
 // L1 + SSIM and its gradient, a cache-sized tile at a time. Tiles that match the photo, as backgrounds do, are skipped.
 #include <algorithm>
+#include <vector>
 
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -43,7 +44,10 @@ struct Tile {
     }
 
     void write(const Plain& from, float* image) const {
-        for (int row = 0; row < rows; ++row) std::copy_n(from[row], columns, image + offset(row));
+        for (int row = 0; row < rows; ++row) {
+            if (columns == WIDTH) RECON_EACH(i, WIDTH / LANES) store(image + offset(row) + i * LANES, load(from[row] + i * LANES));
+            else std::copy_n(from[row], columns, image + offset(row));
+        }
     }
 };
 
@@ -121,13 +125,18 @@ static void differentiate_tile(const PhotoLossArgs& a, i64 index) {
         tile.read(a.slopes + k * 3 * a.width * a.height, padded);
         window_means([&](int r, int c) { return load(&padded[r][c]); }, means[k]);
     }
+    const float l1_weight = a.l1_weight, ssim_weight = a.ssim_weight;
     for (int r = 0; r < tile.rows; ++r) {
-        const i64 offset = tile.offset(r);
-#pragma omp simd
-        for (int c = 0; c < tile.columns; ++c) {
-            const float slopes[3] = {means[0][r][c], means[1][r][c], means[2][r][c]};
-            a.d_image[offset + c] = loss_gradient(a.image[offset + c], a.target[offset + c], slopes, a.l1_weight, a.ssim_weight);
-        }
+        const float *x = a.image + tile.offset(r), *y = a.target + tile.offset(r);
+        float* out = a.d_image + tile.offset(r);
+        const auto write = [&](auto type, int c) {
+            using F = decltype(type);
+            const F slopes[3] = {load<F>(&means[0][r][c]), load<F>(&means[1][r][c]), load<F>(&means[2][r][c])};
+            store(out + c, loss_gradient(load<F>(x + c), load<F>(y + c), slopes, l1_weight, ssim_weight));
+        };
+        int c = 0;
+        for (; c + LANES <= tile.columns; c += LANES) write(Floats{}, c);
+        for (; c < tile.columns; ++c) write(0.f, c);
     }
 }
 
@@ -139,35 +148,45 @@ RECON_CPU_KERNEL(photo_loss, PhotoLossArgs) {
         });
 }
 
-// FACTOR is 0 for any factor; the common ones are compiled in so that they vectorise.
-template <int CHANNELS, int FACTOR> static void target_row(const TargetArgs& a, i64 y) {
-    const i64 factor = FACTOR ? FACTOR : a.factor, width = a.width;
-    float *__restrict red = a.target + y * width, *__restrict green = red + width * a.height, *__restrict blue = green + width * a.height;
-    const float back[3] = {a.background[0], a.background[1], a.background[2]}, share = 1.f / (255 * factor * factor);
-    std::fill_n(red, width, back[0]), std::fill_n(green, width, back[1]), std::fill_n(blue, width, back[2]);
-    for (i64 row = y * factor; row < (y + 1) * factor; ++row) {
+// Sums down the columns first, which vectorises whatever the factor. `sums` is premultiplied RGBA, by plane.
+template <int CHANNELS> static void sum_columns(const TargetArgs& a, i64 y, i32* __restrict sums) {
+    const i64 length = a.width * a.factor;
+    std::fill_n(sums, 4 * length, 0);
+    for (i64 row = y * a.factor; row < (y + 1) * a.factor; ++row) {
         const u8* __restrict line = a.pixels + row * a.photo_width * CHANNELS;
-        for (i64 x = 0; x < width; ++x) {
-            i32 r = 0, g = 0, b = 0, cover = 0;
-            for (i64 i = 0; i < factor; ++i) {
-                const u8* pixel = line + (x * factor + i) * CHANNELS;
-                const i32 alpha = CHANNELS == 4 ? pixel[3] : 255;
-                r += alpha * pixel[0], g += alpha * pixel[1], b += alpha * pixel[2], cover += alpha;
-            }
-            red[x] += (r / 255.f - cover * back[0]) * share;
-            green[x] += (g / 255.f - cover * back[1]) * share;
-            blue[x] += (b / 255.f - cover * back[2]) * share;
+#pragma omp simd
+        for (i64 x = 0; x < length; ++x) {
+            const i32 alpha = CHANNELS == 4 ? line[4 * x + 3] : 255;
+            RECON_EACH(c, 3) sums[c * length + x] += alpha * line[CHANNELS * x + c];
+            sums[3 * length + x] += alpha;
         }
     }
 }
 
-template <int CHANNELS> static auto target_row_for(i64 factor) {
-    return factor == 1 ? target_row<CHANNELS, 1> : factor == 2 ? target_row<CHANNELS, 2> : factor == 4 ? target_row<CHANNELS, 4> : target_row<CHANNELS, 0>;
+// FACTOR is 0 for any factor; the smallest are compiled in so that they vectorise.
+template <int FACTOR> static void sum_rows(const TargetArgs& a, i64 y, const i32* sums) {
+    const i64 factor = FACTOR ? FACTOR : a.factor, width = a.width;
+    const i32* cover = sums + 3 * width * factor;
+    const float share = 1.f / (255 * factor * factor);
+    for (int c = 0; c < 3; ++c) {
+        const i32* color = sums + c * width * factor;
+        const float background = a.background[c];
+        float* __restrict out = a.target + (c * a.height + y) * width;
+        for (i64 x = 0; x < width; ++x) {
+            float sum = 0.f;
+            for (i64 i = x * factor; i < (x + 1) * factor; ++i) sum += color[i] * (1.f / 255) - cover[i] * background;
+            out[x] = background + sum * share;
+        }
+    }
 }
 
 RECON_CPU_KERNEL(make_target, TargetArgs) {
-    const auto row = a.channels == 4 ? target_row_for<4>(a.factor) : target_row_for<3>(a.factor);
+    constexpr decltype(&sum_rows<0>) by_factor[] = {sum_rows<0>, sum_rows<1>, sum_rows<2>, sum_rows<3>, sum_rows<4>};
     parallel_for(a.height, 16, [&](i64 begin, i64 end) {
-        for (i64 y = begin; y < end; ++y) row(a, y);
+        std::vector<i32> sums(4 * a.width * a.factor);
+        for (i64 y = begin; y < end; ++y) {
+            (a.channels == 4 ? sum_columns<4> : sum_columns<3>)(a, y, sums.data());
+            by_factor[a.factor <= 4 ? a.factor : 0](a, y, sums.data());
+        }
     });
 }

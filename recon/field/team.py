@@ -22,3 +22,15 @@ class Team:
         Returns the union of all ranks' rows, in the same order on each.
         """
         return rows
+
+    def hand_in(self, *running_sums: Tensor) -> None:
+        """Moves every rank's part of these sums to rank 0, whose state is the one that is saved."""
+        for tensor in running_sums:
+            self.sum(tensor)
+        self.leave_to_first(*running_sums)
+
+    def leave_to_first(self, *running_sums: Tensor) -> None:
+        """Zeroes them on all other ranks, so that what every rank has loaded counts once."""
+        if self.rank > 0:
+            for tensor in running_sums:
+                tensor.zero_()

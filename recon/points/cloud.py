@@ -5,35 +5,33 @@ from torch import Tensor
 
 from recon.field.optimizer import FieldOptimizer, OptimizerSettings
 from recon.points.densify import Plan, separate_clones, separate_halves, spatial_order
-from recon.points.gaussians import Gaussians
+from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.recipe import Recipe
+
+
+def base_rates(recipe: Recipe) -> dict[str, float]:
+    return {
+        "means": recipe.mean_rate,
+        "log_scales": recipe.scale_rate,
+        "quaternions": recipe.rotation_rate,
+        "opacity_logits": recipe.opacity_rate,
+        "sh_dc": recipe.color_rate,
+        "sh_rest": recipe.harmonics_rate,
+    }
 
 
 class Cloud:
     def __init__(self, gaussians: Gaussians, settings: OptimizerSettings, recipe: Recipe) -> None:
         self._recipe = recipe
-        rates = {
-            "means": recipe.mean_rate,
-            "log_scales": recipe.scale_rate,
-            "quaternions": recipe.rotation_rate,
-            "opacity_logits": recipe.opacity_rate,
-            "sh_dc": recipe.color_rate,
-            "sh_rest": recipe.harmonics_rate,
-        }
         betas = recipe.beta1, recipe.beta2
-        self.optimizer = FieldOptimizer(
-            gaussians.tensors(), rates, settings, "PerPointAdam", betas=betas, eps=1e-15, per_row_steps=True
-        )
+        tables = {name: tensor.flatten(1) for name, tensor in gaussians.tensors().items()}
+        self.optimizer = FieldOptimizer(tables, base_rates(recipe), settings, "PerPointAdam", betas=betas, eps=1e-15, per_row_steps=True)
+        self._take_views()
 
-    @property
-    def gaussians(self) -> Gaussians:
-        return Gaussians(**{name: param.detach() for name, param in self.optimizer.params.items()})
-
-    @property
-    def gradients(self) -> Gaussians:
-        return Gaussians(
-            **{name: param.grad for name, param in self.optimizer.params.items() if param.grad is not None}
-        )
+    def _take_views(self) -> None:
+        params = self.optimizer.params
+        self.gaussians = _unflattened({name: param.detach() for name, param in params.items()})
+        self.gradients = _unflattened({name: param.grad for name, param in params.items() if param.grad is not None})
 
     @property
     def multipliers(self) -> Tensor | None:
@@ -43,14 +41,17 @@ class Cloud:
     def set_confidence(self, confidence: Tensor) -> None:
         """Doubtful points move faster."""
         multipliers = 1 + self._recipe.doubt * (-confidence[:, None]).sigmoid()
-        self.optimizer.set_multipliers(self._recipe.rated.split("+"), multipliers)
+        self.optimizer.set_multipliers(list(self.optimizer.params) if self._recipe.rated=="all" else self._recipe.rated.split("+"), multipliers)
 
-    def relax(self, views: Tensor) -> None:
-        """Multipliers settle as their points are seen; `views` is (N,)."""
+    def relax(self, views: Tensor, exposure: Tensor) -> None:
+        """Multipliers settle as their points are seen: `views` times just now, and in an `exposure` share of all batches.
+
+        A point that few views see gets few steps, so it settles at a higher multiplier than its neighbours.
+        """
+        recipe = self._recipe
         if self.multipliers is not None:
-            size = self.gaussians.log_scales.amax(1, keepdim=True)
-            settled = ((size - size.median()) * self._recipe.rate_size_exponent).exp()
-            self.multipliers.lerp_(settled, 1 - (-views[:, None] / self._recipe.settle_views).exp())
+            settled = (exposure.clamp(min=1e-3) ** -recipe.exposure_exponent).clamp(max=recipe.most_multiplier)
+            self.multipliers.lerp_(settled[:, None], 1 - (-views[:, None] / recipe.settle_views).exp())
 
     def densify(self, plan: Plan, boost: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Children keep their parent's moments and its multiplier, boosted.
@@ -63,6 +64,7 @@ class Cloud:
         new_row = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
         first, second = new_row[torch.searchsorted(plan.kept, parents)], new_row[len(plan.kept) :]
         self.optimizer.select(sources[order])
+        self._take_views()
 
         clones = len(plan.cloned)
         separate_clones(self.gaussians, first[:clones], second[:clones], generator)
@@ -73,3 +75,7 @@ class Cloud:
                 max=self._recipe.most_multiplier
             )
         return sources[order], children
+
+
+def _unflattened(tables: dict[str, Tensor]) -> Gaussians:
+    return Gaussians(**{name: table.view(len(table), *ROW_SHAPES[name]) for name, table in tables.items()})

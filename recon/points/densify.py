@@ -20,20 +20,24 @@ class Plan:
 
 
 def plan_densification(
-    gaussians: Gaussians, statistics: Tensor, contribution: Tensor, target: int, side: float, recipe: Recipe
+    gaussians: Gaussians, history: Tensor, target: int, turnover: float, side: float, recipe: Recipe
 ) -> Plan:
-    """Prunes what adds least, and fills up to `target` points where the error is. `side` is the image's, in pixels."""
+    """Prunes the faint and the `turnover` share that adds least, and fills up to `target` points where the error is.
+
+    `history` holds the points' statistics, as means over recent batches. `side` is the image's, in pixels.
+    """
     count = len(gaussians)
-    views = statistics[:, s.VIEWS].clamp(min=1)
-    error = (statistics[:, s.ERROR_SUM] / views**recipe.views_exponent).nan_to_num(0, 0, 0)
+    views = history[:, s.VIEWS].clamp(min=1e-3)
+    error = history[:, s.ERROR_SUM] / views**recipe.views_exponent
+    contribution = history[:, s.WEIGHT_SUM] / views**recipe.prune_views_exponent
     keep = gaussians.opacity_logits[:, 0].sigmoid() > recipe.min_opacity
-    keep[contribution.topk(int(recipe.turnover * count), largest=False, sorted=False).indices] = False
+    keep[contribution.topk(int(turnover * count), largest=False, sorted=False).indices] = False
     if not keep.any():
         keep[:] = True  # faint points can recover; an empty cloud cannot
     error = error * keep
     room = min(target - int(keep.sum()), int(recipe.most_growth * count) + 1, int((error > 0).sum()))
     parents = error.topk(max(room, 0), sorted=False).indices
-    small = (statistics[:, s.REACH_SUM] / views)[parents] * side < recipe.clone_below
+    small = (history[:, s.REACH_SUM] / views)[parents] * side < recipe.clone_below
     return Plan(keep.nonzero()[:, 0], parents[small], parents[~small])
 
 

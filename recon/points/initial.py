@@ -29,7 +29,10 @@ def initial_gaussians(
     points: Points, most: int, recipe: Recipe, generator: torch.Generator
 ) -> tuple[Gaussians, Tensor]:
     """At most `most` Gaussians, and each one's confidence."""
-    chosen = torch.randperm(len(points.positions), generator=generator)[:most]
+    # Where there are too many, crowded points are the first to go: they add least.
+    room = _spacing(points.positions) / points.positions.norm(dim=1).clamp(min=1)
+    luck = torch.empty(len(points)).exponential_(generator=generator)
+    chosen = (luck / room**recipe.thinning).argsort(stable=True)[:most]
     means, confidence, count = points.positions[chosen], confidence_of(points)[chosen], len(chosen)
     if points.splat is not None:
         return Gaussians(means, **{name: tensor[chosen] for name, tensor in points.splat.items()}), confidence

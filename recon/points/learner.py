@@ -13,6 +13,7 @@ from recon.field.protocol import Job, Report, State
 from recon.field.randomness import generator_for, shuffled_index
 from recon.field.schedule import effort, is_due, ramp
 from recon.field.stored import stored_count, stored_tensor
+from recon.field.transfers import DevicePhotos, rows_of
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend
@@ -35,7 +36,7 @@ class PointLearner:
         self, settings: PointSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
         self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
-        self._workspace = Workspace(job.device)
+        self._workspace, self._photos = Workspace(job.device), DevicePhotos(job.device)
         cameras = [view.camera for view in job.scene.train]
         self._side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
         self._most_factor = min(min(camera.width, camera.height) for camera in cameras)
@@ -73,14 +74,18 @@ class PointLearner:
         if progress < recipe.random_background_until:
             red, green, blue = torch.rand(3, generator=generator_for(job.seed, "background", batch)).tolist()
             background = red, green, blue
-        camera, photo = _shrunken(view.camera, factor), view.photo()
-        target = make_target(photo.pixels.to(job.device), factor, background, workspace)
+        elif recipe.dark:
+            background = 0.0, 0.0, 0.0
+        camera, photo = _shrunken(view.camera, factor), self._photos.get(view)
+        target = make_target(photo.pixels, factor, background, workspace)
         blur = s.BLUR / factor**2 + (1 - 1 / factor**2) * recipe.shrunken_blur * s.BLUR
         projection = Projection(self._cloud.gaussians, camera, workspace, degree, blur)
         size = camera.width, camera.height
-        blending = blend(projection.splats, size, background, workspace, recipe.min_transmittance)
+        haste = 1 - ramp(progress, 0.85, 0.97)  # the last steps see the image as a viewer will
+        min_transmittance = recipe.min_transmittance * 0.2 ** (1 - haste)
+        blending = blend(projection.splats, size, background, workspace, min_transmittance)
         if photo.ignore is not None:
-            ignore = torch.max_pool2d(photo.ignore.to(job.device)[None].float(), factor) > 0
+            ignore = torch.max_pool2d(photo.ignore[None].float(), factor) > 0
             target = torch.where(ignore, blending.image, target)
         terms, d_image = photo_loss(blending.image, target, self._settings.ssim_weight, workspace)
         if photo.ignore is not None:
@@ -99,11 +104,11 @@ class PointLearner:
             final = recipe.mean_final if name == "means" else recipe.other_final
             optimizer.scale_rate(name, final ** ramp(progress, recipe.decay_from, 1))
         d_harmonics = gradients.pop("sh_rest")
-        rows = dict.fromkeys(gradients, team.sum_rows(seen.nonzero()[:, 0], list(gradients.values())))
+        rows = dict.fromkeys(gradients, team.sum_rows(rows_of(seen), list(gradients.values())))
         if degree:
             self._awaiting_harmonics |= seen
         if degree and harmonics_due:
-            rows["sh_rest"] = team.sum_rows(self._awaiting_harmonics.nonzero()[:, 0], [d_harmonics])
+            rows["sh_rest"] = team.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
             self._awaiting_harmonics.zero_()
         optimizer.step(rows)
 
@@ -111,40 +116,35 @@ class PointLearner:
         if not self._settings.coarse_to_fine:
             return 1
         first = max(self._side / self._recipe.first_side, 1)
-        factor = math.ceil(first ** (1 - progress / self._recipe.full_size_at) - 0.1)
+        factor = math.ceil(
+            first ** (1 - min(progress / self._recipe.full_size_at, 1) ** self._recipe.size_power) - 0.001
+        )
         return min(max(factor, 1), self._most_factor)
 
     def _refine(self, step: int, progress: float) -> None:
         """Acts on the statistics gathered since the last call."""
-        cloud, recipe, statistics = self._cloud, self._recipe, self._statistics
-        self._job.team.sum(statistics)
+        job, cloud, recipe = self._job, self._cloud, self._recipe
+        job.team.sum(self._statistics.nan_to_num_(0, 0, 0))
+        # The history remembers about a round of all views, so that no point is judged for not being looked at.
+        batches, views = recipe.interval * job.team_batches, len(job.scene.train)
+        self._history.lerp_(self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step))
         follows_densification = self._settings.point_rate == "densification"
         if follows_densification:
-            cloud.relax(statistics[:, s.VIEWS])
-        # The contribution remembers about two rounds of all views, so that no point is pruned for not being looked at.
-        batches = recipe.interval * self._job.team_batches
-        self._contribution.lerp_(
-            statistics[:, s.WEIGHT_SUM], min(batches / (2 * len(self._job.scene.train)), 0.5)
-        )
-        if progress < recipe.refine_until and step * self._job.team_batches >= len(self._job.scene.train):
-            count = len(cloud.gaussians)
-            grown = ramp(progress, 0, recipe.grow_until) ** recipe.growth_power
+            cloud.relax(self._statistics[:, s.VIEWS], self._history[:, s.VIEWS])
+        if progress < recipe.refine_until:
+            count, grown = len(cloud.gaussians), ramp(progress, 0, recipe.grow_until) ** recipe.growth_power
             target = round(self._first_count + (self._budget - self._first_count) * grown)
-            if recipe.fade:
-                logits = cloud.gaussians.opacity_logits
-                logits.copy_((logits.sigmoid() - recipe.fade).logit(1e-4))
-            plan = plan_densification(
-                cloud.gaussians, statistics, self._contribution, target, self._side, recipe
-            )
+            turnover = recipe.turnover if step * job.team_batches >= views else 0.0
+            plan = plan_densification(cloud.gaussians, self._history, target, turnover, self._side, recipe)
             boost = recipe.boost if follows_densification else 1.0
-            sources, children = cloud.densify(plan, boost, generator_for(self._job.seed, "densify", step))
-            self._contribution = self._contribution[sources] / (1 + children)
+            sources, children = cloud.densify(plan, boost, generator_for(job.seed, "densify", step))
+            self._history = self._history[sources]
+            self._history[:, s.ERROR_SUM] *= torch.where(children, recipe.inherited_error, 1.0)
+            self._history[:, s.WEIGHT_SUM] /= 1 + children
             self._awaiting_harmonics = self._awaiting_harmonics[sources]
-            for event, number in zip(
-                _EVENTS, (len(plan.cloned), len(plan.split), count - len(plan.kept)), strict=True
-            ):
+            for event, number in zip(_EVENTS, (len(plan.cloned), len(plan.split), count - len(plan.kept)), strict=True):
                 self._events[event] += number
-        self._statistics = statistics.new_zeros(len(cloud.gaussians), s.STATISTICS)
+        self._statistics = torch.zeros_like(self._history)
 
     def report(self) -> Report:
         scalars = {f"densification/{event}": float(number) for event, number in self._events.items()}
@@ -154,12 +154,16 @@ class PointLearner:
             histograms["points/multipliers"] = self._cloud.multipliers
         return Report(scalars, histograms)
 
+    def _running_sums(self) -> tuple[Tensor, ...]:
+        return self._statistics.nan_to_num_(0, 0, 0), self._awaiting_harmonics, self._cloud.gradients.sh_rest.nan_to_num_(0, 0, 0)
+
     def state_dict(self) -> State:
+        self._job.team.hand_in(*self._running_sums())
         return {
             "field": self.field.state_dict(),
             "optimizer": self._cloud.optimizer.state_dict(),
             "statistics": self._statistics,
-            "contribution": self._contribution,
+            "history": self._history,
             "awaiting_harmonics": self._awaiting_harmonics,
             "budget": self._budget,
             "first_count": self._first_count,
@@ -182,7 +186,7 @@ class PointLearner:
             self._cloud.set_confidence(confidence[order].to(job.device))
         count = self._first_count = len(gaussians)
         self._statistics = torch.zeros(count, s.STATISTICS, device=job.device)
-        self._contribution = torch.zeros(count, device=job.device)
+        self._history = torch.zeros_like(self._statistics)
         self._awaiting_harmonics = torch.zeros(count, dtype=torch.bool, device=job.device)
         self._events = dict.fromkeys(_EVENTS, 0)
         log.info("Points: %s at first, with a budget of %s", f"{count:,}", f"{self._budget:,}")
@@ -193,12 +197,13 @@ class PointLearner:
         self._cloud = Cloud(field.gaussians, job.optimizer, self._recipe)
         self._cloud.optimizer.load_state_dict(state["optimizer"])
         self._statistics = stored_tensor(state, "statistics", (field.primitives, s.STATISTICS), job.device)
-        self._contribution = stored_tensor(state, "contribution", (field.primitives,), job.device)
+        self._history = stored_tensor(state, "history", self._statistics.shape, job.device)
         self._awaiting_harmonics = stored_tensor(
             state, "awaiting_harmonics", (field.primitives,), job.device, torch.bool
         )
         self._budget, self._first_count = stored_count(state, "budget"), stored_count(state, "first_count")
         self._events = {event: stored_count(state, event) for event in _EVENTS}
+        job.team.leave_to_first(*self._running_sums())
 
 
 def _default_budget(job: Job, side: float) -> int:

@@ -8,13 +8,13 @@ from recon.section import Section
 
 
 class PointSettings(Section):
-    max_points: int | None = Field(None, ge=1, lt=2**31)
+    max_points: int | None = Field(default=None, ge=1, lt=2**31)
     """The point budget. By default it follows the length of the run and the size of the photos."""
 
-    sh_degree: int = Field(3, ge=0, le=3)
+    sh_degree: int = Field(default=3, ge=0, le=3)
     """The highest band of spherical harmonics; 0 makes colour the same from every side."""
 
-    ssim_weight: float = Field(0.2, ge=0, le=1)
+    ssim_weight: float = Field(default=0.2, ge=0, le=1)
     """The share of 1 − SSIM in the loss; the rest is L1."""
 
     point_rate: Literal["none", "confidence", "densification"] = "densification"

@@ -1,8 +1,10 @@
 """The representations that can be trained, by the name that `model` gives them."""
 
+from dataclasses import replace
 from importlib import import_module
 
 from recon.field.protocol import Field, Job, Learner, State
+from recon.training.seeding import seed_points
 from recon.training.settings import Settings
 
 MODELS = {  # module, field, learner
@@ -17,5 +19,9 @@ def field_class(model: str) -> type[Field]:
 
 
 def make_learner(settings: Settings, job: Job, state: State | None = None) -> Learner:
+    start = settings.points.start
+    wants_seeds = start == "voxel" or (start == "auto" and job.scene.points is None)
+    if settings.model == "points" and state is None and wants_seeds:
+        job = replace(job, scene=replace(job.scene, points=seed_points(job)))
     module, _, learner = MODELS[settings.model]
     return getattr(import_module(module), learner)(getattr(settings, settings.model), job, state)

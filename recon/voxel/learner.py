@@ -1,6 +1,7 @@
 """Fits a voxel grid to photos."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from recon.field.protocol import Job, Report, State
 from recon.field.randomness import generator_for
 from recon.field.schedule import effort, is_due, ramp
 from recon.field.stored import stored_count
+from recon.field.transfers import upload
 from recon.kernels.workspace import Workspace
 from recon.voxel.field import VoxelField
 from recon.voxel.lattice import Lattice
@@ -62,15 +64,11 @@ class VoxelLearner:
             self._lattice.load_state_dict(state.get("lattice", {}))
             self._pool.load_state_dict(state.get("pool", {}))
             self._tallies = {key: stored_count(state, key) for key in _TALLIES}
+            self._exchange_recent(job.team.leave_to_first, self._lattice.usage, self._pool.news)
 
     @property
     def field(self) -> VoxelField:
         return VoxelField(self._lattice.volume, self._lattice.tables.multipliers("density"))
-
-    @property
-    def coarse_until(self) -> float:
-        """The progress at which the coarse stage ends."""
-        return self._stages.coarse_until
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         job, recipe = self._job, self._recipe
@@ -93,7 +91,7 @@ class VoxelLearner:
         if progress < recipe.random_background_until or volume.grid.space.kind != "bounded":
             # No colour of fog can pass for a background that changes. Opaque photos of an object show the real one.
             if volume.grid.space.kind != "bounded" or self._job.scene.train[0].photo().pixels.shape[2] == 4:
-                background = torch.rand(rays, 3, generator=generator).to(self._job.device)
+                background = upload(torch.rand(rays, 3, generator=generator), self._job.device)
         point_color = recipe.coarse_point_color if volume.shading == "diffuse" else recipe.point_color
         weights = LossWeights(
             recipe.entropy, point_color, recipe.distortion / (4 * max(volume.grid.space.size))
@@ -118,10 +116,10 @@ class VoxelLearner:
         """All that happens between steps: batch sizes, chances, turns of photos and changes of grid."""
         job, tallies = self._job, self._tallies
         if is_due(step, 16):
-            recent = torch.tensor([tallies["recent_rays"], tallies["recent_samples"]], device=job.device)
-            job.team.sum(recent)
-            rays, samples = recent.tolist()
+            self._exchange_recent(job.team.sum)
+            rays, samples = tallies["recent_rays"], tallies["recent_samples"]
             wanted = self._recipe.samples if tallies["events"] else self._recipe.coarse_samples
+            wanted *= self._recipe.gpu_batch_factor if job.device.type == "cuda" else 1
             tallies["batch_rays"] = round(
                 wanted * rays / max(samples + 2 * rays, 1)
             )  # a ray costs about two samples
@@ -154,7 +152,14 @@ class VoxelLearner:
             report.images.update(_count_slices(lattice, lattice.counts))
         return report
 
+    def _exchange_recent(self, exchange: Callable[..., None], *others: Tensor) -> None:
+        keys = "recent_rays", "recent_samples"
+        recent = torch.tensor([self._tallies[key] for key in keys], device=self._job.device)
+        exchange(recent, *others)
+        self._tallies.update(zip(keys, recent.tolist(), strict=True))
+
     def state_dict(self) -> State:
+        self._exchange_recent(self._job.team.hand_in, self._lattice.usage, self._pool.news)
         parts = {
             "field": self.field.state_dict(),
             "lattice": self._lattice.state_dict(),

@@ -11,6 +11,7 @@ from recon.data.scene import View
 from recon.field.protocol import State
 from recon.field.stored import stored_tensor
 from recon.field.team import Team
+from recon.field.transfers import upload
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays
 
@@ -54,14 +55,14 @@ class PixelPool:
             .to(device)
         )
         self._errors = torch.full((sum(counts),), 0.02, device=device)
-        self._news = torch.zeros(2, sum(counts), device=device)  # error and rays since the last refresh
+        self.news = torch.zeros(2, sum(counts), device=device)  # error and rays since the last refresh
         self._set_chances()
 
     def draw(self, count: int, generator: torch.Generator) -> Batch:
         """Stratified, so the rays come sorted by view and by place."""
         patch, device = self._recipe.patch, self._pixels.device
         count = math.ceil(count / patch**2)
-        uniform = torch.rand(3, count, generator=generator).to(device)
+        uniform = upload(torch.rand(3, count, generator=generator), device)
         strata = (torch.arange(count, device=device) + uniform[0].double()) * (self._cumulative[-1] / count)
         blocks = torch.searchsorted(self._cumulative, strata).clamp_(max=len(self._errors) - 1)
         pixel = (uniform[1] * SIDE**2).long()
@@ -79,16 +80,16 @@ class PixelPool:
 
     def record(self, batch: Batch, errors: Tensor) -> None:
         used = (batch.weights > 0).float()
-        self._news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
-        self._news[1].index_add_(0, batch.blocks, used)
+        self.news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
+        self.news[1].index_add_(0, batch.blocks, used)
 
     def refresh(self, team: Team) -> None:
         """Makes the chances follow the errors recorded since the last call."""
-        team.sum(self._news)
-        total, rays = self._news
+        team.sum(self.news)
+        total, rays = self.news
         memory = 3.0  # the old error counts as this many rays
         self._errors.mul_(memory).add_(total).div_(rays + memory)
-        self._news.zero_()
+        self.news.zero_()
         self._set_chances()
 
     def _set_chances(self) -> None:
@@ -98,11 +99,11 @@ class PixelPool:
         self._weights = chances.pow_(-self._recipe.correction)
 
     def state_dict(self) -> State:
-        return {"errors": self._errors, "news": self._news}
+        return {"errors": self._errors, "news": self.news}
 
     def load_state_dict(self, state: State) -> None:
         self._errors = stored_tensor(state, "errors", self._errors.shape, self._errors.device).clamp_(0, 1e3)
-        self._news = stored_tensor(state, "news", self._news.shape, self._errors.device).clamp_(min=0)
+        self.news = stored_tensor(state, "news", self.news.shape, self._errors.device).clamp_(min=0)
         self._set_chances()
 
 

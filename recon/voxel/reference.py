@@ -42,6 +42,7 @@ def _points_in_chart(grid: Grid, rays: Rays, chart: Tensor, step: float) -> tupl
     points = ends[..., :3] / ends[..., 3:]
     lengths = torch.where(meets, (points[:, 1] - points[:, 0]).norm(dim=1), 0)
 
+    lengths = torch.where(lengths < 1e6 * step, lengths, 0)  # not finite, or absurd
     counts = (lengths / step - rays.offsets).ceil().clamp(min=0).long()
     ray = torch.repeat_interleave(counts)
     path = (

@@ -21,7 +21,7 @@ def pruned(grid: Grid, keep: Tensor) -> tuple[Grid, Tensor]:
     return new, grid.corners[keep][cells, corners].long()
 
 
-def fitted(grid: Grid, occupied: Tensor, resolution: float) -> tuple[Grid, Resampler, float]:
+def fitted(grid: Grid, occupied: Tensor, usage: Tensor, resolution: float) -> tuple[Grid, Resampler, float]:
     """A grid of this resolution around the occupied cells, with its resampler and its cells' length in old ones."""
     space, old_size = grid.space, grid.space.cells.double()
     mask = torch.zeros(*space.cells.tolist(), dtype=torch.bool, device=grid.device)
@@ -30,6 +30,7 @@ def fitted(grid: Grid, occupied: Tensor, resolution: float) -> tuple[Grid, Resam
     if space.kind == "bounded":
         low = (grid.cells[occupied].amin(0).cpu() - 1.0).double().clamp(min=0)
         high = (grid.cells[occupied].amax(0).cpu() + 2.0).double().minimum(old_size)
+        resolution *= min(float(((high - low) / _core_sides(grid, usage)).prod()) ** (1 / 3), 2)
     frame = box_frame(2 * low / old_size - 1, 2 * high / old_size - 1) @ space.frame
     new_space: Space = replace(space, frame=frame, size=size_for(space.kind, high - low, resolution))
 
@@ -38,6 +39,23 @@ def fitted(grid: Grid, occupied: Tensor, resolution: float) -> tuple[Grid, Resam
     parents = ((cells + 0.5) * scale + offset).int()
     new = Grid(new_space, cells[dilated(mask)[parents.unbind(1)] & (grid.find(parents) >= 0)])
     return new, _resampler(grid, new, scale, offset), float(scale.mean())
+
+
+def _core_sides(grid: Grid, usage: Tensor) -> Tensor:
+    """The sides of the box that holds nearly all that rays hit. A stray cell far away must not coarsen the grid."""
+    sides = []
+    for axis in range(3):
+        shares = grid.cells[:, axis].cpu().bincount(usage.cpu().double() + 1e-12).cumsum(0)
+        sides.append(((shares > 1e-3 * shares[-1]) & (shares < (1 - 1e-3) * shares[-1])).sum() + 3)
+    return torch.stack(sides)
+
+
+def with_neighbours(grid: Grid, cells: Tensor) -> Tensor:
+    """Grows a mask of cells by those that share a corner with it."""
+    rows = torch.zeros(grid.rows, dtype=torch.bool, device=grid.device)
+    for corner in grid.corners[cells].T:
+        rows[corner] = True
+    return torch.cat([rows[corners].any(1) for corners in grid.corners.split(1 << 18)])
 
 
 def upsampled(

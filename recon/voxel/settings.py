@@ -10,10 +10,10 @@ Corner = tuple[float, float, float]
 
 
 class VoxelSettings(Section):
-    resolution: int | None = Field(None, ge=8, le=2048)
+    resolution: int | None = Field(default=None, ge=8, le=2048)
     """Cells along a side of the final grid, were it a cube. By default it follows the run's length and the photos' size."""
 
-    max_voxels: int | None = Field(None, ge=64, le=2**27)
+    max_voxels: int | None = Field(default=None, ge=64, le=2**27)
     """The most cells to keep. By default it follows `resolution`."""
 
     kind: Literal["auto", "bounded", "forward", "unbounded"] = "auto"
@@ -22,10 +22,10 @@ class VoxelSettings(Section):
     bounds: tuple[Corner, Corner] | None = None
     """The low and high corner, in the input's coordinates, of all of a bounded scene or the detailed part of an unbounded one."""
 
-    near: float | None = Field(None, gt=0)
+    near: float | None = Field(default=None, gt=0)
     """The least depth of anything seen, in the input's units. Found automatically by default."""
 
-    far: float | None = Field(None, gt=0)
+    far: float | None = Field(default=None, gt=0)
     """The greatest depth, in the input's units. By default rays run to the edge of the grid."""
 
     shading: Literal["samples", "rays", "harmonics"] = "samples"
@@ -34,7 +34,7 @@ class VoxelSettings(Section):
     voxel_rate: Literal["none", "coarse", "visible"] = "visible"
     """Where per-voxel rates come from: nowhere, DVGO's view counts in the coarse stage, or counts that respect occlusion in all stages."""
 
-    min_views: int | None = Field(None, ge=1)
+    min_views: int | None = Field(default=None, ge=1)
     """Voxels that fewer views see are frozen empty. The default is 3 in bounded scenes and 1 in others, whose edges few photos cover."""
 
     @model_validator(mode="after")

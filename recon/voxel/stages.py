@@ -13,7 +13,7 @@ from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
 from recon.voxel.lattice import TABLES, Lattice
 from recon.voxel.recipe import Recipe
-from recon.voxel.refine import fitted
+from recon.voxel.refine import fitted, with_neighbours
 from recon.voxel.samples import Stepping
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS, initial_network
@@ -86,6 +86,7 @@ class Stages:
             keep = torch.ones_like(keep)
         if event == "fit":
             return self._fine_lattice(lattice, keep)
+        keep = with_neighbours(lattice.grid, keep)
         lattice.prune(keep)
         if event == "upsample":
             self._recount(lattice)
@@ -96,7 +97,7 @@ class Stages:
         recipe, old = self.recipe, coarse.volume
         solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(0.02))
         grid, resample, cell_length = fitted(
-            old.grid, solid if solid.any() else keep, self.resolution / 2**self.doublings
+            old.grid, solid if solid.any() else keep, coarse.usage, self.resolution / 2**self.doublings
         )
         features = torch.nn.functional.pad(
             resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)

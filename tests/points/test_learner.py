@@ -1,0 +1,59 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from recon.data.scene import Points
+from recon.field.protocol import Job
+from recon.points import PointLearner, PointSettings
+from recon.points.initial import confidence_of
+from recon.points.recipe import Recipe
+from recon.training.seeding import seed_points
+from tests.field.scenes import ball_scene, fit
+from tests.points.clouds import random_cloud
+from tests.training.support import leaves
+
+
+def learner_from(points, **settings):
+    job = Job(replace(ball_scene(4), points=points), steps=40)
+    return PointLearner(PointSettings(**settings), job, recipe=Recipe(interval=4))
+
+
+@pytest.mark.parametrize("positions", [torch.zeros(1, 3), 0.1 * torch.eye(3)[:2], torch.zeros(9, 3)], ids=["one", "two", "coincident"])
+def test_few_or_coincident_points_have_finite_scales(positions):
+    assert fit(learner_from(Points(positions)), 10).gaussians.log_scales.isfinite().all()
+
+
+def test_the_budget_holds_from_step_zero_and_is_used():
+    learner, counts = learner_from(Points(random_cloud(1000).means), max_points=100), []
+    for step in range(40):
+        counts.append(learner.field.primitives)
+        learner.step(step, step / 40)
+    assert counts[0] < max(counts) == 100
+
+
+def test_a_splat_file_starts_as_it_is():
+    tensors = random_cloud(30).tensors()
+    gaussians = learner_from(Points(tensors.pop("means"), splat=tensors)).field.gaussians
+    assert torch.equal(gaussians.sh_rest.flatten().sort().values, tensors["sh_rest"].flatten().sort().values)
+
+
+def test_confidence_rises_with_track_length_and_falls_with_error():
+    lengths, errors = torch.tensor([5.0, 20, 2, 5, 5]), torch.tensor([0.5, 0.5, 0.5, 0.1, 2])
+    assert confidence_of(Points(torch.zeros(5, 3), track_length=lengths, error=errors)).sign().tolist() == [0, 1, -1, 1, -1]
+
+
+def test_an_infinite_scale_or_colour_never_reaches_optimizer_state():
+    learner = learner_from(Points(random_cloud(50, spread=0.1).means))
+    learner.field.gaussians.log_scales[0] = learner.field.gaussians.sh_dc[1] = math.inf
+    for step in range(3):
+        learner.step(step, 0.5)
+    state = [value for value in leaves(learner.state_dict()["optimizer"]).values() if torch.is_tensor(value)]
+    assert len(state) > 18 and all(value.isfinite().all() for value in state)
+
+
+def test_seeds_lie_on_the_surface():
+    points = seed_points(Job(ball_scene(8), steps=500))
+    assert (points.positions.norm(dim=1) - 0.35).abs().median() < 0.08
+    assert points.confidence.isfinite().all() and points.confidence.std() > 0

@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from recon.data.camera import Camera
+from recon.data.scene import Photo, Scene, View
+from recon.errors import InputError
+from recon.field.protocol import Job
+from recon.field.team import Team
+from recon.voxel import VoxelLearner, VoxelSettings
+from recon.voxel.counts import count_views
+from recon.voxel.grid import Grid
+from recon.voxel.lattice import EMPTY
+from recon.voxel.recipe import Recipe
+from recon.voxel.space import Space, box_frame
+
+# A cube of 8³ cells from -1 to 1. From far below, each camera sees all of it left of one of these x.
+EDGES = [-0.375, 0.125, 0.125, 0.625, 1.5, 1.5]
+
+
+def camera_up_to(edge, height=-400.0):
+    pose = torch.eye(4).double().numpy()
+    pose[2, 3] = height
+    return Camera(round((edge + 1.5) * 32), 96, -32 * height, -32 * height, 48.0, 48.0, pose)
+
+
+def counts_by_hand(x):
+    """A voxel's weight reaches one cell, 0.25, to each side of it."""
+    return sum((x - 0.25 < edge).float() for edge in EDGES)
+
+
+def learner_of_the_cube(**settings):
+    cameras = map(camera_up_to, EDGES)
+    views = [View.from_photo(str(i), c, Photo(torch.full((c.height, c.width, 3), 90, dtype=torch.uint8))) for i, c in enumerate(cameras)]
+    settings = VoxelSettings(kind="bounded", bounds=((-1, -1, -1), (1, 1, 1)), resolution=8, **settings)
+    return VoxelLearner(settings, Job(Scene(views), steps=10), recipe=replace(Recipe(), coarse_samples=2000))
+
+
+def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(backend):
+    learner = learner_of_the_cube(voxel_rate="coarse")
+    volume = learner.field.volume
+    counts = counts_by_hand(volume.grid.row_positions()[:, :1] / 4 - 1)
+    assert counts.unique().tolist() == [2, 3, 5, 6]
+    torch.testing.assert_close(learner.field.multipliers, torch.where(counts > 2, counts / 6, 0))
+
+    before = volume.log_density.clone()
+    learner.step(0, 0.0)
+    moved = (volume.log_density - before).abs() / Recipe().coarse_density_rate
+    assert (volume.log_density[counts == 2] == EMPTY).all()
+    for count in (3, 5, 6):  # Adam's first step is the rate itself
+        assert float(moved[counts == count].max()) == pytest.approx(count / 6, rel=1e-2)
+
+
+def test_a_view_does_not_count_behind_a_wall(backend):
+    space = Space("bounded", box_frame(-torch.ones(3).double(), torch.ones(3).double()), 0.1, 1e3, (2, 2, 2))
+    grid = Grid(space, space.all_cells())
+    z = grid.row_positions()[:, 2:]
+    counts = count_views(grid, [camera_up_to(1.5)] * 2, Team(), torch.where((z == 3) | (z == 4), 5.0, EMPTY), rays_a_cell=4)
+    assert (counts[z <= 2] == 2).all() and not counts[z >= 5].any()
+
+
+def test_a_grid_that_too_few_views_see_is_a_clear_error():
+    with pytest.raises(InputError, match="min_views"):
+        learner_of_the_cube(min_views=7)

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from recon.data.camera import Camera, Lens
+from recon.data.scene import Photo, Scene, View
+from recon.voxel import VoxelSettings
+from recon.voxel.pixels import PixelPool
+from recon.voxel.recipe import Recipe
+from recon.voxel.survey import survey
+from tests.field.scenes import WHITE, ball_scene
+
+
+def opaque(camera):
+    """Red and green give each pixel's column and row."""
+    pixels = torch.nn.functional.pad(camera.pixel_centres().byte(), (0, 1))
+    return View.from_photo("photo", camera, Photo(pixels), depth_range=(0.5, 4.0))
+
+
+SCENES = {
+    "bounded": ball_scene(6),
+    "unbounded": Scene([opaque(view.camera) for view in ball_scene(6).train]),
+    "forward": Scene([opaque(Camera.look_at((x, -1, x * x), (x / 2, 0, 0), (0, 0, 1), 24, 16, 40)) for x in (-0.2, 0, 0.2)]),
+}
+
+
+@pytest.mark.parametrize("kind", SCENES)
+def test_the_kind_is_found_and_the_grid_holds_the_centre(kind):
+    space = survey(SCENES[kind], VoxelSettings(), WHITE, Recipe(), 16)
+    assert space.kind == kind
+    assert (space.frame[:3, 3] / space.frame[3, 3]).abs().max() < 1
+
+
+def test_settings_override_the_survey_in_the_inputs_units():
+    scene = replace(SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5))
+    settings = VoxelSettings(kind="unbounded", bounds=((9, -1, -1), (12, 1, 1)), near=1, far=8)
+    space = survey(scene, settings, WHITE, Recipe(), 16)
+    assert (space.kind, space.near, space.far) == ("unbounded", 0.5, 4)
+    assert (space.frame @ torch.tensor([1, 0.5, -0.5, 1]).double()).tolist() == pytest.approx([1, 1, -1, 1])
+
+
+@pytest.mark.parametrize("lens", [Lens(), Lens("fisheye", (0.1, 0, 0, 0))], ids=lambda lens: lens.kind)
+def test_drawn_rays_go_through_their_pixels(lens):
+    camera = replace(Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 253, 203, 50), lens=lens, cx=100.0)
+    batch = PixelPool([opaque(camera)], torch.device("cpu"), Recipe()).draw(500, torch.Generator().manual_seed(0))
+    real = batch.weights > 0
+    pixels, depths = camera.project((batch.rays.origins + batch.rays.directions)[real])
+    assert 400 < real.sum() < 500
+    torch.testing.assert_close(pixels, 255 * batch.colors[real, :2] + 0.5, atol=0.15, rtol=0)
+    torch.testing.assert_close(depths, torch.ones_like(depths))
