@@ -109,7 +109,7 @@ class Checker:
         return lines
 
     def _agreement(self, run: Run) -> float:
-        """The trained field has the crowded tiles and the long rays that the self-checks are too small for."""
+        """A trained field has crowded tiles and long rays, which the self-checks are too small for."""
         camera = next(iter(run.test_cameras.values()))
         side = min(camera.width, 96)
         camera = camera.cropped((camera.width - side) // 2, (camera.height - side) // 2, side, side)

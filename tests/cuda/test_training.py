@@ -53,15 +53,21 @@ def scene(tmp_path_factory):
 def fit(model, scene, device, waits):
     """Trains, and then does all else that the loop asks of a learner."""
     job = Job(replace(scene, test=[]), device=device, steps=STEPS)
-    learner, run = LEARNERS[model](job), SimpleNamespace(losses=[], sizes=[], waits=[])
+    learner, run = LEARNERS[model](job), SimpleNamespace(losses=[], sizes=[], waits=[], resizes=[])
     if model == "voxel":  # its first batches are large, and the emulator is slow
         learner = LEARNERS[model](job, learner.state_dict() | {"batch_rays": 128})
-    for step in range(STEPS):
+    grid = None
+    for index, step in enumerate([*range(STEPS - 1), 128]):  # the voxels' chores are all due at the last
         if step == STEPS - 3:
             learner = LEARNERS[model](job, learner.state_dict())
         waits.clear()
-        loss = learner.step(step, step / STEPS)["loss"]
+        loss = learner.step(step, index / STEPS)["loss"]
         run.waits.append(list(waits))
+        if model == "voxel":
+            run.resizes.append(learner.field.volume.grid is not grid)
+            grid = learner.field.volume.grid
+        else:
+            run.resizes.append(step % INTERVAL == 0)
         run.losses.append(float(loss))
         run.sizes.append(learner.field.primitives)
         assert loss.device == device
@@ -90,11 +96,9 @@ def test_training_follows_the_cpu_through_densification_and_upsampling(runs):
 
 def test_a_step_waits_once_unless_it_resizes_the_field(runs):
     model, _, on_gpu = runs
-    others = {step: waits for step, waits in enumerate(on_gpu.waits) if len(waits) != 1}
-    if model == "points":
-        assert all(step and step % INTERVAL == 0 for step in others), others
-    else:  # six changes of grid at most, and the first use of the first grid and of the restored one
-        assert len(others) <= 8, others
+    ordinary = [waits for waits, resizes in zip(on_gpu.waits, on_gpu.resizes, strict=True) if not resizes]
+    assert len(ordinary) > STEPS / 2 and (model == "points" or not on_gpu.resizes[-1])
+    assert [waits for waits in ordinary if len(waits) != 1] == []
 
 
 @pytest.mark.parametrize("kernels", ["cuda", "reference"])
