@@ -31,7 +31,7 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
     rays = Rays(origins, 0.2 * normal(_RAYS, 3) - origins, normal(_RAYS).sigmoid())
     network = initial_network(WIDTHS[0], generator).float().to(device)
 
-    results = {}
+    results: dict[str, Tensor] = {}
     for shading in ("diffuse", "harmonics"):  # the fewest channels and the most
         log_density, features = 3 * normal(grid.rows, 1) - 2, normal(grid.rows, CHANNELS[shading])
         volume = Volume(grid, log_density, features, network, shading, Stepping(0.4, 0.01, 0.02))
