@@ -154,7 +154,7 @@ class VoxelLearner:
 
     def _exchange_recent(self, exchange: Callable[..., None], *others: Tensor) -> None:
         keys = "recent_rays", "recent_samples"
-        recent = torch.tensor([self._tallies[key] for key in keys], device=self._job.device)
+        recent = torch.tensor([self._tallies[key] for key in keys])  # on the host, so as not to wait
         exchange(recent, *others)
         self._tallies.update(zip(keys, recent.tolist(), strict=True))
 
