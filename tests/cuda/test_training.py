@@ -10,6 +10,7 @@ import torch
 from recon.data import load_scene
 from recon.data.scene import Photo, View
 from recon.demo.scene import write_demo_scene
+from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.field.transfers import PHOTO_SHARE, DevicePhotos
 from recon.kernels.checks import run_check
@@ -52,7 +53,8 @@ def scene(tmp_path_factory):
 
 def fit(model, scene, device, waits):
     """Trains, and then does all else that the loop asks of a learner."""
-    job = Job(replace(scene, test=[]), device=device, steps=STEPS)
+    # With the points' own tiny eps, Adam takes full steps along gradients that are only rounding.
+    job = Job(replace(scene, test=[]), device=device, steps=STEPS, optimizer=OptimizerSettings(eps=1e-6))
     learner, run = LEARNERS[model](job), SimpleNamespace(losses=[], sizes=[], waits=[], resizes=[])
     if model == "voxel":  # its first batches are large, and the emulator is slow
         learner = LEARNERS[model](job, learner.state_dict() | {"batch_rays": 128})
