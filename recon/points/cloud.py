@@ -25,13 +25,17 @@ class Cloud:
         self._recipe = recipe
         betas = recipe.beta1, recipe.beta2
         tables = {name: tensor.flatten(1) for name, tensor in gaussians.tensors().items()}
-        self.optimizer = FieldOptimizer(tables, base_rates(recipe), settings, "PerPointAdam", betas=betas, eps=1e-15, per_row_steps=True)
+        self.optimizer = FieldOptimizer(
+            tables, base_rates(recipe), settings, "PerPointAdam", betas=betas, eps=1e-15, per_row_steps=True
+        )
         self._take_views()
 
     def _take_views(self) -> None:
         params = self.optimizer.params
         self.gaussians = _unflattened({name: param.detach() for name, param in params.items()})
-        self.gradients = _unflattened({name: param.grad for name, param in params.items() if param.grad is not None})
+        self.gradients = _unflattened(
+            {name: param.grad for name, param in params.items() if param.grad is not None}
+        )
 
     @property
     def multipliers(self) -> Tensor | None:
@@ -41,7 +45,10 @@ class Cloud:
     def set_confidence(self, confidence: Tensor) -> None:
         """Doubtful points move faster."""
         multipliers = 1 + self._recipe.doubt * (-confidence[:, None]).sigmoid()
-        self.optimizer.set_multipliers(list(self.optimizer.params) if self._recipe.rated=="all" else self._recipe.rated.split("+"), multipliers)
+        self.optimizer.set_multipliers(
+            list(self.optimizer.params) if self._recipe.rated == "all" else self._recipe.rated.split("+"),
+            multipliers,
+        )
 
     def relax(self, views: Tensor, exposure: Tensor) -> None:
         """Multipliers settle as their points are seen: `views` times just now, and in an `exposure` share of all batches.
@@ -50,7 +57,9 @@ class Cloud:
         """
         recipe = self._recipe
         if self.multipliers is not None:
-            settled = (exposure.clamp(min=1e-3) ** -recipe.exposure_exponent).clamp(max=recipe.most_multiplier)
+            settled = (exposure.clamp(min=1e-3) ** -recipe.exposure_exponent).clamp(
+                max=recipe.most_multiplier
+            )
             self.multipliers.lerp_(settled[:, None], 1 - (-views[:, None] / recipe.settle_views).exp())
 
     def densify(self, plan: Plan, boost: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -20,9 +20,9 @@ class Plan:
 
 
 def plan_densification(
-    gaussians: Gaussians, history: Tensor, target: int, turnover: float, side: float, recipe: Recipe
+    gaussians: Gaussians, history: Tensor, target: int, all_seen: bool, side: float, recipe: Recipe
 ) -> Plan:
-    """Prunes the faint and the `turnover` share that adds least, and fills up to `target` points where the error is.
+    """Prunes the faint and, once every view has had a turn, the useless, and fills up to `target` points where the error is.
 
     `history` holds the points' statistics, as means over recent batches. `side` is the image's, in pixels.
     """
@@ -31,7 +31,8 @@ def plan_densification(
     error = history[:, s.ERROR_SUM] / views**recipe.views_exponent
     contribution = history[:, s.WEIGHT_SUM] / views**recipe.prune_views_exponent
     keep = gaussians.opacity_logits[:, 0].sigmoid() > recipe.min_opacity
-    keep[contribution.topk(int(turnover * count), largest=False, sorted=False).indices] = False
+    if all_seen:
+        keep &= contribution > recipe.min_contribution * contribution.median()
     if not keep.any():
         keep[:] = True  # faint points can recover; an empty cloud cannot
     error = error * keep

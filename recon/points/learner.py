@@ -2,18 +2,16 @@
 
 import logging
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from recon.data.camera import Camera
 from recon.field.memory import check_fits
 from recon.field.protocol import Job, Report, State
-from recon.field.randomness import generator_for, shuffled_index
+from recon.field.randomness import generator_for
 from recon.field.schedule import effort, is_due, ramp
 from recon.field.stored import stored_count, stored_tensor
-from recon.field.transfers import DevicePhotos, rows_of
+from recon.field.transfers import rows_of
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend
@@ -21,7 +19,8 @@ from recon.points.cloud import Cloud
 from recon.points.densify import plan_densification, spatial_order
 from recon.points.field import PointField
 from recon.points.initial import initial_gaussians, random_points
-from recon.points.loss import make_target, photo_loss
+from recon.points.lessons import Lessons
+from recon.points.loss import photo_loss
 from recon.points.projector import Projection
 from recon.points.recipe import Recipe
 from recon.points.settings import PointSettings
@@ -36,10 +35,8 @@ class PointLearner:
         self, settings: PointSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
         self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
-        self._workspace, self._photos = Workspace(job.device), DevicePhotos(job.device)
-        cameras = [view.camera for view in job.scene.train]
-        self._side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
-        self._most_factor = min(min(camera.width, camera.height) for camera in cameras)
+        self._workspace = Workspace(job.device)
+        self._lessons = Lessons(job, settings.coarse_to_fine, self._recipe)
         if state is None:
             self._start()
         else:
@@ -68,28 +65,21 @@ class PointLearner:
         }
 
     def _add_gradients(self, batch: int, progress: float, degree: int, seen: Tensor) -> Tensor:
-        job, workspace, recipe = self._job, self._workspace, self._recipe
-        view = job.scene.train[shuffled_index(job.seed, batch, len(job.scene.train))]
-        factor, background = self._shrink_factor(progress), job.background
-        if progress < recipe.random_background_until:
-            red, green, blue = torch.rand(3, generator=generator_for(job.seed, "background", batch)).tolist()
-            background = red, green, blue
-        elif recipe.dark:
-            background = 0.0, 0.0, 0.0
-        camera, photo = _shrunken(view.camera, factor), self._photos.get(view)
-        target = make_target(photo.pixels, factor, background, workspace)
-        blur = s.BLUR / factor**2 + (1 - 1 / factor**2) * recipe.shrunken_blur * s.BLUR
-        projection = Projection(self._cloud.gaussians, camera, workspace, degree, blur)
-        size = camera.width, camera.height
-        haste = 1 - ramp(progress, 0.85, 0.97)  # the last steps see the image as a viewer will
-        min_transmittance = recipe.min_transmittance * 0.2 ** (1 - haste)
-        blending = blend(projection.splats, size, background, workspace, min_transmittance)
-        if photo.ignore is not None:
-            ignore = torch.max_pool2d(photo.ignore[None].float(), factor) > 0
-            target = torch.where(ignore, blending.image, target)
+        workspace, recipe = self._workspace, self._recipe
+        lesson = self._lessons.take(batch, progress, workspace)
+        projection = Projection(self._cloud.gaussians, lesson.camera, workspace, degree, lesson.blur)
+        size = lesson.camera.width, lesson.camera.height
+        # Stopping rays early saves time, but the last steps must see the image nearly as a viewer will.
+        min_transmittance = recipe.min_transmittance * 0.1 ** ramp(progress, 0.85, 0.97)
+        blending = blend(projection.splats, size, lesson.background, workspace, min_transmittance)
+        target = (
+            lesson.target
+            if lesson.ignore is None
+            else torch.where(lesson.ignore, blending.image, lesson.target)
+        )
         terms, d_image = photo_loss(blending.image, target, self._settings.ssim_weight, workspace)
-        if photo.ignore is not None:
-            d_image.masked_fill_(ignore, 0)
+        if lesson.ignore is not None:
+            d_image.masked_fill_(lesson.ignore, 0)
         d_splats, seen_here = blending.backward(d_image)
         projection.backward(
             d_splats, seen_here, self._cloud.gradients, self._statistics, recipe.size_exponent
@@ -112,37 +102,34 @@ class PointLearner:
             self._awaiting_harmonics.zero_()
         optimizer.step(rows)
 
-    def _shrink_factor(self, progress: float) -> int:
-        if not self._settings.coarse_to_fine:
-            return 1
-        first = max(self._side / self._recipe.first_side, 1)
-        factor = math.ceil(
-            first ** (1 - min(progress / self._recipe.full_size_at, 1) ** self._recipe.size_power) - 0.001
-        )
-        return min(max(factor, 1), self._most_factor)
-
     def _refine(self, step: int, progress: float) -> None:
         """Acts on the statistics gathered since the last call."""
         job, cloud, recipe = self._job, self._cloud, self._recipe
         job.team.sum(self._statistics.nan_to_num_(0, 0, 0))
         # The history remembers about a round of all views, so that no point is judged for not being looked at.
         batches, views = recipe.interval * job.team_batches, len(job.scene.train)
-        self._history.lerp_(self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step))
+        self._history.lerp_(
+            self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step)
+        )
         follows_densification = self._settings.point_rate == "densification"
         if follows_densification:
             cloud.relax(self._statistics[:, s.VIEWS], self._history[:, s.VIEWS])
         if progress < recipe.refine_until:
             count, grown = len(cloud.gaussians), ramp(progress, 0, recipe.grow_until) ** recipe.growth_power
             target = round(self._first_count + (self._budget - self._first_count) * grown)
-            turnover = recipe.turnover if step * job.team_batches >= views else 0.0
-            plan = plan_densification(cloud.gaussians, self._history, target, turnover, self._side, recipe)
+            all_seen = step * job.team_batches >= views
+            plan = plan_densification(
+                cloud.gaussians, self._history, target, all_seen, self._lessons.side, recipe
+            )
             boost = recipe.boost if follows_densification else 1.0
             sources, children = cloud.densify(plan, boost, generator_for(job.seed, "densify", step))
             self._history = self._history[sources]
             self._history[:, s.ERROR_SUM] *= torch.where(children, recipe.inherited_error, 1.0)
             self._history[:, s.WEIGHT_SUM] /= 1 + children
             self._awaiting_harmonics = self._awaiting_harmonics[sources]
-            for event, number in zip(_EVENTS, (len(plan.cloned), len(plan.split), count - len(plan.kept)), strict=True):
+            for event, number in zip(
+                _EVENTS, (len(plan.cloned), len(plan.split), count - len(plan.kept)), strict=True
+            ):
                 self._events[event] += number
         self._statistics = torch.zeros_like(self._history)
 
@@ -155,7 +142,11 @@ class PointLearner:
         return Report(scalars, histograms)
 
     def _running_sums(self) -> tuple[Tensor, ...]:
-        return self._statistics.nan_to_num_(0, 0, 0), self._awaiting_harmonics, self._cloud.gradients.sh_rest.nan_to_num_(0, 0, 0)
+        return (
+            self._statistics.nan_to_num_(0, 0, 0),
+            self._awaiting_harmonics,
+            self._cloud.gradients.sh_rest.nan_to_num_(0, 0, 0),
+        )
 
     def state_dict(self) -> State:
         self._job.team.hand_in(*self._running_sums())
@@ -172,7 +163,7 @@ class PointLearner:
 
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
-        self._budget = self._settings.max_points or _default_budget(job, self._side)
+        self._budget = self._settings.max_points or _default_budget(job, self._lessons.side)
         check_fits(self._budget * BYTES_A_POINT, job.device, "points.max_points")
         points, most = job.scene.points, math.ceil(recipe.first_share * self._budget)
         if points is None or not len(points.positions) or self._settings.start == "random":
@@ -207,12 +198,5 @@ class PointLearner:
 
 
 def _default_budget(job: Job, side: float) -> int:
-    affordable = 60_000 * effort(job, steps_a_minute=2000) ** 0.6
+    affordable = 110_000 * effort(job, steps_a_minute=3000) ** 0.45
     return int(min(max(affordable, 2000), 3_000_000, max(side**2, 100)))
-
-
-@lru_cache(maxsize=8192)
-def _shrunken(camera: Camera, factor: int) -> Camera:
-    """The camera of `make_target`, which drops the rows and columns that do not fill a square."""
-    width, height = camera.width // factor, camera.height // factor
-    return camera.cropped(0, 0, width * factor, height * factor).resized(width, height)

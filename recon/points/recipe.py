@@ -8,9 +8,9 @@ class Recipe:
     # Learning rates at the start, and the share of each that is left at the end.
     mean_rate: float = 0.0004
     mean_final: float = 0.01
-    scale_rate: float = 0.03
-    rotation_rate: float = 0.015
-    opacity_rate: float = 0.05
+    scale_rate: float = 0.04
+    rotation_rate: float = 0.025
+    opacity_rate: float = 0.1
     color_rate: float = 0.02
     harmonics_rate: float = 0.003
     other_final: float = 0.2
@@ -20,17 +20,16 @@ class Recipe:
     harmonics_interval: int = 8  # steps between updates of the higher bands
     harmonics_from: float = 0.03
     random_background_until: float = 0.5
-    dark: bool = False
     size_power: float = 0.7
-    min_transmittance: float = 0.002
+    min_transmittance: float = 0.005
 
     # Resolution: from about this many pixels a side to full size at this progress.
     first_side: float = 110
-    full_size_at: float = 0.8
-    shrunken_blur: float = 1.0
+    full_size_at: float = 0.85
+    sharp_from: float = 0.25
 
     # Densification.
-    interval: int = 50
+    interval: int = 100
     grow_until: float = 0.7
     refine_until: float = 0.85
     growth_power: float = 1.0
@@ -39,7 +38,7 @@ class Recipe:
     size_exponent: float = 0.3
     views_exponent: float = 1.0
     min_opacity: float = 0.01
-    turnover: float = 0.0  # the share of points that moves from where it adds least to where the error is
+    min_contribution: float = 0.02  # of the median point's
     clone_below: float = 2.0  # reach, in pixels
     split_offset: float = 0.8
     split_length: float = 0.55

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from recon.field.backdrop import backdrop_of
 from recon.field.memory import check_fits
 from recon.field.protocol import Job, Report, State
 from recon.field.randomness import generator_for
@@ -36,6 +37,7 @@ class VoxelLearner:
         self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
         self._workspace = Workspace(job.device)
         self._background = torch.tensor(job.background, device=job.device)
+        self._backdrop = backdrop_of(job.scene, job.background)
         views = job.scene.train
         pixels = sum(view.camera.width * view.camera.height for view in views)
         self._turns = min(math.ceil(4 * pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views))
@@ -88,10 +90,8 @@ class VoxelLearner:
         batch = self._pool.draw(min(max(tallies["batch_rays"], 64), 1 << 20), generator)
         ray_pass = RayPass(volume, batch.rays, self._workspace, training=True)
         rays, background = len(batch.weights), self._background
-        if progress < recipe.random_background_until or volume.grid.space.kind != "bounded":
-            # No colour of fog can pass for a background that changes. Opaque photos of an object show the real one.
-            if volume.grid.space.kind != "bounded" or self._job.scene.train[0].photo().pixels.shape[2] == 4:
-                background = upload(torch.rand(rays, 3, generator=generator), self._job.device)
+        if progress < {"plain": 0, "transparent": recipe.random_background_until, "none": 1}[self._backdrop]:
+            background = upload(torch.rand(rays, 3, generator=generator), self._job.device)
         point_color = recipe.coarse_point_color if volume.shading == "diffuse" else recipe.point_color
         weights = LossWeights(
             recipe.entropy, point_color, recipe.distortion / (4 * max(volume.grid.space.size))
@@ -131,7 +131,10 @@ class VoxelLearner:
             del self._pool
             self._pool = PixelPool(job.scene.train[self._turn :: self._turns], job.device, self._recipe)
         for at, event in self._stages.events()[tallies["events"] :][:1]:
-            if progress >= at:
+            # Under a time limit, a slow change of grid must not set off the next, nor overrun the end.
+            if progress >= at and (
+                job.seconds is None or (tallies["event_rays"] > 200_000 and progress < 0.85)
+            ):
                 self._lattice = self._stages.advance(self._lattice, event, tallies["event_rays"])
                 tallies["events"] += 1
                 tallies["event_rays"] = 0
@@ -154,7 +157,9 @@ class VoxelLearner:
 
     def _exchange_recent(self, exchange: Callable[..., None], *others: Tensor) -> None:
         keys = "recent_rays", "recent_samples"
-        recent = torch.tensor([self._tallies[key] for key in keys])  # on the host, so as not to wait
+        recent = torch.tensor(
+            [self._tallies[key] for key in keys]
+        )  # on the host, so as not to wait  # on the host, so as not to wait
         exchange(recent, *others)
         self._tallies.update(zip(keys, recent.tolist(), strict=True))
 
@@ -170,7 +175,7 @@ class VoxelLearner:
 
 def _sizes(settings: VoxelSettings, job: Job, side: float, recipe: Recipe) -> dict[str, int]:
     minutes = effort(job, steps_a_minute=3000)
-    resolution = settings.resolution or round(max(min(200 * minutes**0.22, 0.75 * side, 1024), 16))
+    resolution = settings.resolution or round(max(min(140 * minutes**0.29, 0.6 * side, 1024), 16))
     return {
         "resolution": resolution,
         "max_voxels": settings.max_voxels or 24 * resolution**2,

@@ -60,23 +60,18 @@ class PixelPool:
 
     def draw(self, count: int, generator: torch.Generator) -> Batch:
         """Stratified, so the rays come sorted by view and by place."""
-        patch, device = self._recipe.patch, self._pixels.device
-        count = math.ceil(count / patch**2)
+        device = self._pixels.device
         uniform = upload(torch.rand(3, count, generator=generator), device)
         strata = (torch.arange(count, device=device) + uniform[0].double()) * (self._cumulative[-1] / count)
         blocks = torch.searchsorted(self._cumulative, strata).clamp_(max=len(self._errors) - 1)
         pixel = (uniform[1] * SIDE**2).long()
-        offsets = uniform[2]
-        if patch > 1:
-            pixel = (pixel[:, None] ^ torch.tensor([0, 1, SIDE, SIDE + 1], device=device)).flatten()
-            blocks, offsets = blocks.repeat_interleave(4), offsets.repeat_interleave(4)
         colors = self._pixels.view(-1)[blocks * SIDE**2 + pixel].view(torch.uint8).view(-1, 4) / 255
         weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
         planes = self._planes.index_select(0, self._plane_rows[blocks])
         plane = planes[:, 0] + planes[:, 1] * (pixel & 7)[:, None] + planes[:, 2] * (pixel >> 3)[:, None]
         poses = self._poses.index_select(0, self._views[blocks])
         directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
-        return Batch(Rays(poses[..., 3].contiguous(), directions, offsets), colors, weights, blocks)
+        return Batch(Rays(poses[..., 3].contiguous(), directions, uniform[2]), colors, weights, blocks)
 
     def record(self, batch: Batch, errors: Tensor) -> None:
         used = (batch.weights > 0).float()

@@ -7,37 +7,37 @@ from dataclasses import dataclass
 class Recipe:
     # The coarse stage.
     coarse_resolution: int = 48
-    coarse_share: float = 0.12  # of a one-minute run
+    coarse_share: float = 0.06  # of a one-minute run
     initial_alpha: float = 1e-4
     coarse_density_rate: float = 0.4
     coarse_feature_rate: float = 0.2
-    coarse_samples: int = 100_000
+    coarse_samples: int = 60_000
     coarse_min_alpha: float = 1e-5
 
     # The fine stage. Rates fall to `final_rate` of these.
-    density_rate: float = 0.2
-    feature_rate: float = 0.1
-    network_rate: float = 3e-3
+    density_rate: float = 0.7
+    feature_rate: float = 0.15
+    network_rate: float = 0.005
     final_rate: float = 0.03
     decay_from: float = 0.3
     beta1: float = 0.9
     beta2: float = 0.99
     eps: float = 1e-12
     width: int = 32
-    samples: int = 60_000  # a batch
+    samples: int = 30_000  # a batch
     gpu_batch_factor: int = 8  # a GPU's batches are this many times larger; not tuned
-    step: float = 0.75  # in cells
-    min_alpha: float = 2e-3
-    min_transmittance: float = 3e-3
-    half_size_at: float = 0.06  # of the fine stage
-    full_size_at: float = 0.25
-    min_usage: float = 2e-3
+    step: float = 1.0  # in cells
+    min_alpha: float = 0.005
+    min_transmittance: float = 0.01
+    half_size_at: float = 0.1  # of the fine stage
+    full_size_at: float = 0.3
+    coarse_min_usage: float = 3e-3
+    min_usage: float = 0.0003
     count_exponent: float = 0.5
 
     # Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction.
     draw_exponent: float = 0.5
     correction: float = 0.5
-    patch: int = 1
     random_background_until: float = 1.0
 
     # Weights of the other losses, beside the mean squared error.

@@ -20,7 +20,7 @@ from recon.voxel.shading import CHANNELS, initial_network
 from recon.voxel.survey import log_space, survey
 from recon.voxel.volume import Volume
 
-MOST_COUNTED_VIEWS = 64
+MOST_COUNTED_VIEWS = 32
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class Stages:
 
     @property
     def doublings(self) -> int:
-        return min(max(int(math.log2(self.resolution / self.recipe.coarse_resolution)), 0), 2)
+        return min(max(int(math.log2(self.resolution / (0.75 * self.recipe.coarse_resolution))), 0), 3)
 
     def events(self) -> list[tuple[float, str]]:
         """What happens to the grid, by progress."""
         half, full = self.recipe.half_size_at, self.recipe.full_size_at
-        fine = [(at, "upsample") for at in (half, full)[2 - self.doublings :]]
+        fine = [(at, "upsample") for at in (half / 3, half, full)[3 - self.doublings :]]
         fine += [(at, "prune") for at in ((half + full) / 2, full + 0.1, full + 0.35)]
         return [
             (self.coarse_until, "fit"),
@@ -81,7 +81,8 @@ class Stages:
         """`rays` were drawn since the last event."""
         self.job.team.sum(lattice.usage)
         usage = lattice.usage
-        keep = usage > self.recipe.min_usage
+        typical = usage.square().sum() / usage.sum()  # of the cell that a ray ends in
+        keep = usage > typical * (self.recipe.coarse_min_usage if event == "fit" else self.recipe.min_usage)
         if rays < len(usage) or not keep.any():  # too few rays to tell an unused cell from an unvisited one
             keep = torch.ones_like(keep)
         if event == "fit":
@@ -120,5 +121,5 @@ class Stages:
         if self.settings.voxel_rate == "visible":
             views = self.job.scene.train
             cameras = [view.camera for view in views[:: math.ceil(len(views) / MOST_COUNTED_VIEWS)]]
-            counts = count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density)
+            counts = count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density, 0.7)
             lattice.set_counts(counts + 1, self.recipe.count_exponent, TABLES)

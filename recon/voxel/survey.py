@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
-from recon.data.scene import Scene, View
+from recon.data.scene import Scene
+from recon.field.backdrop import backdrop_of
 from recon.field.protocol import Color
 from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
@@ -63,25 +64,13 @@ def log_space(space: Space, scene: Scene, stage: str) -> None:
 
 
 def _kind(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
-    if np.mean([_clear_border(view, background) for view in scene.train[:: -(-len(scene.train) // 8)]]) > 0.6:
+    if backdrop_of(scene, background) != "none":
         return "bounded"
     forwards = np.stack([view.camera.world_from_camera[:3, 2] for view in scene.train])
     mean = forwards.mean(0)
     narrow = max(float(_corner_directions(view.camera).abs().max()) for view in scene.train) < 1.5
     agree = (forwards @ mean).min() > np.cos(np.radians(25)) * np.linalg.norm(mean)
     return "forward" if agree and narrow and not settings.bounds else "unbounded"
-
-
-def _clear_border(view: View, background: Color) -> float:
-    """The share of a photo's outermost pixels that show only background."""
-    pixels = view.photo().pixels
-    border = torch.cat([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]) / 255
-    clear = (
-        border[:, 3] < 0.05
-        if border.shape[1] == 4
-        else (border - torch.tensor(background)).abs().amax(1) < 0.02
-    )
-    return float(clear.float().mean())
 
 
 def _corner_directions(camera: Camera) -> Tensor:
