@@ -1,6 +1,5 @@
 """What lies behind the scene in the photos, which decides the background to train against."""
 
-import math
 import statistics
 from typing import Literal
 
@@ -8,6 +7,7 @@ import torch
 
 from recon.data.scene import Photo, Scene
 from recon.field.protocol import Color
+from recon.field.sampling import spread_views
 
 Backdrop = Literal["transparent", "plain", "none"]
 
@@ -17,7 +17,7 @@ def backdrop_of(scene: Scene, background: Color) -> Backdrop:
 
     Unless the backdrop is plain, training can use random backgrounds, which no colour of fog can imitate.
     """
-    photos = [view.photo() for view in scene.train[:: math.ceil(len(scene.train) / 8)]]
+    photos = [view.photo() for view in spread_views(scene.train, 8)]
     if statistics.mean(_clear_border(photo, background) for photo in photos) < 0.6:
         return "none"
     return "transparent" if any(photo.pixels.shape[2] == 4 for photo in photos) else "plain"

@@ -14,5 +14,6 @@ def check_fits(needed: float, device: torch.device, setting: str) -> None:
         total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > total:
         raise InputError(
-            f"training needs about {needed / 2**30:,.1f} GiB, and {device} has {total / 2**30:,.1f}; lower {setting}"
+            f"training needs about {needed / 2**30:,.1f} GiB, and {device} "
+            f"has {total / 2**30:,.1f}; lower {setting}"
         )

@@ -45,13 +45,11 @@ class Cloud:
     def set_confidence(self, confidence: Tensor) -> None:
         """Doubtful points move faster."""
         multipliers = 1 + self._recipe.doubt * (-confidence[:, None]).sigmoid()
-        self.optimizer.set_multipliers(
-            list(self.optimizer.params) if self._recipe.rated == "all" else self._recipe.rated.split("+"),
-            multipliers,
-        )
+        self.optimizer.set_multipliers(list(self.optimizer.params), multipliers)
 
     def relax(self, views: Tensor, exposure: Tensor) -> None:
-        """Multipliers settle as their points are seen: `views` times just now, and in an `exposure` share of all batches.
+        """Multipliers settle as their points are seen: `views` times just now, and in an `exposure`
+        share of all batches.
 
         A point that few views see gets few steps, so it settles at a higher multiplier than its neighbours.
         """

@@ -22,13 +22,14 @@ class Plan:
 def plan_densification(
     gaussians: Gaussians, history: Tensor, target: int, all_seen: bool, side: float, recipe: Recipe
 ) -> Plan:
-    """Prunes the faint and, once every view has had a turn, the useless, and fills up to `target` points where the error is.
+    """Prunes the faint and, once every view has had a turn, the useless, and fills up to `target`
+    points where the error is.
 
     `history` holds the points' statistics, as means over recent batches. `side` is the image's, in pixels.
     """
     count = len(gaussians)
     views = history[:, s.VIEWS].clamp(min=1e-3)
-    error = history[:, s.ERROR_SUM] / views**recipe.views_exponent
+    error = history[:, s.ERROR_SUM] / views
     contribution = history[:, s.WEIGHT_SUM] / views**recipe.prune_views_exponent
     keep = gaussians.opacity_logits[:, 0].sigmoid() > recipe.min_opacity
     if all_seen:

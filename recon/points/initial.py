@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from recon.data.scene import Points, View
+from recon.field.sampling import spread_views
 from recon.points.gaussians import SH_0, Gaussians
 from recon.points.recipe import Recipe
 
@@ -59,12 +60,15 @@ def _spacing(means: Tensor) -> Tensor:
 
 def random_points(views: list[View], count: int, generator: torch.Generator) -> Points:
     """Points at random depths behind random opaque pixels, in those pixels' colours."""
-    views = views[:: math.ceil(len(views) / 32)]
+    views = spread_views(views, 32)
     positions, colors = [], []
     for view in views:
-        camera, pixels, share = view.camera, view.photo().pixels.flatten(0, 1), math.ceil(count / len(views))
-        opaque = (pixels[:, 3] > 127).nonzero()[:, 0] if pixels.shape[1] == 4 else torch.empty(0)
-        candidates = opaque if len(opaque) else torch.arange(len(pixels))
+        camera, photo, share = view.camera, view.photo(), math.ceil(count / len(views))
+        pixels = photo.pixels.flatten(0, 1)
+        usable = pixels[:, 3] > 127 if pixels.shape[1] == 4 else torch.ones(len(pixels), dtype=torch.bool)
+        if photo.ignore is not None:
+            usable &= ~photo.ignore.flatten()
+        candidates = usable.nonzero()[:, 0] if usable.any() else torch.arange(len(pixels))
         chosen = candidates[torch.randint(len(candidates), (share,), generator=generator)]
         directions = camera.directions(torch.stack([chosen % camera.width, chosen // camera.width], 1) + 0.5)
         near, far = view.depth_range or (0.6, 1.6)

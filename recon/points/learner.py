@@ -2,13 +2,14 @@
 
 import logging
 import math
+from statistics import mean
 
 import torch
 from torch import Tensor
 
 from recon.field.memory import check_fits
 from recon.field.protocol import Job, Report, State
-from recon.field.randomness import generator_for
+from recon.field.sampling import generator_for, spread_views
 from recon.field.schedule import effort, is_due, ramp
 from recon.field.stored import stored_count, stored_tensor
 from recon.field.transfers import rows_of
@@ -31,6 +32,11 @@ log = logging.getLogger(__name__)
 
 
 class PointLearner:
+    _statistics: Tensor  # (N, STATISTICS): sums since the last densification
+    _history: Tensor  # the same, as means over recent batches
+    _awaiting_harmonics: Tensor  # (N,): the points whose higher bands have a gradient waiting
+    _events: dict[str, int]
+
     def __init__(
         self, settings: PointSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
@@ -92,7 +98,8 @@ class PointLearner:
         gradients = self._cloud.gradients.tensors()
         for name in gradients:
             final = recipe.mean_final if name == "means" else recipe.other_final
-            optimizer.scale_rate(name, final ** ramp(progress, recipe.decay_from, 1))
+            trust = min(len(self._job.scene.train) / recipe.harmonics_views, 1) if name == "sh_rest" else 1
+            optimizer.scale_rate(name, trust * final ** ramp(progress, recipe.decay_from, 1))
         d_harmonics = gradients.pop("sh_rest")
         rows = dict.fromkeys(gradients, team.sum_rows(rows_of(seen), list(gradients.values())))
         if degree:
@@ -106,7 +113,8 @@ class PointLearner:
         """Acts on the statistics gathered since the last call."""
         job, cloud, recipe = self._job, self._cloud, self._recipe
         job.team.sum(self._statistics.nan_to_num_(0, 0, 0))
-        # The history remembers about a round of all views, so that no point is judged for not being looked at.
+        # The history remembers about a round of all views, so that no point is judged for not being looked
+        # at.
         batches, views = recipe.interval * job.team_batches, len(job.scene.train)
         self._history.lerp_(
             self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step)
@@ -115,7 +123,7 @@ class PointLearner:
         if follows_densification:
             cloud.relax(self._statistics[:, s.VIEWS], self._history[:, s.VIEWS])
         if progress < recipe.refine_until:
-            count, grown = len(cloud.gaussians), ramp(progress, 0, recipe.grow_until) ** recipe.growth_power
+            count, grown = len(cloud.gaussians), ramp(progress, 0, recipe.grow_until)
             target = round(self._first_count + (self._budget - self._first_count) * grown)
             all_seen = step * job.team_batches >= views
             plan = plan_densification(
@@ -163,7 +171,7 @@ class PointLearner:
 
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
-        self._budget = self._settings.max_points or _default_budget(job, self._lessons.side)
+        self._budget = self._settings.max_points or _default_budget(job)
         check_fits(self._budget * BYTES_A_POINT, job.device, "points.max_points")
         points, most = job.scene.points, math.ceil(recipe.first_share * self._budget)
         if points is None or not len(points.positions) or self._settings.start == "random":
@@ -197,6 +205,9 @@ class PointLearner:
         job.team.leave_to_first(*self._running_sums())
 
 
-def _default_budget(job: Job, side: float) -> int:
+def _default_budget(job: Job) -> int:
+    """As many points as the run has time to fit, but not many more than the subject has pixels."""
+    photos = [view.photo().pixels for view in spread_views(job.scene.train, 8)]
+    subject = mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
     affordable = 110_000 * effort(job, steps_a_minute=3000) ** 0.45
-    return int(min(max(affordable, 2000), 3_000_000, max(side**2, 100)))
+    return int(max(min(affordable, 1.5 * subject, 3_000_000), 100))

@@ -15,7 +15,8 @@ def plane_limits(camera: Camera) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The least and greatest (x/z, y/z) at which the projection is exact; it is linear beyond them.
 
     Without a limit, Gaussians beside the camera would smear across the image. A pinhole's limit is the same
-    for all ordinary images, so a crop renders as that part of the whole. A lens model holds only near its image.
+    for all ordinary images, so a crop renders as that part of the whole. A lens model holds only near
+    its image.
     """
     if camera.lens.kind == "pinhole":
         x = 1.3 * max(1.0, camera.cx / camera.fx, (camera.width - camera.cx) / camera.fx)

@@ -10,7 +10,7 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.field.backdrop import backdrop_of
 from recon.field.protocol import Color, Job
-from recon.field.randomness import generator_for, shuffled_index
+from recon.field.sampling import generator_for, shuffled_index
 from recon.field.transfers import DevicePhotos
 from recon.kernels.workspace import Workspace
 from recon.points.loss import make_target

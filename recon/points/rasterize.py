@@ -16,7 +16,8 @@ from recon.points.projector import Projection
 
 
 def rasterize(gaussians: Gaussians, camera: Camera, background: Color = (0.0, 0.0, 0.0)) -> Rendering:
-    """Renders Gaussians. Colour, depth and alpha are differentiable by every parameter; colour is not clamped."""
+    """Renders Gaussians. Colour, depth and alpha are differentiable by every parameter; colour is not
+    clamped."""
     splats = project(gaussians, camera)
     color = _Blend.apply(splats, (camera.width, camera.height), tuple(background))
     depth, alpha = blended_mean(splats, splats[:, s.DEPTH], camera)

@@ -5,55 +5,57 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Recipe:
-    # Learning rates at the start, and the share of each that is left at the end.
-    mean_rate: float = 0.0004
-    mean_final: float = 0.01
+    # Learning rates. From `decay_from` they fall to their final share.
+    mean_rate: float = 4e-4
     scale_rate: float = 0.04
     rotation_rate: float = 0.025
     opacity_rate: float = 0.1
     color_rate: float = 0.02
-    harmonics_rate: float = 0.003
-    other_final: float = 0.2
+    harmonics_rate: float = 0.008
     decay_from: float = 0.3
-    beta1: float = 0.6
+    mean_final: float = 0.01
+    other_final: float = 0.2
+    beta1: float = 0.6  # a point may go unseen for many steps, so long momentum is stale
     beta2: float = 0.995
-    harmonics_interval: int = 8  # steps between updates of the higher bands
-    harmonics_from: float = 0.03
-    random_background_until: float = 0.5
-    size_power: float = 0.7
-    min_transmittance: float = 0.005
 
-    # Resolution: from about this many pixels a side to full size at this progress.
-    first_side: float = 110
+    # The higher bands of spherical harmonics.
+    harmonics_from: float = 0.03
+    harmonics_interval: int = 6  # steps between updates
+    harmonics_views: int = 250  # with fewer views they overfit, and learn more slowly in proportion
+
+    # What a step trains on.
+    first_side: float = 110  # pixels
+    sharp_from: float = 0.25  # from here on, small images take every n-th pixel instead of averaging
     full_size_at: float = 0.85
-    sharp_from: float = 0.25
+    size_power: float = 0.7
+    random_background_until: float = 0.5  # for photos with alpha
+    min_transmittance: float = 5e-3
+
+    # The first points.
+    first_share: float = 0.5  # of the budget
+    thinning: float = 1.5  # how strongly the choice among too many favours points with room around them
+    initial_opacity: float = 0.2
+    initial_size: float = 0.5  # of the distance to the neighbours
 
     # Densification.
     interval: int = 100
     grow_until: float = 0.7
     refine_until: float = 0.85
-    growth_power: float = 1.0
-    most_growth: float = 0.4
-    first_share: float = 0.5  # of the budget
-    size_exponent: float = 0.3
-    views_exponent: float = 1.0
+    most_growth: float = 0.4  # at one time
+    size_exponent: float = 0.3  # 1 would favour small splats as AbsGS does
+    inherited_error: float = 0.3
     min_opacity: float = 0.01
     min_contribution: float = 0.02  # of the median point's
+    prune_views_exponent: float = 0.75  # 1 would judge a point only by the views that see it
     clone_below: float = 2.0  # reach, in pixels
-    split_offset: float = 0.8
+    split_offset: float = 0.8  # in standard deviations
     split_length: float = 0.55
     split_width: float = 0.9
     split_opacity: float = 0.75
-    inherited_error: float = 0.3
-    prune_views_exponent: float = 0.75
-    thinning: float = 1.5
-    initial_opacity: float = 0.2
-    initial_size: float = 0.5
 
     # The per-point multiplier.
-    doubt: float = 3.0
+    doubt: float = 3.0  # what a point of no confidence adds to it
     boost: float = 1.3
     most_multiplier: float = 6.0
     settle_views: float = 20.0
     exposure_exponent: float = 0.5
-    rated: str = "all"

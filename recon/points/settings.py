@@ -18,10 +18,12 @@ class PointSettings(Section):
     """The share of 1 − SSIM in the loss; the rest is L1."""
 
     point_rate: Literal["none", "confidence", "densification"] = "densification"
-    """What sets each point's learning-rate multiplier: nothing, its initial confidence, or that and densification."""
+    """What sets each point's learning-rate multiplier: nothing, its initial confidence, or that and
+    densification."""
 
     start: Literal["auto", "voxel", "random"] = "auto"
-    """The first points. `auto` takes the scene's own, and where it has none, those of a short coarse voxel stage."""
+    """The first points. `auto` takes the scene's own, and where it has none, those of a short coarse
+    voxel stage."""
 
     coarse_to_fine: bool = True
     """Whether training starts on shrunken photos."""

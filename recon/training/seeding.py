@@ -9,7 +9,7 @@ import torch
 from recon.data.scene import Points, View
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.randomness import generator_for
+from recon.field.sampling import generator_for, spread_views
 from recon.field.schedule import effort
 from recon.voxel import VoxelField, VoxelLearner, VoxelSettings
 
@@ -20,8 +20,9 @@ log = logging.getLogger(__name__)
 
 
 def seed_points(job: Job) -> Points | None:
-    """Points on the coarse surface, with the photos' colours and view counts as confidence; None if it is empty."""
-    views = job.scene.train[:: math.ceil(len(job.scene.train) / MOST_VIEWS)]
+    """Points on the coarse surface, with the photos' colours and view counts as confidence; None if it
+    is empty."""
+    views = spread_views(job.scene.train, MOST_VIEWS)
     steps = min(math.ceil(200 * effort(job, steps_a_minute=2000) ** 0.5 / job.team_batches), 600)
     log.info("Seeding points from %d steps of a coarse voxel grid", steps)
     coarse_job = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings())

@@ -21,15 +21,16 @@ DVGO_STEP = 0.5
 def count_views(
     grid: Grid, cameras: list[Camera], team: Team, log_density: Tensor | None = None, rays_a_cell: float = 1.0
 ) -> Tensor:
-    """(rows, 1). A view counts where the trilinear weights of its pixels' samples, half a cell apart, sum past 1.
+    """(rows, 1). A view counts where the trilinear weights of its pixels' samples, half a cell apart,
+    sum past 1.
 
-    Given a density, each sample weighs only the light that reaches it, so a view does not count behind a surface.
-    Fewer and heavier rays stand in for the pixels: about `rays_a_cell` across each cell.
+    Given a density, each sample weighs only the light that reaches it, so a view does not count behind
+    a surface. Fewer and heavier rays stand in for the pixels: about `rays_a_cell` across each cell.
     """
     workspace, stepping = Workspace(grid.device), Stepping(1.0, 0.0, 0.05)
     counts = torch.zeros(grid.rows, 1, device=grid.device)
     sums = torch.empty_like(counts)
-    across = rays_a_cell * float(grid.space.cells.max())
+    across = max(rays_a_cell * float(grid.space.cells.max()), 48)
     for camera in cameras[team.rank :: team.size]:
         shrink = min(across / math.sqrt(camera.width * camera.height), 1)
         sparse = camera.resized(math.ceil(camera.width * shrink), math.ceil(camera.height * shrink))

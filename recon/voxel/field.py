@@ -86,13 +86,15 @@ class VoxelField:
 def march_rays(
     field: VoxelField, origins: Tensor, directions: Tensor, background: Color = (0.0, 0.0, 0.0)
 ) -> Rendering:
-    """Renders rays of shape (..., 3). The result is differentiable by `field.parameters()`, but not by the rays.
+    """Renders rays of shape (..., 3). The result is differentiable by `field.parameters()`, but not by
+    the rays.
 
     Depth is in lengths of `directions`.
     """
     if origins.shape != directions.shape or origins.shape[-1:] != (3,):
         raise ValueError(
-            f"origins and directions must both be (..., 3); got {tuple(origins.shape)} and {tuple(directions.shape)}"
+            f"origins and directions must both be (..., 3); got "
+            f"{tuple(origins.shape)} and {tuple(directions.shape)}"
         )
     like = field.volume.log_density
     rays = _centred(

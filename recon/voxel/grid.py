@@ -36,6 +36,18 @@ class Grid:
         inside = ((cells >= 0) & (cells < limit)).all(1)
         return torch.where(inside, self._cell_table.find(cells * inside[:, None]), -1)
 
+    def locate(self, points: Tensor) -> Tensor:
+        """The numbers of the cells that hold these world points, leaving out points in no cell."""
+        mapped = torch.nn.functional.pad(points, (0, 1), value=1) @ self.charts[:, :16].view(-1, 4, 4).mT
+        places = mapped[..., :3] / mapped[..., 3:]
+        owned = (
+            (mapped[..., 3:] > 0)
+            & (places >= self.charts[:, None, 16:19])
+            & (places < self.charts[:, None, 19:])
+        )
+        cells = self.find(places[owned.all(2)].int())
+        return cells[cells >= 0]
+
     def row_owners(self) -> tuple[Tensor, Tensor]:
         """For each row, a cell that it belongs to, and which of that cell's corners it is."""
         owners = torch.empty(self.rows, dtype=torch.int32, device=self.device)

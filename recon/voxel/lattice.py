@@ -130,7 +130,8 @@ class Lattice:
 
 
 def _divided(settings: OptimizerSettings) -> tuple[OptimizerSettings, OptimizerSettings]:
-    """The settings for the tables and for the network. Names that fit neither go to the tables, to be refused."""
+    """The settings for the tables and for the network. Names that fit neither go to the tables, to be
+    refused."""
     network_rates = {
         pattern: rate for pattern, rate in settings.rates.items() if re.search(pattern, "network")
     }

@@ -9,7 +9,7 @@ from torch import Tensor
 from recon.field.backdrop import backdrop_of
 from recon.field.memory import check_fits
 from recon.field.protocol import Job, Report, State
-from recon.field.randomness import generator_for
+from recon.field.sampling import generator_for
 from recon.field.schedule import effort, is_due, ramp
 from recon.field.stored import stored_count
 from recon.field.transfers import upload

@@ -37,7 +37,8 @@ class PixelPool:
         self._pixels = torch.empty(sum(counts), SIDE * SIDE, dtype=torch.int32, device=device)
         self._valid = torch.empty(sum(counts), dtype=torch.int64, device=device)  # a bit a pixel
         planes: dict[object, int] = {}
-        tables, plane_rows = [], []
+        tables: list[Tensor] = []
+        plane_rows = []
         for view, pixels, valid in zip(
             views, self._pixels.split(counts), self._valid.split(counts), strict=True
         ):

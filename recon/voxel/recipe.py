@@ -9,6 +9,7 @@ class Recipe:
     coarse_resolution: int = 48
     coarse_share: float = 0.06  # of a one-minute run
     initial_alpha: float = 1e-4
+    alpha_at_points: float = 0.3
     coarse_density_rate: float = 0.4
     coarse_feature_rate: float = 0.2
     coarse_samples: int = 60_000
@@ -45,6 +46,6 @@ class Recipe:
     point_color: float = 1e-2
     coarse_point_color: float = 0.1
     distortion: float = 1e-2
-    density_variation: float = 0.0
-    feature_variation: float = 0.0
+    density_variation: float = 0.0001
+    feature_variation: float = 0.0001
     inner_size: float = 0.7

@@ -22,7 +22,8 @@ def pruned(grid: Grid, keep: Tensor) -> tuple[Grid, Tensor]:
 
 
 def fitted(grid: Grid, occupied: Tensor, usage: Tensor, resolution: float) -> tuple[Grid, Resampler, float]:
-    """A grid of this resolution around the occupied cells, with its resampler and its cells' length in old ones."""
+    """A grid of this resolution around the occupied cells, with its resampler and its cells' length in
+    old ones."""
     space, old_size = grid.space, grid.space.cells.double()
     mask = torch.zeros(*space.cells.tolist(), dtype=torch.bool, device=grid.device)
     mask[grid.cells[occupied].unbind(1)] = True
@@ -42,7 +43,8 @@ def fitted(grid: Grid, occupied: Tensor, usage: Tensor, resolution: float) -> tu
 
 
 def _core_sides(grid: Grid, usage: Tensor) -> Tensor:
-    """The sides of the box that holds nearly all that rays hit. A stray cell far away must not coarsen the grid."""
+    """The sides of the box that holds nearly all that rays hit. A stray cell far away must not coarsen
+    the grid."""
     sides = []
     for axis in range(3):
         shares = grid.cells[:, axis].cpu().bincount(usage.cpu().double() + 1e-12).cumsum(0)
@@ -61,13 +63,14 @@ def with_neighbours(grid: Grid, cells: Tensor) -> Tensor:
 def upsampled(
     grid: Grid, log_density: Tensor, usage: Tensor, min_log_density: float, most: int
 ) -> tuple[Grid, Resampler]:
-    """Halves the cells. Keeps the eighths in which the density passes a minimum, and of those the `most` most used."""
+    """Halves the cells. Keeps the eighths in which the density passes a minimum, and of those the
+    `most` most used."""
     corners = torch.tensor(CORNERS, dtype=torch.int32, device=grid.device)
     weights = trilinear_weights((corners[:, None] + corners).flatten(0, 1) / 2).T
     peaks = torch.cat(
         [(log_density[rows, 0] @ weights).view(-1, 8, 8).amax(2) for rows in grid.corners.split(1 << 17)]
     )
-    parents, eighths = (peaks > min(min_log_density, float(peaks.max()) - 1)).nonzero().unbind(1)
+    parents, eighths = (peaks >= min(min_log_density, float(peaks.max()))).nonzero().unbind(1)
     if len(parents) > most:
         opacity = (peaks[parents, eighths] - math.log(2)).sigmoid()
         best = (usage[parents] * opacity).topk(most, sorted=False).indices
@@ -77,7 +80,8 @@ def upsampled(
 
 
 def _resampler(old: Grid, new: Grid, scale: Tensor, offset: Tensor) -> Resampler:
-    """Trilinear, where old coordinates are new ones × scale + offset and each new cell's centre lies in an old cell."""
+    """Trilinear, where old coordinates are new ones × scale + offset and each new cell's centre lies in
+    an old cell."""
     cells, corners = new.row_owners()
     steps, run = torch.tensor(CORNERS, device=old.device), 1 << 18
     rows = cells.new_empty(new.rows, 8)

@@ -11,7 +11,8 @@ Corner = tuple[float, float, float]
 
 class VoxelSettings(Section):
     resolution: int | None = Field(default=None, ge=8, le=2048)
-    """Cells along a side of the final grid, were it a cube. By default it follows the run's length and the photos' size."""
+    """Cells along a side of the final grid, were it a cube. By default it follows the run's length and
+    the photos' size."""
 
     max_voxels: int | None = Field(default=None, ge=64, le=2**27)
     """The most cells to keep. By default it follows `resolution`."""
@@ -20,7 +21,8 @@ class VoxelSettings(Section):
     """An object on a plain background, a forward-facing capture, or a scene that reaches far on all sides."""
 
     bounds: tuple[Corner, Corner] | None = None
-    """The low and high corner, in the input's coordinates, of all of a bounded scene or the detailed part of an unbounded one."""
+    """The low and high corner, in the input's coordinates, of all of a bounded scene or the detailed
+    part of an unbounded one."""
 
     near: float | None = Field(default=None, gt=0)
     """The least depth of anything seen, in the input's units. Found automatically by default."""
@@ -29,13 +31,16 @@ class VoxelSettings(Section):
     """The greatest depth, in the input's units. By default rays run to the edge of the grid."""
 
     shading: Literal["samples", "rays", "harmonics"] = "samples"
-    """View-dependent colour: a small network at every sample, that network once a ray, or spherical harmonics."""
+    """View-dependent colour: a small network at every sample, that network once a ray, or spherical
+    harmonics."""
 
     voxel_rate: Literal["none", "coarse", "visible"] = "visible"
-    """Where per-voxel rates come from: nowhere, DVGO's view counts in the coarse stage, or counts that respect occlusion in all stages."""
+    """Where per-voxel rates come from: nowhere, DVGO's view counts in the coarse stage, or counts that
+    respect occlusion in all stages."""
 
     min_views: int | None = Field(default=None, ge=1)
-    """Voxels that fewer views see are frozen empty. The default is 3 in bounded scenes and 1 in others, whose edges few photos cover."""
+    """Voxels that fewer views see are frozen empty. The default is 3 in bounded scenes and 1 in others,
+    whose edges few photos cover."""
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

@@ -34,8 +34,8 @@ class Space:
     def charts(self) -> Tensor:
         """(charts, 22): each one's matrix from the world to the grid, and its box of cells.
 
-        Beyond an unbounded scene's box, each of its six faces has a chart that is a perspective through that face,
-        spaced evenly in disparity. This is the contraction of MERF.
+        Beyond an unbounded scene's box, each of its six faces has a chart that is a perspective through
+        that face, spaced evenly in disparity. This is the contraction of MERF.
         """
         identity, ones = torch.eye(4, dtype=torch.float64), torch.ones(3, dtype=torch.float64)
         maps, boxes = [identity], [torch.stack([-ones, ones])]

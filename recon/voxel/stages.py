@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.field.randomness import generator_for
+from recon.field.sampling import generator_for, spread_views
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
 from recon.voxel.lattice import TABLES, Lattice
@@ -60,6 +60,9 @@ class Stages:
             shading="diffuse",
             stepping=Stepping(1.0, recipe.coarse_min_alpha, recipe.min_transmittance),
         )
+        if job.scene.points is not None:  # a head start, or fog near the cameras can win the race
+            cells = grid.locate(job.scene.points.positions.to(job.device))
+            volume.log_density[grid.corners[cells]] = math.log(recipe.alpha_at_points)
         lattice = Lattice(volume, job.optimizer, recipe)
         if self.settings.voxel_rate != "none":
             counts = count_views(grid, [view.camera for view in job.scene.train], job.team)
@@ -68,7 +71,8 @@ class Stages:
             )
             if counts.max() < min_views:
                 raise InputError(
-                    f"no part of the grid is seen by {min_views} views; check the poses, voxel.bounds and voxel.min_views"
+                    f"no part of the grid is seen by {min_views} views; check the "
+                    "poses, voxel.bounds and voxel.min_views"
                 )
             frozen = counts < min_views
             lattice.set_counts(
@@ -120,6 +124,6 @@ class Stages:
         """Counts again, now that surfaces hide what lies behind them."""
         if self.settings.voxel_rate == "visible":
             views = self.job.scene.train
-            cameras = [view.camera for view in views[:: math.ceil(len(views) / MOST_COUNTED_VIEWS)]]
+            cameras = [view.camera for view in spread_views(views, MOST_COUNTED_VIEWS)]
             counts = count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density, 0.7)
             lattice.set_counts(counts + 1, self.recipe.count_exponent, TABLES)

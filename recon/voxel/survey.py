@@ -54,7 +54,8 @@ def log_space(space: Space, scene: Scene, stage: str) -> None:
     """In the input's coordinates, as the settings take them."""
     scale = scene.transform.scale
     line = f"{stage} grid: {space.kind}, {' × '.join(map(str, space.cells.tolist()))} cells"
-    line += f", near {space.near / scale:.4g}, far {'unlimited' if space.far == FAR else f'{space.far / scale:.4g}'}"
+    far = "unlimited" if space.far == FAR else f"{space.far / scale:.4g}"
+    line += f", near {space.near / scale:.4g}, far {far}"
     if space.kind != "forward":
         inverse = space.frame.inverse()
         centre, reach = inverse[:3, 3], inverse[:3, :3].abs().sum(1)
@@ -95,7 +96,8 @@ def _axes_along(direction: np.ndarray) -> Tensor:
 
 
 def _perspective(cameras: list[Camera], near: float, far: float) -> tuple[Tensor, Tensor]:
-    """The frame of (x/z, y/z, −1/z) in the mean camera, around all that the cameras see, and its proportions."""
+    """The frame of (x/z, y/z, −1/z) in the mean camera, around all that the cameras see, and its
+    proportions."""
     poses = torch.from_numpy(np.stack([camera.world_from_camera for camera in cameras]))
     left, _, right = torch.linalg.svd(poses[:, :3, :3].mean(0))
     mean = torch.eye(4, dtype=torch.float64)

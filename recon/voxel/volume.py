@@ -28,7 +28,8 @@ class Volume:
         tables = [(self.grid.rows, 1), (self.grid.rows, CHANNELS.get(self.shading))]
         if shapes not in [[*tables, (36 + width, width)] for width in WIDTHS]:
             raise ValueError(
-                f"density, features and network of shapes {shapes} do not fit {self.grid.rows} rows with {self.shading!r} shading"
+                f"density, features and network of shapes {shapes} do not fit "
+                f"{self.grid.rows} rows with {self.shading!r} shading"
             )
 
 
@@ -71,7 +72,8 @@ class RayPass:
         targets: Tensor | None = None,
         variation: Variation | None = None,
     ) -> Tensor | None:
-        """Adds the grid's gradients to `sinks`, and returns the network's. `targets` is as for `Composite`."""
+        """Adds the grid's gradients to `sinks`, and returns the network's. `targets` is as for
+        `Composite`."""
         d_padded = d_color.new_zeros(len(d_color), 4)
         d_padded[:, :3] = d_color
         if self._shades_samples:

@@ -15,7 +15,12 @@ RECIPE = Recipe()
 
 def moments(cloud):
     params = cloud.optimizer.state_dict()["params"]
-    return {(name, key): value.clone() for name in params for key, value in params[name]["state"].items() if torch.is_tensor(value) and value.ndim}
+    return {
+        (name, key): value.clone()
+        for name in params
+        for key, value in params[name]["state"].items()
+        if torch.is_tensor(value) and value.ndim
+    }
 
 
 def trained_cloud(count):
@@ -23,7 +28,9 @@ def trained_cloud(count):
     cloud = Cloud(random_cloud(count), OptimizerSettings(), RECIPE)
     cloud.set_confidence(torch.linspace(0, 3, count))
     for first in range(count):
-        for gradient, values in zip(cloud.gradients.tensors().values(), random_cloud(count, first).tensors().values(), strict=True):
+        for gradient, values in zip(
+            cloud.gradients.tensors().values(), random_cloud(count, first).tensors().values(), strict=True
+        ):
             gradient[first:] = values[first:]
         cloud.optimizer.step(dict.fromkeys(cloud.optimizer.params, torch.arange(first, count)))
     return cloud
@@ -47,7 +54,9 @@ def test_each_point_keeps_its_moments_and_multiplier_through_clone_split_and_pru
     halves, clones = (cloud.gaussians.map(lambda tensor, p=p: tensor[parents == p]) for p in (2, 6))
     torch.testing.assert_close(halves.means.mean(0), old.means[2])
     assert (halves.log_scales < old.log_scales[2]).all() and not torch.equal(*halves.means)
-    torch.testing.assert_close(1 - (1 - clones.opacity_logits.sigmoid()).prod(0), old.opacity_logits[6].sigmoid())
+    torch.testing.assert_close(
+        1 - (1 - clones.opacity_logits.sigmoid()).prod(0), old.opacity_logits[6].sigmoid()
+    )
 
 
 def test_doubtful_points_take_larger_steps():

@@ -20,7 +20,11 @@ def learner_from(points, **settings):
     return PointLearner(PointSettings(**settings), job, recipe=Recipe(interval=4))
 
 
-@pytest.mark.parametrize("positions", [torch.zeros(1, 3), 0.1 * torch.eye(3)[:2], torch.zeros(9, 3)], ids=["one", "two", "coincident"])
+@pytest.mark.parametrize(
+    "positions",
+    [torch.zeros(1, 3), 0.1 * torch.eye(3)[:2], torch.zeros(9, 3)],
+    ids=["one", "two", "coincident"],
+)
 def test_few_or_coincident_points_have_finite_scales(positions):
     assert fit(learner_from(Points(positions)), 10).gaussians.log_scales.isfinite().all()
 
@@ -41,7 +45,13 @@ def test_a_splat_file_starts_as_it_is():
 
 def test_confidence_rises_with_track_length_and_falls_with_error():
     lengths, errors = torch.tensor([5.0, 20, 2, 5, 5]), torch.tensor([0.5, 0.5, 0.5, 0.1, 2])
-    assert confidence_of(Points(torch.zeros(5, 3), track_length=lengths, error=errors)).sign().tolist() == [0, 1, -1, 1, -1]
+    assert confidence_of(Points(torch.zeros(5, 3), track_length=lengths, error=errors)).sign().tolist() == [
+        0,
+        1,
+        -1,
+        1,
+        -1,
+    ]
 
 
 def test_an_infinite_scale_or_colour_never_reaches_optimizer_state():

@@ -32,7 +32,10 @@ def counts_by_hand(x):
 
 def learner_of_the_cube(**settings):
     cameras = map(camera_up_to, EDGES)
-    views = [View.from_photo(str(i), c, Photo(torch.full((c.height, c.width, 3), 90, dtype=torch.uint8))) for i, c in enumerate(cameras)]
+    views = [
+        View.from_photo(str(i), c, Photo(torch.full((c.height, c.width, 3), 90, dtype=torch.uint8)))
+        for i, c in enumerate(cameras)
+    ]
     settings = VoxelSettings(kind="bounded", bounds=((-1, -1, -1), (1, 1, 1)), resolution=8, **settings)
     return VoxelLearner(settings, Job(Scene(views), steps=10), recipe=replace(Recipe(), coarse_samples=2000))
 
@@ -56,7 +59,9 @@ def test_a_view_does_not_count_behind_a_wall(backend):
     space = Space("bounded", box_frame(-torch.ones(3).double(), torch.ones(3).double()), 0.1, 1e3, (2, 2, 2))
     grid = Grid(space, space.all_cells())
     z = grid.row_positions()[:, 2:]
-    counts = count_views(grid, [camera_up_to(1.5)] * 2, Team(), torch.where((z == 3) | (z == 4), 5.0, EMPTY), rays_a_cell=4)
+    counts = count_views(
+        grid, [camera_up_to(1.5)] * 2, Team(), torch.where((z == 3) | (z == 4), 5.0, EMPTY), rays_a_cell=4
+    )
     assert (counts[z <= 2] == 2).all() and not counts[z >= 5].any()
 
 

@@ -12,4 +12,6 @@ def test_gradients_are_those_of_the_reported_terms():
     leaves = [color.clone().requires_grad_(), totals.clone().requires_grad_()]
     batch = Batch(random_rays(9), colors, weights[:, 0], torch.arange(9))
     losses = ray_losses(*leaves, batch, background, LossWeights(entropy=0.3, point_color=0.1, distortion=0.2))
-    torch.testing.assert_close((losses.d_color, losses.d_totals), torch.autograd.grad(losses.terms.sum(), leaves))
+    torch.testing.assert_close(
+        (losses.d_color, losses.d_totals), torch.autograd.grad(losses.terms.sum(), leaves)
+    )

@@ -21,7 +21,9 @@ def world_positions(grid):
 def test_cells_share_the_rows_of_their_common_corners():
     grid = random_volume().grid
     positions = grid.row_positions()
-    assert torch.equal(positions[grid.corners], grid.cells[:, None] + torch.tensor(CORNERS, dtype=torch.int32))
+    assert torch.equal(
+        positions[grid.corners], grid.cells[:, None] + torch.tensor(CORNERS, dtype=torch.int32)
+    )
     assert len(positions.unique(dim=0)) == grid.rows
     assert torch.equal(Grid(grid.space, grid.cells.flip(0).repeat(2, 1)).corners, grid.corners)
 

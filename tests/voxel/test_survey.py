@@ -21,7 +21,9 @@ def opaque(camera):
 SCENES = {
     "bounded": ball_scene(6),
     "unbounded": Scene([opaque(view.camera) for view in ball_scene(6).train]),
-    "forward": Scene([opaque(Camera.look_at((x, -1, x * x), (x / 2, 0, 0), (0, 0, 1), 24, 16, 40)) for x in (-0.2, 0, 0.2)]),
+    "forward": Scene(
+        [opaque(Camera.look_at((x, -1, x * x), (x / 2, 0, 0), (0, 0, 1), 24, 16, 40)) for x in (-0.2, 0, 0.2)]
+    ),
 }
 
 
@@ -33,7 +35,9 @@ def test_the_kind_is_found_and_the_grid_holds_the_centre(kind):
 
 
 def test_settings_override_the_survey_in_the_inputs_units():
-    scene = replace(SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5))
+    scene = replace(
+        SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5)
+    )
     settings = VoxelSettings(kind="unbounded", bounds=((9, -1, -1), (12, 1, 1)), near=1, far=8)
     space = survey(scene, settings, WHITE, Recipe(), 16)
     assert (space.kind, space.near, space.far) == ("unbounded", 0.5, 4)
@@ -43,7 +47,9 @@ def test_settings_override_the_survey_in_the_inputs_units():
 @pytest.mark.parametrize("lens", [Lens(), Lens("fisheye", (0.1, 0, 0, 0))], ids=lambda lens: lens.kind)
 def test_drawn_rays_go_through_their_pixels(lens):
     camera = replace(Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 253, 203, 50), lens=lens, cx=100.0)
-    batch = PixelPool([opaque(camera)], torch.device("cpu"), Recipe()).draw(500, torch.Generator().manual_seed(0))
+    batch = PixelPool([opaque(camera)], torch.device("cpu"), Recipe()).draw(
+        500, torch.Generator().manual_seed(0)
+    )
     real = batch.weights > 0
     pixels, depths = camera.project((batch.rays.origins + batch.rays.directions)[real])
     assert 400 < real.sum() < 500

@@ -1,9 +1,12 @@
-"""Randomness that follows from the seed and the step alone, so a resumed run needs no generator state."""
+"""Choices of views and random numbers. They follow from the seed and the step, so resuming needs no state."""
 
 import hashlib
+import math
 from functools import lru_cache
 
 import torch
+
+from recon.data.scene import View
 
 
 def generator_for(seed: int, purpose: str, number: int = 0) -> torch.Generator:
@@ -19,3 +22,8 @@ def shuffled_index(seed: int, number: int, count: int) -> int:
 @lru_cache(maxsize=4)
 def _shuffle(seed: int, epoch: int, count: int) -> list[int]:
     return torch.randperm(count, generator=generator_for(seed, "views", epoch)).tolist()
+
+
+def spread_views(views: list[View], most: int) -> list[View]:
+    """At most `most` of the views, evenly spaced."""
+    return views[:: math.ceil(len(views) / most)]
