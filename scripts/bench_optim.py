@@ -1,7 +1,7 @@
 """Times recon's optimizers beside torch's fused Adam, and states each as a share of memory bandwidth.
 
-The cases of a table take turns, so that a busy machine slows them alike. A turn is one step untimed and
-then one timed, and each figure is the median of the turns. A step that touches 1% of the grid then finds
+The cases of a table take turns, so that a busy machine slows them alike. A turn steps untimed for 30 ms and
+then times one step, and each figure is the median of the turns. A step that touches 1% of the grid then finds
 much of its state in the processor's cache, so one case touches other voxels at every step. The bytes of a
 case are those that it must read and write. Bandwidth is the highest that an in-place add, an in-place
 scaling or a copy reaches.
@@ -24,6 +24,7 @@ from recon.optim import MaskedAdam, PerPointAdam
 
 BASELINE = "torch.optim.Adam(fused=True)"
 STEP_BYTES = 28  # reads the parameter, gradient and both moments, and writes three of them
+WARM_SECONDS = 0.03
 POINT_WIDTHS = (3, 3, 4, 1, 3, 45)
 
 
@@ -34,8 +35,10 @@ class Case(NamedTuple):
 
 
 def seconds_of(step: Callable[[], object], device: torch.device) -> float:
-    step()
     if device.type != "cuda":
+        warm_until = time.perf_counter() + WARM_SECONDS
+        while time.perf_counter() < warm_until:
+            step()
         start = time.perf_counter()
         step()
         return time.perf_counter() - start

@@ -124,7 +124,7 @@ class Bench:
     def batches(self) -> Iterator[Row]:
         """N processes learn what one does with N batches a step, so this needs no network and no clock."""
         yield "model", "N", "PSNR with N batches a step", "PSNR with N times the steps"
-        steps = self._scaled(300)
+        steps = self._scaled(150)
         for model, budget in (("points", {"points.max_points": 5000}), ("voxel", {"voxel.resolution": 48})):
             case = {"model": model, "scene.path": str(self._traced), "train.steps": steps} | budget
             for n in (1, 2, 4, 8):

@@ -42,7 +42,8 @@ class PointLearner:
     ) -> None:
         self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
         self._workspace = Workspace(job.device)
-        self._lessons = Lessons(job, settings.coarse_to_fine, self._recipe)
+        self._minutes = effort(job, steps_a_minute=3000)
+        self._lessons = Lessons(job, settings.coarse_to_fine, self._minutes, self._recipe)
         if state is None:
             self._start()
         else:
@@ -171,7 +172,7 @@ class PointLearner:
 
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
-        self._budget = self._settings.max_points or _default_budget(job)
+        self._budget = self._settings.max_points or _default_budget(job, self._minutes)
         check_fits(self._budget * BYTES_A_POINT, job.device, "points.max_points")
         points, most = job.scene.points, math.ceil(recipe.first_share * self._budget)
         if points is None or not len(points.positions) or self._settings.start == "random":
@@ -205,9 +206,9 @@ class PointLearner:
         job.team.leave_to_first(*self._running_sums())
 
 
-def _default_budget(job: Job) -> int:
+def _default_budget(job: Job, minutes: float) -> int:
     """As many points as the run has time to fit, but not many more than the subject has pixels."""
     photos = [view.photo().pixels for view in spread_views(job.scene.train, 8)]
     subject = mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
-    affordable = 110_000 * effort(job, steps_a_minute=3000) ** 0.45
+    affordable = 110_000 * minutes**0.4
     return int(max(min(affordable, 1.5 * subject, 3_000_000), 100))

@@ -23,7 +23,7 @@ class Recipe:
     harmonics_interval: int = 6  # steps between updates
     harmonics_views: int = 250  # with fewer views they overfit, and learn more slowly in proportion
 
-    # What a step trains on.
+    # What a step trains on, in a run of one minute. Longer runs reach full size sooner.
     first_side: float = 110  # pixels
     sharp_from: float = 0.25  # from here on, small images take every n-th pixel instead of averaging
     full_size_at: float = 0.85

@@ -157,9 +157,7 @@ class VoxelLearner:
 
     def _exchange_recent(self, exchange: Callable[..., None], *others: Tensor) -> None:
         keys = "recent_rays", "recent_samples"
-        recent = torch.tensor(
-            [self._tallies[key] for key in keys]
-        )  # on the host, so as not to wait  # on the host, so as not to wait
+        recent = torch.tensor([self._tallies[key] for key in keys])  # on the host, so as not to wait
         exchange(recent, *others)
         self._tallies.update(zip(keys, recent.tolist(), strict=True))
 

@@ -13,10 +13,13 @@ from recon.field.protocol import Job
 from recon.field.schedule import is_due
 from recon.kernels import use_backend
 from recon.points import PointLearner, PointSettings
-from recon.voxel import VoxelLearner, VoxelSettings
+from recon.voxel import VoxelField, VoxelLearner, VoxelSettings, march_rays
 from recon.voxel.recipe import Recipe
 from tests.field.scenes import ball_scene, fit, novel_psnr, with_ignored_stripe
+from tests.points.clouds import random_cloud, small_camera
+from tests.points.test_rasterize import outputs_and_gradients
 from tests.training.support import differences
+from tests.voxel.volumes import random_rays, random_volume
 
 SMALL_GRID = Recipe(coarse_resolution=12, samples=4000, coarse_samples=4000)
 
@@ -97,3 +100,19 @@ def test_a_model_too_large_for_memory_is_refused_with_an_estimate():
 
 def test_a_periodic_event_skips_step_zero():
     assert [step for step in range(8) if is_due(step, 3)] == [3, 6]
+
+
+def test_the_kernels_give_the_same_bits_on_any_number_of_threads():
+    def results(threads):
+        torch.set_num_threads(threads)
+        field, rays = VoxelField(random_volume()), random_rays(3000)
+        leaves = [tensor.requires_grad_() for tensor in field.parameters()]
+        color = march_rays(field, rays.origins, rays.directions).color
+        gradients = torch.autograd.grad(color, leaves[:2], color.detach())
+        return [color, *gradients, *outputs_and_gradients(random_cloud(5000), small_camera())]
+
+    before = torch.get_num_threads()
+    try:
+        assert not differences(results(1), results(5))
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,29 @@
+"""The fields' kernels at the vector widths of NEON and AVX-512, whatever this processor's is."""
+
+import pytest
+
+from recon import cpu
+from recon.cpu.library import library
+from recon.kernels import use_backend
+from tests.points import test_loss, test_rasterize
+from tests.points.clouds import random_cloud, small_camera
+from tests.voxel import test_marching
+
+
+@pytest.fixture(params=[4, 16])
+def other_width(request, monkeypatch):
+    monkeypatch.setenv("RECON_CXXFLAGS", f"-Og -w -DRECON_LANES={request.param}")
+    library.cache_clear()
+    cpu.prepare()
+    assert library("probe").vector_lanes() == request.param
+    with use_backend("cpu"):
+        yield
+    library.cache_clear()
+
+
+def test_both_fields_match_the_reference(other_width):
+    test_rasterize.assert_matches_reference(random_cloud(203), small_camera(lens="fisheye"))
+    test_loss.test_loss_and_gradient_match_the_reference("cpu", 70, 170, 30)
+    test_marching.test_samples_match_the_reference("cpu", "unbounded", (6, 3, 9), 0.3)
+    for shading in ("samples", "harmonics"):
+        test_marching.test_a_training_pass_matches_the_reference("cpu", shading, 32)
