@@ -92,6 +92,7 @@ def grid_cases(side: int, device: torch.device) -> dict[str, Case]:
         "MaskedAdam, dense": Case(MaskedAdam([with_gradient(values, grad)]).step, dense_bytes, 1),
         "MaskedAdam, per-voxel rate": Case(rated.step, dense_bytes + 4 * voxels),
         "MaskedAdam, masked, 1% touched": Case(masked.step, 4 * grad.numel() + touched_bytes * 6 / 7, 3.5),
+        "summing that gradient, and no more": Case(sparse_grad.sum, 4 * grad.numel()),
         "MaskedAdam, row-listed, 1% touched": Case(lambda: listed.step(visible=touched), touched_bytes, 25),
         "MaskedAdam, row-listed, another 1% each step": Case(
             lambda: moving.step(visible=next(others)), touched_bytes

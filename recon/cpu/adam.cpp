@@ -47,10 +47,9 @@ RECON_FN void prefetch_state(const AdamArgs& a, i64 element) {
 
 // Scans the gradient alone, and steps each vector that is not zero a few finds later, once its state has arrived.
 RECON_FN void step_nonzero_vectors(const AdamArgs& a, i64 end, Floats step_size) {
-    constexpr int DELAY = 16, GLANCE = 32, AHEAD = 512;
+    constexpr int DELAY = 16, GLANCE = 32;
     i64 waiting[DELAY], found = 0;
     for (i64 first = 0; first < end; first += GLANCE) {
-        prefetch(a.grad + first + AHEAD), prefetch(a.grad + first + AHEAD + 16);
         if (first + GLANCE <= end) {
             Ints bits{};
             RECON_UNROLL for (int i = 0; i < GLANCE; i += LANES) bits |= load<Ints>(a.grad + first + i);
@@ -222,7 +221,7 @@ template <int WIDTH> void step_rows(const AdamArgs& a, i64 begin, i64 end) {
 }  // namespace
 
 RECON_CPU_KERNEL(adam_flat, AdamArgs) {
-    constexpr i64 GRAIN = 1 << 16;
+    constexpr i64 GRAIN = 1 << 18;
     parallel_for(a.row_count * a.width, GRAIN, [&](i64 begin, i64 end) {
         while (begin < end) {
             const i64 phase = begin % a.rate_period, count = lesser(end - begin, a.rate_period - phase);

@@ -40,10 +40,11 @@ class PointLearner:
     def __init__(
         self, settings: PointSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
-        self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
+        self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
         self._minutes = effort(job, steps_a_minute=3000)
-        self._lessons = Lessons(job, settings.coarse_to_fine, self._minutes, self._recipe)
+        self._recipe = (recipe or Recipe()).for_length(self._minutes)
+        self._lessons = Lessons(job, settings.coarse_to_fine, self._recipe)
         if state is None:
             self._start()
         else:
@@ -114,8 +115,7 @@ class PointLearner:
         """Acts on the statistics gathered since the last call."""
         job, cloud, recipe = self._job, self._cloud, self._recipe
         job.team.sum(self._statistics.nan_to_num_(0, 0, 0))
-        # The history remembers about a round of all views, so that no point is judged for not being looked
-        # at.
+        # The history spans about a round of all views, so that no point is judged for not being looked at.
         batches, views = recipe.interval * job.team_batches, len(job.scene.train)
         self._history.lerp_(
             self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step)

@@ -28,18 +28,14 @@ class Lesson:
 
 
 class Lessons:
-    def __init__(self, job: Job, coarse_to_fine: bool, minutes: float, recipe: Recipe) -> None:
+    def __init__(self, job: Job, coarse_to_fine: bool, recipe: Recipe) -> None:
         self._job, self._recipe = job, recipe
         self._photos = DevicePhotos(job.device)
         self._backdrop = backdrop_of(job.scene, job.background)
         cameras = [view.camera for view in job.scene.train]
         self.side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
         narrowest = min(min(camera.width, camera.height) for camera in cameras)
-        longer = max(minutes, 1)  # a long run needs no more small steps than a short one
-        first_side = recipe.first_side * longer**0.2
-        self._first_factor = min(max(self.side / first_side, 1), narrowest) if coarse_to_fine else 1
-        self._sharp_from = recipe.sharp_from / longer**0.8
-        self._full_size_at = recipe.full_size_at / longer**0.09
+        self._first_factor = min(max(self.side / recipe.first_side, 1), narrowest) if coarse_to_fine else 1
 
     def take(self, batch: int, progress: float, workspace: Workspace) -> Lesson:
         job, recipe = self._job, self._recipe
@@ -52,7 +48,7 @@ class Lessons:
         background = (red, green, blue) if progress < random_until else job.background
         pixels, ignore = photo.pixels, None if photo.ignore is None else photo.ignore[None]
 
-        if progress < self._sharp_from or factor == 1:
+        if progress < recipe.sharp_from or factor == 1:
             camera, blur = _averaged(view.camera, factor), BLUR
             ignore = None if ignore is None else torch.max_pool2d(ignore.float(), factor) > 0
         else:
@@ -64,7 +60,7 @@ class Lessons:
         return Lesson(camera, make_target(pixels, factor, background, workspace), ignore, background, blur)
 
     def _factor(self, progress: float) -> int:
-        risen = min(progress / self._full_size_at, 1) ** self._recipe.size_power
+        risen = min(progress / self._recipe.full_size_at, 1) ** self._recipe.size_power
         return max(math.ceil(self._first_factor ** (1 - risen) - 0.001), 1)
 
 

@@ -1,6 +1,7 @@
 """The tuned constants of point training. They are not settings: a release may change any of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Recipe:
     harmonics_interval: int = 6  # steps between updates
     harmonics_views: int = 250  # with fewer views they overfit, and learn more slowly in proportion
 
-    # What a step trains on, in a run of one minute. Longer runs reach full size sooner.
+    # What a step trains on.
     first_side: float = 110  # pixels
     sharp_from: float = 0.25  # from here on, small images take every n-th pixel instead of averaging
     full_size_at: float = 0.85
@@ -59,3 +60,14 @@ class Recipe:
     most_multiplier: float = 6.0
     settle_views: float = 20.0
     exposure_exponent: float = 0.5
+
+    def for_length(self, minutes: float) -> Self:
+        """The values above suit one minute. A longer run needs no more small steps or resizes than that."""
+        longer = max(minutes, 1)
+        return replace(
+            self,
+            first_side=self.first_side * longer**0.2,
+            sharp_from=self.sharp_from / longer**0.8,
+            full_size_at=self.full_size_at / longer**0.09,
+            interval=round(self.interval * longer**0.3),
+        )

@@ -16,6 +16,7 @@ class Recipe:
     coarse_min_alpha: float = 1e-5
 
     # The fine stage. Rates fall to `final_rate` of these.
+    first_density: float = 1.0  # at most; an opaque surface passes no gradient to what it hides
     density_rate: float = 0.7
     feature_rate: float = 0.15
     network_rate: float = 0.005

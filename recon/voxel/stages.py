@@ -108,7 +108,7 @@ class Stages:
             resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)
         )
         log_density = (resample(old.log_density) + math.log(cell_length)).clamp(
-            math.log(4 * recipe.min_alpha), 0
+            math.log(4 * recipe.min_alpha), math.log(recipe.first_density)
         )
         stepping = Stepping(recipe.step, recipe.min_alpha, recipe.min_transmittance)
         lattice = Lattice(
