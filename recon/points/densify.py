@@ -29,7 +29,7 @@ def plan_densification(
     """
     count = len(gaussians)
     views = history[:, s.VIEWS].clamp(min=1e-3)
-    error = history[:, s.ERROR_SUM] / views
+    error = history[:, s.ERROR_SUM] / views**recipe.grow_views_exponent
     contribution = history[:, s.WEIGHT_SUM] / views**recipe.prune_views_exponent
     keep = gaussians.opacity_logits[:, 0].sigmoid() > recipe.min_opacity
     if all_seen:

@@ -13,7 +13,8 @@ class Recipe:
     opacity_rate: float = 0.1
     color_rate: float = 0.02
     harmonics_rate: float = 0.008
-    decay_from: float = 0.3
+    decay_from: float = 0.55
+    landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
     mean_final: float = 0.01
     other_final: float = 0.2
     beta1: float = 0.6  # a point may go unseen for many steps, so long momentum is stale
@@ -44,6 +45,7 @@ class Recipe:
     refine_until: float = 0.85
     most_growth: float = 0.4  # at one time
     size_exponent: float = 0.3  # 1 would favour small splats as AbsGS does
+    grow_views_exponent: float = 0.5  # 1 would give what few views see as many points as the subject
     inherited_error: float = 0.3
     min_opacity: float = 0.01
     min_contribution: float = 0.02  # of the median point's
