@@ -11,6 +11,7 @@ BLOCK_SIZES = {
     "tiles": 256,
     "blend": 128,
     "photo_loss": 256,
+    "rays": 128,
     "march": 128,
     "composite": 256,
     "scatter": 256,

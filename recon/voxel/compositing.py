@@ -3,23 +3,17 @@
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
+from recon import cuda
 from recon.kernels import backend_for
-from recon.kernels.structs import Arguments, pack
+from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
 from recon.voxel import samples as s
+from recon.voxel.dispatch import dispatch
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
 
 _RAY_LANES = 8  # as in recon/cuda/composite.cu
-
-
-def _dispatch(kernel: str, arguments: Arguments, data: Tensor, cuda_threads: int) -> None:
-    if backend_for(data) == "cuda":
-        cuda.launch_threads("composite", kernel, arguments, cuda_threads)
-    else:
-        cpu.run("composite", kernel, arguments)
 
 
 def interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspace) -> Tensor:
@@ -30,7 +24,7 @@ def interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspac
     features = workspace.take("features", len(samples), channels)
     members = {"samples": samples.arguments, "corners": grid.corners, "table": table, "features": features}
     arguments = pack("InterpolateArgs", table.device, **members, channels=channels)
-    _dispatch("interpolate", arguments, table, features.numel() // 4)
+    dispatch("composite", "interpolate", arguments, table, features.numel() // 4)
     return features
 
 
@@ -80,7 +74,7 @@ class Composite:
             step=self._samples.step,
             **{name: cuda.aligned(tensor) for name, tensor in members.items() if tensor is not None},
         )
-        _dispatch(kernel, arguments, self._features, self._samples.rays * _RAY_LANES)
+        dispatch("composite", kernel, arguments, self._features, self._samples.rays * _RAY_LANES)
 
     @torch.enable_grad()
     def _reference_backward(

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
 from recon.voxel import samples as s
+from recon.voxel.dispatch import dispatch
 from recon.voxel.pixels import Batch
 
 
@@ -31,6 +34,29 @@ def ray_losses(
     color: Tensor, totals: Tensor, batch: Batch, background: Tensor, weights: LossWeights
 ) -> Losses:
     """`color` is premultiplied. `background` is (3,) or (R, 3)."""
+    if backend_for(color) == "reference":
+        return _reference_losses(color, totals, batch, background, weights)
+    rays, new = len(color), color.new_empty
+    outputs = {"errors": new(rays), "terms": new(3, rays), "d_color": new(rays, 3), "targets": new(rays, 4)}
+    outputs["d_totals"] = torch.empty_like(totals)
+    inputs = {"color": color.contiguous(), "totals": totals, "colors": batch.colors, "weights": batch.weights}
+    arguments = pack(
+        "RayLossArgs",
+        color.device,
+        **inputs,
+        **outputs,
+        **vars(weights),
+        background=background,
+        background_stride=3 * (background.ndim - 1),
+        rays=rays,
+    )
+    dispatch("rays", "ray_losses", arguments, color, rays)
+    return Losses(**outputs | {"terms": outputs["terms"].sum(1)})
+
+
+def _reference_losses(
+    color: Tensor, totals: Tensor, batch: Batch, background: Tensor, weights: LossWeights
+) -> Losses:
     share, alpha = batch.weights / len(color), totals[:, s.ALPHA]
     target = torch.lerp(background, batch.colors[:, :3], batch.colors[:, 3:])
     difference = torch.addcmul(color - target, 1 - alpha[:, None], background)

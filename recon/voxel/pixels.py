@@ -6,16 +6,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recon.cpu.memory import on_huge_pages
 from recon.data.camera import Camera
 from recon.data.scene import View
 from recon.field.protocol import State
 from recon.field.stored import stored_tensor
 from recon.field.team import Team
 from recon.field.transfers import upload
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+from recon.voxel.dispatch import dispatch
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays
 
-SIDE = 8  # of a block of pixels
+SIDE = 8  # of a block of pixels, as in recon/kernels/rays.h
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class PixelPool:
         counts = [
             math.ceil(view.camera.height / SIDE) * math.ceil(view.camera.width / SIDE) for view in views
         ]
-        self._pixels = torch.empty(sum(counts), SIDE * SIDE, dtype=torch.int32, device=device)
+        self._pixels = on_huge_pages(torch.empty(sum(counts), SIDE**2, dtype=torch.int32, device=device))
         self._valid = torch.empty(sum(counts), dtype=torch.int64, device=device)  # a bit a pixel
         planes: dict[object, int] = {}
         tables: list[Tensor] = []
@@ -48,29 +52,56 @@ class PixelPool:
             plane_rows.append(planes[view.camera.intrinsics] + torch.arange(len(pixels), dtype=torch.int32))
             for total, part in zip((pixels, valid), _blocks_of(view), strict=True):
                 total.copy_(part)
-        self._planes, self._plane_rows = torch.cat(tables).to(device), torch.cat(plane_rows).to(device)
-        self._views = torch.repeat_interleave(torch.tensor(counts)).int().to(device)
+        self._planes = torch.cat(tables).to(device)
+        view_rows = torch.repeat_interleave(torch.tensor(counts)).int()
+        self._cameras = torch.stack([view_rows, torch.cat(plane_rows)], 1).to(device)
         self._poses = (
             torch.stack([torch.tensor(view.camera.world_from_camera[:3]) for view in views])
             .float()
             .to(device)
         )
-        self._errors = torch.full((sum(counts),), 0.02, device=device)
-        self.news = torch.zeros(2, sum(counts), device=device)  # error and rays since the last refresh
+        self._errors = torch.full((sum(counts),), 0.02, dtype=torch.float32, device=device)
+        self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
     def draw(self, count: int, generator: torch.Generator) -> Batch:
         """Stratified, so the rays come sorted by view and by place."""
         device = self._pixels.device
         uniform = upload(torch.rand(3, count, generator=generator), device)
-        strata = (torch.arange(count, device=device) + uniform[0].double()) * (self._cumulative[-1] / count)
-        blocks = torch.searchsorted(self._cumulative, strata).clamp_(max=len(self._errors) - 1)
+        if backend_for(uniform) == "reference":
+            return self._reference_draw(uniform)
+        origins, directions = uniform.new_empty(2, count, 3)
+        outputs = {"colors": uniform.new_empty(count, 4), "weights": uniform.new_empty(count)}
+        outputs["blocks"] = uniform.new_empty(count, dtype=torch.int64)
+        arguments = pack(
+            "DrawArgs",
+            device,
+            cumulative=self._cumulative,
+            block_weights=self._weights,
+            pixels=self._pixels,
+            valid=self._valid,
+            cameras=self._cameras,
+            poses=self._poses,
+            planes=self._planes,
+            uniform=uniform,
+            origins=origins,
+            directions=directions,
+            **outputs,
+            rays=count,
+            block_count=len(self._pixels),
+        )
+        dispatch("rays", "draw_rays", arguments, uniform, count)
+        return Batch(Rays(origins, directions, uniform[2]), **outputs)
+
+    def _reference_draw(self, uniform: Tensor) -> Batch:
+        count = uniform.shape[1]
+        strata = torch.arange(count, device=uniform.device) + uniform[0].double()
+        blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
         pixel = (uniform[1] * SIDE**2).long()
-        colors = self._pixels.view(-1)[blocks * SIDE**2 + pixel].view(torch.uint8).view(-1, 4) / 255
+        colors = self._pixels[blocks, pixel].view(torch.uint8).view(-1, 4) / 255
         weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
-        planes = self._planes.index_select(0, self._plane_rows[blocks])
+        poses, planes = self._poses[self._cameras[blocks, 0]], self._planes[self._cameras[blocks, 1]]
         plane = planes[:, 0] + planes[:, 1] * (pixel & 7)[:, None] + planes[:, 2] * (pixel >> 3)[:, None]
-        poses = self._poses.index_select(0, self._views[blocks])
         directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
         return Batch(Rays(poses[..., 3].contiguous(), directions, uniform[2]), colors, weights, blocks)
 
@@ -126,6 +157,5 @@ def _blocks_of(view: View) -> tuple[Tensor, Tensor]:
     valid[:height, :width] = 1 if photo.ignore is None else ~photo.ignore
     row_bits = valid.view(torch.int64) * 0x0102040810204080 >> 56  # the product gathers eight bytes' low bits
     bits = row_bits.to(torch.uint8).view(down, SIDE, across).transpose(1, 2).reshape(-1).view(torch.int64)
-    return pixels.view(torch.int32).view(down, SIDE, across, SIDE).transpose(1, 2).reshape(
-        -1, SIDE * SIDE
-    ), bits
+    blocks = pixels.view(torch.int32).view(down, SIDE, across, SIDE).transpose(1, 2)
+    return blocks.reshape(-1, SIDE * SIDE), bits

@@ -3,10 +3,16 @@
 import torch
 from torch import Tensor
 
+from recon.data.camera import Camera
+from recon.data.scene import Photo, View
+from recon.field.team import Team
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
+from recon.voxel.losses import LossWeights, ray_losses
+from recon.voxel.pixels import PixelPool
+from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation, take_touched
 from recon.voxel.shading import CHANNELS, WIDTHS, initial_network
@@ -48,4 +54,26 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
         found = {"color": ray_pass.color, "totals": ray_pass.totals, **vars(sinks)}
         found["touched rows"] = rows[rows >= 0].sort().values
         results |= {f"{name} ({shading})": result for name, result in found.items()}
+    return results
+
+
+@self_check("rays and their losses")
+def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    def uniform(*shape: int) -> Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float32).to(device)
+
+    views = []
+    for width, height, channels in ((21, 13, 4), (9, 30, 3)):
+        camera = Camera.look_at((width, -20, 5), (0, 0, 0), (0, 0, 1), width, height, 50)
+        pixels = torch.randint(256, (height, width, channels), generator=generator, dtype=torch.uint8)
+        views.append(View.from_photo("", camera, Photo(pixels, ignore=pixels[..., 0] > 200)))
+    pool, count = PixelPool(views, device, Recipe()), 4 * _RAYS
+    pool.record(pool.draw(_RAYS, generator), uniform(_RAYS))
+    pool.refresh(Team())
+    batch = pool.draw(count, generator)
+    results = {**vars(batch.rays), "colors": batch.colors, "weights": batch.weights, "blocks": batch.blocks}
+    for background in (uniform(3), uniform(count, 3)):
+        rendered = uniform(count, 3), uniform(count, s.RAY_TOTALS)
+        losses = ray_losses(*rendered, batch, background, LossWeights(0.3, 0.1, 0.2))
+        results |= {f"{name} ({background.ndim}D background)": value for name, value in vars(losses).items()}
     return results

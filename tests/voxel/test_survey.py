@@ -45,7 +45,7 @@ def test_settings_override_the_survey_in_the_inputs_units():
 
 
 @pytest.mark.parametrize("lens", [Lens(), Lens("fisheye", (0.1, 0, 0, 0))], ids=lambda lens: lens.kind)
-def test_drawn_rays_go_through_their_pixels(lens):
+def test_drawn_rays_go_through_their_pixels(backend, lens):
     camera = replace(Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 253, 203, 50), lens=lens, cx=100.0)
     batch = PixelPool([opaque(camera)], torch.device("cpu"), Recipe()).draw(
         500, torch.Generator().manual_seed(0)

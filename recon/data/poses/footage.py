@@ -117,7 +117,9 @@ def _sharpest_frames(video: Path, count: int) -> Iterator[tuple[str, bytes]]:
     try:
         import imageio_ffmpeg
     except ImportError as error:
-        raise InputError(f"Reading {video} needs the video extra: pip install 'recon[video]'") from error
+        raise InputError(
+            f"Reading {video} needs the video extra. In recon's checkout: pip install '.[video]'"
+        ) from error
     path = str(video.absolute())
     try:
         with closing(imageio_ffmpeg.read_frames(path)) as probe:
