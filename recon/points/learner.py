@@ -99,10 +99,12 @@ class PointLearner:
         optimizer, team, recipe = self._cloud.optimizer, self._job.team, self._recipe
         gradients = self._cloud.gradients.tensors()
         landing = 1 - 0.95 * ramp(progress, recipe.landing_from, 1)
+        mean_decay = recipe.mean_final**progress
+        other_decay = recipe.other_final ** ramp(progress, recipe.decay_from, 1)
         for name in gradients:
-            final = recipe.mean_final if name == "means" else recipe.other_final
+            decay = mean_decay if name == "means" else other_decay
             trust = min(len(self._job.scene.train) / recipe.harmonics_views, 1) if name == "sh_rest" else 1
-            optimizer.scale_rate(name, trust * landing * final ** ramp(progress, recipe.decay_from, 1))
+            optimizer.scale_rate(name, trust * landing * decay)
         d_harmonics = gradients.pop("sh_rest")
         rows = dict.fromkeys(gradients, team.sum_rows(rows_of(seen), list(gradients.values())))
         if degree:

@@ -6,7 +6,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Recipe:
-    # Learning rates. From `decay_from` they fall to their final share.
+    # Learning rates fall to their final share: the means' from the start, the others' from `decay_from`.
     mean_rate: float = 4e-4
     scale_rate: float = 0.04
     rotation_rate: float = 0.025
@@ -15,7 +15,7 @@ class Recipe:
     harmonics_rate: float = 0.008
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
-    mean_final: float = 0.01
+    mean_final: float = 0.02
     other_final: float = 0.2
     beta1: float = 0.6  # a point may go unseen for many steps, so long momentum is stale
     beta2: float = 0.995
@@ -23,7 +23,7 @@ class Recipe:
     # The higher bands of spherical harmonics.
     harmonics_from: float = 0.03
     harmonics_interval: int = 6  # steps between updates
-    harmonics_views: int = 250  # with fewer views they overfit, and learn more slowly in proportion
+    harmonics_views: int = 160  # with fewer views they overfit, and learn more slowly in proportion
 
     # What a step trains on.
     first_side: float = 110  # pixels
