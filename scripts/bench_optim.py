@@ -4,7 +4,7 @@ The cases of a table take turns, so that a busy machine slows them alike. A turn
 then times one step, and each figure is the median of the turns. A step that touches 1% of the grid then finds
 much of its state in the processor's cache, so one case touches other voxels at every step. The bytes of a
 case are those that it must read and write. Bandwidth is the highest that an in-place add, an in-place
-scaling or a copy reaches.
+scaling or a copy reaches in the same turns.
 """
 
 import argparse
@@ -58,14 +58,13 @@ def medians(cases: dict[str, Case], device: torch.device, repeats: int) -> dict[
     return {name: statistics.median(times[name] for times in rounds[1:]) for name in cases}
 
 
-def bandwidth(elements: int, device: torch.device, repeats: int) -> float:
+def streaming_cases(elements: int, device: torch.device) -> dict[str, Case]:
     a, b = torch.ones(elements, device=device), torch.ones(elements, device=device)
-    cases = {
+    return {
         "add": Case(lambda: a.add_(b), 12 * elements),
         "scale": Case(lambda: a.mul_(1), 8 * elements),
         "copy": Case(lambda: a.copy_(b), 8 * elements),
     }
-    return max(cases[name].bytes_moved / seconds for name, seconds in medians(cases, device, repeats).items())
 
 
 def with_gradient(values: Tensor, grad: Tensor) -> Tensor:
@@ -123,14 +122,16 @@ def benchmark(
     device: torch.device, side: int = 160, points: int = 10**6, repeats: int = 15
 ) -> dict[str, Any]:
     torch.manual_seed(0)
-    peak = bandwidth(2 * 12 * side**3, device, repeats)
-    tables = {}
+    streams = streaming_cases(2 * 12 * side**3, device)
+    tables, peaks = {}, {}
     for title, make_cases, size in (
         (f"{side}³ × 12 grid", grid_cases, side),
         (f"{points:,} points × {sum(POINT_WIDTHS)}", point_cases, points),
     ):
         cases = make_cases(size, device)
-        times = medians(cases, device, repeats)
+        times = medians(cases | streams, device, repeats)
+        peak = max(case.bytes_moved / times[name] for name, case in streams.items())
+        peaks[title] = peak / 1e9
         tables[title] = {
             name: {
                 "ms": 1e3 * times[name],
@@ -146,21 +147,17 @@ def benchmark(
         "backend": backend_for(torch.zeros(1, device=device)),
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
-        "bandwidth_gb_s": peak / 1e9,
+        "bandwidth_gb_s": peaks,
         "tables": tables,
     }
 
 
 def as_markdown(report: dict[str, Any]) -> str:
-    lines = [
-        "{device}, {threads} threads, back end {backend}, torch {torch}, {bandwidth_gb_s:.1f} GB/s".format(
-            **report
-        )
-    ]
+    lines = ["{device}, {threads} threads, back end {backend}, torch {torch}".format(**report)]
     for title, rows in report["tables"].items():
         lines += [
             "",
-            f"| {title} | ms | speed-up | target | of bandwidth |",
+            f"| {title} | ms | speed-up | target | of {report['bandwidth_gb_s'][title]:.0f} GB/s |",
             "| --- | ---: | ---: | --- | ---: |",
         ]
         for name, row in rows.items():

@@ -176,6 +176,16 @@ RECON_FN void step_wide(const AdamArgs& a, i64 row, Floats step_size) {
     write(a, last, last_values);
 }
 
+constexpr int WIDEST_RUN = 16;
+
+// LANES consecutive rows of any width are `width` full vectors, once their step sizes are laid out as they are.
+RECON_FN void step_wide_run(const AdamArgs& a, i64 row, const float* step_sizes) {
+    float sizes[LANES * (WIDEST_RUN + 1)];
+    for (int i = 0; i < LANES; ++i)
+        for (i64 at = 0; at < a.width; at += LANES) store(sizes + i * a.width + at, broadcast(step_sizes[i]));
+    for (i64 at = 0; at < LANES * a.width; at += LANES) step(a, Span{row * a.width + at}, load(sizes + at));
+}
+
 // Fetches the row of an entry of the list, if there is one.
 RECON_FN void prefetch_entry(const AdamArgs& a, i64 entry, i64 width) {
     if (entry >= a.listed || u64(a.rows[entry]) >= u64(a.row_count)) return;
@@ -198,6 +208,7 @@ template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 b
     const bool scattered = reach > u64(end - begin) * (WIDTH ? 16 / WIDTH : 1);
     constexpr int ENTRIES = WIDTH ? TILE : 16, AT_ONCE = WIDTH ? LANES : 1;
     constexpr int AHEAD = ENTRIES + 8;  // while a tile is stepped, the next is fetched
+    const bool joins_runs = width % LANES && width <= WIDEST_RUN;
     Tile tile;
     for (i64 first = begin; first < end; first += ENTRIES) {
         fill_tile(arguments, first, lesser<i64>(ENTRIES, end - first), tile);
@@ -207,7 +218,8 @@ template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 b
             for (int k = 0; scattered && k < AT_ONCE; ++k) prefetch_entry(a, first + AHEAD + i + k, width);
             if (i >= tile.count) continue;
             if constexpr (WIDTH > 0) step_narrow<WIDTH>(a, tile, i);
-            else step_wide(a, tile.rows[i], broadcast(tile.step_sizes[i]));
+            else if (!joins_runs || !tile.is_run[i / LANES]) step_wide(a, tile.rows[i], broadcast(tile.step_sizes[i]));
+            else if (i % LANES == 0) step_wide_run(a, tile.rows[i], tile.step_sizes + i);
         }
     }
 }
