@@ -42,8 +42,9 @@ class VoxelLearner:
         pixels = sum(view.camera.width * view.camera.height for view in views)
         self._turns = min(math.ceil(4 * pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views))
         self._turn = 0 if state is None else stored_count(state, "turn", self._turns - 1)
+        finest = settings.resolution or max(min(0.6 * math.sqrt(pixels / len(views)), 1024), 16)
         if state is None:
-            self._sizes = _sizes(settings, job, math.sqrt(pixels / len(views)), self._recipe)
+            self._sizes = _sizes(settings, job, finest, self._recipe)
         else:
             self._sizes = {
                 key: stored_count(state, key, 2**31)
@@ -54,7 +55,9 @@ class VoxelLearner:
         check_fits(
             max_voxels * voxel_bytes + resolution**3 / 4, job.device, "voxel.resolution or voxel.max_voxels"
         )
-        self._stages = Stages(settings, job, self._recipe, resolution, max_voxels, coarse_permille / 1000)
+        self._stages = Stages(
+            settings, job, self._recipe, resolution, max_voxels, coarse_permille / 1000, finest
+        )
         self._pool = PixelPool(views[self._turn :: self._turns], job.device, self._recipe)
         if state is None:
             self._lattice = self._stages.start()
@@ -118,11 +121,8 @@ class VoxelLearner:
         if is_due(step, 16):
             self._exchange_recent(job.team.sum)
             rays, samples = tallies["recent_rays"], tallies["recent_samples"]
-            wanted = self._recipe.samples if tallies["events"] else self._recipe.coarse_samples
-            wanted *= self._recipe.gpu_batch_factor if job.device.type == "cuda" else 1
-            tallies["batch_rays"] = round(
-                wanted * rays / max(samples + 2 * rays, 1)
-            )  # a ray costs about two samples
+            cost = max(samples + 2 * rays, 1)  # a ray costs about two samples
+            tallies["batch_rays"] = round(self._batch_samples() * rays / cost)
             tallies["recent_rays"] = tallies["recent_samples"] = 0
         if is_due(step, 128):
             self._pool.refresh(job.team)
@@ -139,6 +139,12 @@ class VoxelLearner:
                 tallies["events"] += 1
                 tallies["event_rays"] = 0
         tallies["event_rays"] += tallies["batch_rays"] * job.team_batches
+
+    def _batch_samples(self) -> float:
+        recipe = self._recipe
+        least = recipe.samples if self._tallies["events"] else recipe.coarse_samples
+        least *= recipe.gpu_batch_factor if self._job.device.type == "cuda" else 1
+        return max(least, recipe.samples_a_voxel * self._lattice.grid.rows)
 
     def report(self) -> Report:
         lattice = self._lattice
@@ -171,9 +177,9 @@ class VoxelLearner:
         return {**parts, **self._sizes, **self._tallies, "turn": self._turn}
 
 
-def _sizes(settings: VoxelSettings, job: Job, side: float, recipe: Recipe) -> dict[str, int]:
+def _sizes(settings: VoxelSettings, job: Job, finest: float, recipe: Recipe) -> dict[str, int]:
     minutes = effort(job, steps_a_minute=3000)
-    resolution = settings.resolution or round(max(min(140 * minutes**0.29, 0.6 * side, 1024), 16))
+    resolution = settings.resolution or round(max(min(140 * minutes**0.29, finest), 16))
     return {
         "resolution": resolution,
         "max_voxels": settings.max_voxels or 24 * resolution**2,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Recipe:
+    inner_size: float = 0.45  # half the side of an unbounded scene's box, where cameras are 1 from its centre
+
     # The coarse stage.
     coarse_resolution: int = 48
     coarse_share: float = 0.06  # of a one-minute run
@@ -17,20 +19,22 @@ class Recipe:
 
     # The fine stage. Rates fall to `final_rate` of these.
     first_density: float = 1.0  # at most; an opaque surface passes no gradient to what it hides
-    density_rate: float = 0.7
-    feature_rate: float = 0.15
+    density_rate: float = 0.45
+    feature_rate: float = 0.08
     network_rate: float = 0.005
-    final_rate: float = 0.03
+    final_rate: float = 0.05
     decay_from: float = 0.3
     beta1: float = 0.9
     beta2: float = 0.99
     eps: float = 1e-12
     width: int = 32
-    samples: int = 30_000  # a batch
+    samples: int = 30_000  # a batch, at least
+    samples_a_voxel: float = 0.07  # a larger grid needs larger batches for its voxels to share them
     gpu_batch_factor: int = 8  # a GPU's batches are this many times larger; not tuned
     step: float = 1.0  # in cells
     min_alpha: float = 0.005
     min_transmittance: float = 0.01
+    surface_share: float = 0.6  # of the budget; a scene that would fill less gets a finer grid
     half_size_at: float = 0.1  # of the fine stage
     full_size_at: float = 0.3
     coarse_min_usage: float = 3e-3
@@ -47,6 +51,5 @@ class Recipe:
     point_color: float = 1e-2
     coarse_point_color: float = 0.1
     distortion: float = 1e-2
-    density_variation: float = 0.0001
-    feature_variation: float = 0.0001
-    inner_size: float = 0.7
+    density_variation: float = 5e-4
+    feature_variation: float = 1e-4

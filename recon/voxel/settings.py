@@ -11,8 +11,8 @@ Corner = tuple[float, float, float]
 
 class VoxelSettings(Section):
     resolution: int | None = Field(default=None, ge=8, le=2048)
-    """Cells along a side of the final grid, were it a cube. By default it follows the run's length and
-    the photos' size."""
+    """Cells along a side of the final grid, were it a cube. By default it follows the run's length, the
+    photos' size and how much surface the scene has."""
 
     max_voxels: int | None = Field(default=None, ge=64, le=2**27)
     """The most cells to keep. By default it follows `resolution`."""

@@ -93,8 +93,8 @@ def box_frame(low: Tensor, high: Tensor) -> Tensor:
 
 
 def size_for(kind: Kind, shape: Tensor, resolution: float) -> tuple[int, ...]:
-    """Bricks along each axis, in the proportions of `shape`, for about resolution³ cells in the box."""
+    """Bricks along each axis, in the proportions of `shape`, for about resolution³ cells in all."""
     bricks = shape / shape.prod() ** (1 / 3) * resolution / BRICK
     if kind == "unbounded":
-        return tuple((3 * (bricks / 2).round().clamp(min=1)).int().tolist())
+        return tuple((3 * (bricks / 3).round().clamp(min=1)).int().tolist())
     return tuple(bricks.round().clamp(min=1).int().tolist())

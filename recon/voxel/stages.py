@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +32,7 @@ class Stages:
     resolution: int
     max_voxels: int
     coarse_until: float
+    finest: float  # the most that `resolution` may rise to
 
     @property
     def doublings(self) -> int:
@@ -101,9 +103,10 @@ class Stages:
     def _fine_lattice(self, coarse: Lattice, keep: Tensor) -> Lattice:
         recipe, old = self.recipe, coarse.volume
         solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(0.02))
-        grid, resample, cell_length = fitted(
-            old.grid, solid if solid.any() else keep, coarse.usage, self.resolution / 2**self.doublings
-        )
+        fit = partial(fitted, old.grid, solid if solid.any() else keep, coarse.usage)
+        grid, resample, cell_length = fit(self.resolution / 2**self.doublings)
+        if (finer := self._room_for_detail(grid)) > 1:
+            grid, resample, cell_length = fit(finer * self.resolution / 2**self.doublings)
         features = torch.nn.functional.pad(
             resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)
         )
@@ -119,6 +122,12 @@ class Stages:
         log_space(grid.space, self.job.scene, "Fine")
         self._recount(lattice)
         return lattice
+
+    def _room_for_detail(self, first: Grid) -> float:
+        """How much finer than planned a scene with little surface, such as one wall, can afford to be."""
+        expected = max(len(first.cells), 1) * 4**self.doublings
+        room = math.sqrt(self.recipe.surface_share * self.max_voxels / expected)
+        return min(room, self.finest / self.resolution, 2)
 
     def _recount(self, lattice: Lattice) -> None:
         """Counts again, now that surfaces hide what lies behind them."""
