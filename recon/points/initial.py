@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recon.data.scene import Points, View
 from recon.field.sampling import spread_views
+from recon.points.densify import spatial_order
 from recon.points.gaussians import SH_0, Gaussians
 from recon.points.recipe import Recipe
 
@@ -51,10 +52,11 @@ def initial_gaussians(
 
 def _spacing(means: Tensor) -> Tensor:
     """The RMS distance to three neighbours, kept to what a camera near the origin would call small."""
-    distances = torch.from_numpy(
-        KDTree(means.numpy()).query(means.numpy(), k=4, workers=torch.get_num_threads())[0]
-    )
-    spacing = distances[:, 1:].square().mean(1).sqrt().float()
+    order = spatial_order(means)  # in any other order, a large tree's time goes to cache misses
+    ordered = means[order].numpy()
+    distances = KDTree(ordered, balanced_tree=False).query(ordered, k=4, workers=torch.get_num_threads())[0]
+    spacing = torch.empty(len(means))
+    spacing[order] = torch.from_numpy(distances[:, 1:]).square().mean(1).sqrt().float()
     return spacing.clamp(min=1e-4).minimum(0.05 * means.norm(dim=1).clamp(min=1))
 
 

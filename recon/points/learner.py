@@ -7,6 +7,7 @@ from statistics import mean
 import torch
 from torch import Tensor
 
+from recon.field.backdrop import backdrop_of
 from recon.field.memory import check_fits
 from recon.field.protocol import Job, Report, State
 from recon.field.sampling import generator_for, spread_views
@@ -17,7 +18,8 @@ from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend
 from recon.points.cloud import Cloud
-from recon.points.densify import plan_densification, spatial_order
+from recon.points.densify import camera_distances, plan_densification, spatial_order
+from recon.points.distant import with_distant_points
 from recon.points.field import PointField
 from recon.points.initial import initial_gaussians, random_points
 from recon.points.lessons import Lessons
@@ -35,6 +37,7 @@ class PointLearner:
     _statistics: Tensor  # (N, STATISTICS): sums since the last densification
     _history: Tensor  # the same, as means over recent batches
     _awaiting_harmonics: Tensor  # (N,): the points whose higher bands have a gradient waiting
+    _log_scale_limits: Tensor  # (N, 1)
     _events: dict[str, int]
 
     def __init__(
@@ -113,6 +116,7 @@ class PointLearner:
             rows["sh_rest"] = team.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
             self._awaiting_harmonics.zero_()
         optimizer.step(rows)
+        self._cloud.gaussians.log_scales.clamp_(max=self._log_scale_limits)
 
     def _refine(self, step: int, progress: float) -> None:
         """Acts on the statistics gathered since the last call."""
@@ -144,6 +148,11 @@ class PointLearner:
             ):
                 self._events[event] += number
         self._statistics = torch.zeros_like(self._history)
+        self._limit_scales()
+
+    def _limit_scales(self) -> None:
+        distances = camera_distances(self._cloud.gaussians.means, self._job.scene.train)
+        self._log_scale_limits = (self._recipe.largest_scale * distances.clamp(min=1e-3)).log()
 
     def report(self) -> Report:
         scalars = {f"densification/{event}": float(number) for event, number in self._events.items()}
@@ -168,6 +177,7 @@ class PointLearner:
             "statistics": self._statistics,
             "history": self._history,
             "awaiting_harmonics": self._awaiting_harmonics,
+            "log_scale_limits": self._log_scale_limits,
             "budget": self._budget,
             "first_count": self._first_count,
             **self._events,
@@ -182,6 +192,8 @@ class PointLearner:
             points = random_points(job.scene.train, most, generator)
         elif points.splat is not None:  # already trained: keep all that the budget allows
             most = self._budget = self._settings.max_points or max(self._budget, len(points.positions))
+        elif backdrop_of(job.scene, job.background) == "none":
+            points = with_distant_points(points, job.scene.train, recipe.sky_depth)
         gaussians, confidence = initial_gaussians(points, most, recipe, generator)
         order = spatial_order(gaussians.means)
         self._cloud = Cloud(gaussians.map(lambda tensor: tensor[order].to(job.device)), job.optimizer, recipe)
@@ -192,6 +204,7 @@ class PointLearner:
         self._history = torch.zeros_like(self._statistics)
         self._awaiting_harmonics = torch.zeros(count, dtype=torch.bool, device=job.device)
         self._events = dict.fromkeys(_EVENTS, 0)
+        self._limit_scales()
         log.info("Points: %s at first, with a budget of %s", f"{count:,}", f"{self._budget:,}")
 
     def _restore(self, state: State) -> None:
@@ -204,6 +217,7 @@ class PointLearner:
         self._awaiting_harmonics = stored_tensor(
             state, "awaiting_harmonics", (field.primitives,), job.device, torch.bool
         )
+        self._log_scale_limits = stored_tensor(state, "log_scale_limits", (field.primitives, 1), job.device)
         self._budget, self._first_count = stored_count(state, "budget"), stored_count(state, "first_count")
         self._events = {event: stored_count(state, event) for event in _EVENTS}
         job.team.leave_to_first(*self._running_sums())

@@ -36,6 +36,7 @@ class Recipe:
     # The first points.
     first_share: float = 0.5  # of the budget
     thinning: float = 1.5  # how strongly the choice among too many favours points with room around them
+    sky_depth: float = 4.0  # cameras are 1 from the subject
     initial_opacity: float = 0.2
     initial_size: float = 0.5  # of the distance to the neighbours
 
@@ -55,6 +56,9 @@ class Recipe:
     split_length: float = 0.55
     split_width: float = 0.9
     split_opacity: float = 0.75
+
+    # Of the distance to the nearest camera. A larger Gaussian veils the views between the photos.
+    largest_scale: float = 0.2
 
     # The per-point multiplier.
     doubt: float = 3.0  # what a point of no confidence adds to it

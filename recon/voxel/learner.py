@@ -100,11 +100,11 @@ class VoxelLearner:
             recipe.entropy, point_color, recipe.distortion / (4 * max(volume.grid.space.size))
         )
         losses = ray_losses(ray_pass.color, ray_pass.totals, batch, background, weights)
-        per_sample = 1 / max(len(ray_pass.samples), 1)
+        per_sample, bounded = 1 / max(len(ray_pass.samples), 1), volume.grid.space.kind == "bounded"
         variation = Variation(
             volume.log_density,
             volume.features,
-            recipe.density_variation * per_sample,
+            (recipe.object_density_variation if bounded else recipe.density_variation) * per_sample,
             recipe.feature_variation * per_sample,
         )
         d_network = ray_pass.backward(

@@ -52,4 +52,5 @@ class Recipe:
     coarse_point_color: float = 0.1
     distortion: float = 1e-2
     density_variation: float = 5e-4
+    object_density_variation: float = 1e-4  # a bounded scene is seen from all sides, and needs less
     feature_variation: float = 1e-4

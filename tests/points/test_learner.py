@@ -7,10 +7,11 @@ import torch
 from recon.data.scene import Points
 from recon.field.protocol import Job
 from recon.points import PointLearner, PointSettings
+from recon.points.distant import with_distant_points
 from recon.points.initial import confidence_of
 from recon.points.recipe import Recipe
 from recon.training.seeding import seed_points
-from tests.field.scenes import ball_scene, fit
+from tests.field.scenes import ball_scene, ball_view, fit
 from tests.points.clouds import random_cloud
 from tests.training.support import leaves
 
@@ -37,10 +38,31 @@ def test_the_budget_holds_from_step_zero_and_is_used():
     assert counts[0] < max(counts) == 100
 
 
+def test_no_gaussian_grows_to_reach_a_camera():
+    learner = learner_from(Points(random_cloud(50, spread=0.1).means))
+    gaussians = learner.field.gaussians
+    gaussians.log_scales[:, 0] = 1.0
+    cameras = torch.tensor([view.camera.position.tolist() for view in ball_scene(4).train])
+    limits = Recipe().largest_scale * torch.cdist(gaussians.means, cameras).amin(1)
+    learner.step(0, 0.0)
+    torch.testing.assert_close(gaussians.log_scales[:, 0].exp(), limits)
+
+
 def test_a_splat_file_starts_as_it_is():
     tensors = random_cloud(30).tensors()
     gaussians = learner_from(Points(tensors.pop("means"), splat=tensors)).field.gaussians
     assert torch.equal(gaussians.sh_rest.flatten().sort().values, tensors["sh_rest"].flatten().sort().values)
+
+
+def test_distant_points_fill_only_what_shows_no_point():
+    view = ball_view(0, size=48)
+    origins, directions = view.camera.rays()
+    lower_half = (origins + directions)[24:].flatten(0, 1)
+    points = with_distant_points(Points(lower_half), [view], depth=4.0)
+    assert torch.equal(points.positions[: len(lower_half)], lower_half)
+    pixels, depths = view.camera.project(points.positions[len(lower_half) :])
+    assert len(pixels) == 11 * 24 and pixels[:, 1].max() < 22  # 12 rows of cells, less one as a margin
+    torch.testing.assert_close(depths, torch.full_like(depths, 4))
 
 
 def test_confidence_rises_with_track_length_and_falls_with_error():

@@ -1,0 +1,48 @@
+"""Points for the sky, and whatever else the scene's own points leave out."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from recon.data.scene import Points, View
+from recon.field.sampling import spread_views
+from recon.points.initial import confidence_of
+
+SIDE = 24  # of the grid that is laid over each photo
+MOST_VIEWS = 16
+
+
+def with_distant_points(points: Points, views: list[View], depth: float) -> Points:
+    """Adds points at `depth` behind the parts of the photos that show no point.
+
+    Without them, the nearest points fill those parts by drifting towards the cameras, where they hide the
+    scene from other views.
+    """
+    found = [_behind_gaps(points.positions, view, depth) for view in spread_views(views, MOST_VIEWS)]
+    positions, colors = map(torch.cat, zip(*found, strict=True))
+    own_colors = torch.full((len(points), 3), 0.5) if points.colors is None else points.colors
+    return Points(
+        torch.cat([points.positions, positions]),
+        torch.cat([own_colors, colors]),
+        confidence=torch.cat([confidence_of(points), torch.zeros(len(positions))]),
+    )
+
+
+def _behind_gaps(positions: Tensor, view: View, depth: float) -> tuple[Tensor, Tensor]:
+    camera, photo = view.camera, view.photo()
+    cell = math.sqrt(camera.width * camera.height) / SIDE
+    grid = camera.resized(math.ceil(camera.width / cell), math.ceil(camera.height / cell))
+    size = torch.tensor([grid.width, grid.height])
+    places, depths = grid.project(positions)
+    columns, rows = places[(depths > 0) & ((places >= 0) & (places < size)).all(1)].long().T
+    covered = torch.zeros(1, grid.height, grid.width)
+    covered[0, rows, columns] = 1
+    gaps = torch.max_pool2d(covered, 3, stride=1, padding=1)[0] == 0
+
+    centres = grid.pixel_centres() * torch.tensor([camera.width, camera.height]) / size
+    columns, rows = centres.long().unbind(2)
+    if photo.ignore is not None:
+        gaps &= ~photo.ignore[rows, columns]
+    origins, directions = grid.rays()
+    return (origins + depth * directions)[gaps], photo.pixels[rows, columns, :3][gaps] / 255
