@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy.spatial import procrustes
 
 from recon.cli import main
 from recon.data import Camera
+from recon.data.camera import Lens
 from recon.data.poses import estimate
 from recon.data.poses.footage import find_footage
 from recon.errors import InputError
@@ -73,6 +75,20 @@ def test_poses_are_recovered_and_a_stray_photo_is_reported(tmp_path, capsys):
     assert sorted(os.listdir(tmp_path / "my photos")) == before
     found = [view.camera.position for view in load(tmp_path / "scene").train]
     assert procrustes(positions, found)[2] < 1e-3
+
+
+@pytest.mark.parametrize("diagonal_degrees", [120, 170])
+def test_a_fisheye_of_unknown_focal_length_is_placed(tmp_path, diagonal_degrees):
+    angles, focal = np.linspace(0.45, 1.1, 6), 400 / np.radians(diagonal_degrees)
+    positions = np.column_stack([2 * np.cos(angles), 2 * np.sin(angles), 1.3 + 0.2 * (-1) ** np.arange(6)])
+    for i, position in enumerate(positions):
+        camera = Camera.look_at(position, (0.3, 0.3, 0.3 + 0.1 * i), (0, 0, 1), 320, 240, 40)
+        camera = replace(camera, fx=focal, fy=focal, lens=Lens("fisheye", (0, 0, 0, 0)))
+        save(tmp_path / "photos" / f"{i}.png", corner_photo(camera))
+    assert main(["poses", str(tmp_path / "photos"), "-o", str(tmp_path / "scene"), "--lens", "fisheye"]) == 0
+    cameras = [view.camera for view in load(tmp_path / "scene").train]
+    assert procrustes(positions, [camera.position for camera in cameras])[2] < 1e-3
+    assert cameras[0].fx == pytest.approx(focal, rel=0.03)
 
 
 def test_photos_that_cannot_be_placed(photos):

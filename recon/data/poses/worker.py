@@ -5,6 +5,7 @@ bars. It imports nothing from recon, so it starts without torch.
 """
 
 import json
+import math
 import os
 import sys
 import threading
@@ -14,6 +15,7 @@ from typing import Any
 FEATURE_IMAGE_SIZE = 1600
 MAX_FEATURE_THREADS = 8  # each holds a photo's whole scale space
 PLACED_ENOUGH = 0.9
+FISHEYE_DIAGONAL = math.radians(140)  # an action camera's field of view
 
 
 def run(job: dict[str, Any]) -> None:
@@ -37,6 +39,10 @@ def run(job: dict[str, Any]) -> None:
                 max_image_size=FEATURE_IMAGE_SIZE, num_threads=min(threads, MAX_FEATURE_THREADS)
             ),
         )
+
+    if job["camera_model"] == "OPENCV_FISHEYE":
+        with pycolmap.Database.open(database) as opened:
+            guess_fisheye_focals(opened)
 
     announce("Matching photos")
     # A window over all the photos is exhaustive matching, but logs each photo as it goes.
@@ -65,6 +71,15 @@ def run(job: dict[str, Any]) -> None:
         best.extract_colors_for_all_images(images)
         (work / "sparse" / "0").mkdir(parents=True, exist_ok=True)
         best.write_binary(work / "sparse" / "0")
+
+
+def guess_fisheye_focals(database: Any) -> None:
+    """COLMAP rejects every match of a fisheye whose focal length it was not told. It refines a guess."""
+    for camera in database.read_all_cameras():
+        if not camera.has_prior_focal_length:
+            camera.focal_length = math.hypot(camera.width, camera.height) / FISHEYE_DIAGONAL
+            camera.has_prior_focal_length = True
+            database.update_camera(camera)
 
 
 def size(model: Any) -> int:
