@@ -4,5 +4,6 @@ model: points
 scene:
   path: ../scenes/demo
   downscale: 2
+output: runs/quick
 train:
   max_minutes: 1
