@@ -1,142 +1,198 @@
-// Finds each ray's samples. A vector holds consecutive samples of one ray.
+// Finds each ray's samples.
+//
+// One ray is a chain of cache misses, so rays advance in groups, a stage at a time. First a vector holds one point
+// of each ray, to cross empty space. Then it holds a stretch of consecutive samples of one ray.
 #include <algorithm>
 #include <vector>
 
-#include "cpu/columns.h"
 #include "cpu/parallel.h"
+#include "cpu/simd.h"
 #include "kernels/march.h"
 
-// Samples in occupied cells, waiting until there are enough to fill a vector.
-struct Candidates {
-    i32 cell[2 * LANES];
-    float position[2 * LANES];
-    int count = 0;
+constexpr i64 RUN = 256;
+
+struct Walk {
+    Segment segments[MAX_CHARTS];
+    const Segment *segment, *end;
+    int next_step, samples;
+    i32 ray;
+    float offset, transmittance, path;
+
+    // Moves on from finished segments. Returns whether any is left.
+    bool settle(float step) {
+        for (; segment < end && next_step >= segment->count; ++segment, next_step = 0) path += segment->steps * step;
+        return segment < end;
+    }
 };
 
-struct RayMarcher {
-    const MarchArgs& a;
-    std::vector<i32> places;  // the samples of a run of rays
-    std::vector<float> values;
-    i64 used = 0;
-    float transmittance, path;
+struct Stretch {
+    Floats positions, points[3];
+    float log_densities[8][LANES];
+    i32 bricks[LANES], cell_bits[LANES], cells[LANES];
+    u32 occupied;  // the lanes in a brick, and later those in a cell
+};
 
-    void march(i64 ray) {
-        Segment segments[MAX_CHARTS];
-        const int count = ray_segments(a, ray, segments);
-        transmittance = 1.f, path = 0.f;
-        for (int i = 0; i < count && is_lit(); ++i) {
-            march_segment(ray, segments[i]);
-            path += segments[i].steps * a.step;
+struct Sample {
+    i32 place[PLACE_SIZE];
+    float value[SAMPLE_SIZE];
+};
+
+struct RunMarcher {
+    const MarchArgs a;
+    std::vector<Walk> walks = std::vector<Walk>(RUN);
+    std::vector<Sample> samples;  // of a run; each ray's are in order, but the rays are interleaved
+    i64 used;
+    Stretch stretches[LANES];
+    int candidates[LANES * LANES + 1], candidate_count;  // each is a stretch × LANES + a lane
+
+    void march(i64 begin, i64 end) {
+        Walk* active[RUN];
+        int count = 0;
+        for (i64 ray = begin; ray < end; ++ray) {
+            Walk& walk = walks[ray - begin];
+            walk.segment = walk.segments, walk.end = walk.segments + ray_segments(a, ray, walk.segments);
+            walk.next_step = walk.samples = 0, walk.ray = i32(ray);
+            walk.offset = a.offsets[ray], walk.transmittance = 1.f, walk.path = 0.f;
+            if (goes_on(walk)) active[count++] = &walk;
+        }
+        used = 0;
+        while (count) {
+            for (int first = 0; first < count; first += LANES) advance(active + first, lesser(LANES, count - first));
+            count = int(std::remove_if(active, active + count, [&](Walk* walk) { return !goes_on(*walk); }) - active);
         }
     }
 
-    bool is_lit() const { return transmittance >= a.min_transmittance; }
+    bool goes_on(Walk& walk) const { return walk.transmittance >= a.min_transmittance && walk.settle(a.step); }
 
-    void march_segment(i64 ray, const Segment& segment) {
-        const GridArgs& grid = a.grid;
-        const float offset = a.offsets[ray];
-        float inverse_stride[3];
-        RECON_EACH(i, 3) inverse_stride[i] = 1.f / absolute(segment.stride[i]);
-        Candidates found;
-        for (int k = 0; k < segment.count && is_lit();) {
-            float point[3];
-            int at[3];
-            RECON_EACH(i, 3) at[i] = int(point[i] = grid_coordinate(grid, segment, k + offset, i));
-            const int entry = grid.bricks[brick_index(grid, at)];
-            if (entry < -1) {
-                k += 1 + empty_steps(point, segment.stride, inverse_stride, -entry);
-                continue;
-            }
-            const Floats positions = to_floats(lane_indices() + k) + offset;
-            Ints cells[3];
-            RECON_EACH(i, 3) cells[i] = truncated(grid_coordinate(grid, segment, positions, i));
-            const Ints bricks = brick_index(grid, cells), bits = cell_bit(cells);
-            for (int lane = 0, lanes = lesser(LANES, segment.count - k); lane < lanes; ++lane) {
-                const int brick = grid.bricks[bricks[lane]];
-                const u64* record = grid.brick_cells + 2 * i64(brick & ~(brick >> 31));
-                const u64 up_to_here = record[0] << (63 - bits[lane]);
-                const i64 cell = i64(record[1]) + __builtin_popcountll(up_to_here) - 1;
-                __builtin_prefetch(grid.corners + 8 * cell);
-                found.cell[found.count] = i32(cell);
-                found.position[found.count] = positions[lane];
-                found.count += int(up_to_here >> 63) & int(brick >= 0);
-            }
-            k += LANES;
-            if (found.count >= LANES) evaluate(ray, segment, found);
-        }
-        if (found.count && is_lit()) evaluate(ray, segment, found);
+    void advance(Walk* const* group, int count) {
+        cross_empty_space(group, count);
+        for (int i = 0; i < count; ++i) find_bricks(*group[i], stretches[i]);
+        candidate_count = 0;
+        for (int i = 0; i < count; ++i) find_cells(i);
+        if (a.log_density) gather_densities();
+        if (i64(samples.size()) < used + candidate_count) samples.resize(2 * (used + candidate_count));
+        for (int i = 0; i < count; ++i)
+            if (stretches[i].occupied) add_samples(*group[i], stretches[i]);
     }
 
-    // Consumes up to a vector of candidates.
-    void evaluate(i64 ray, const Segment& segment, Candidates& found) {
-        const int count = lesser(found.count, LANES);
-        Floats positions, sample[SAMPLE_SIZE], alpha = {};
-        const i32* corners[LANES];
-        RECON_EACH(lane, LANES) {
-            positions[lane] = found.position[lesser(lane, count - 1)];
-            corners[lane] = a.grid.corners + 8 * i64(found.cell[lesser(lane, count - 1)]);
+    // Takes each ray to its next step in a brick, or past its segment's end.
+    void cross_empty_space(Walk* const* group, int count) const {
+        float columns[9][LANES] = {};
+        for (int lane = 0; lane < count; ++lane) {
+            const Walk& walk = *group[lane];
+            RECON_EACH(i, 3) columns[i][lane] = walk.segment->start[i], columns[3 + i][lane] = walk.segment->stride[i];
+            columns[6][lane] = walk.next_step, columns[7][lane] = walk.segment->count, columns[8][lane] = walk.offset;
         }
-        Ints slabs;
-        RECON_EACH(i, 3) {
-            const Floats point = grid_coordinate(a.grid, segment, positions, i);
-            sample[FX + i] = point - to_floats(truncated(point));
-            if (i == 0) slabs = truncated(point) >> 2;
+        Floats start[3], stride[3], inverse_stride[3], steps = load(columns[6]);
+        const Floats limits = load(columns[7]), offsets = load(columns[8]);
+        RECON_EACH(i, 3) start[i] = load(columns[i]), stride[i] = load(columns[3 + i]), inverse_stride[i] = 1.f / absolute(stride[i]);
+        for (Ints moving = steps < limits; lane_bits(moving); moving &= steps < limits) {
+            Floats point[3];
+            Ints cell[3];
+            RECON_EACH(i, 3) cell[i] = truncated(point[i] = inside_grid(a.grid, start[i] + (steps + offsets) * stride[i], i));
+            const Ints entries = gathered(a.grid.bricks, brick_index(a.grid, cell));
+            moving &= entries < 0;
+            steps += where(moving, 1.f + empty_steps(point, stride, inverse_stride, to_floats(-entries)));
         }
-        sample[THICKNESS] = Floats{};
+        for (int lane = 0; lane < count; ++lane) group[lane]->next_step = int(steps[lane]);
+    }
+
+    void find_bricks(Walk& walk, Stretch& stretch) const {
+        stretch.occupied = 0;
+        if (walk.next_step >= walk.segment->count) return;
+        const Ints steps = lane_indices() + walk.next_step;
+        walk.next_step += LANES;
+        stretch.positions = to_floats(steps) + walk.offset;
+        Ints cell[3];
+        RECON_EACH(i, 3) cell[i] = truncated(stretch.points[i] = grid_coordinate(a.grid, *walk.segment, stretch.positions, i));
+        const Ints entries = gathered(a.grid.bricks, brick_index(a.grid, cell));
+        stretch.occupied = lane_bits((entries >= 0) & (steps < walk.segment->count));
+        store(stretch.bricks, entries & (entries >= 0)), store(stretch.cell_bits, cell_bit(cell));
+        RECON_EACH(pair, LANES / 2) __builtin_prefetch(a.grid.brick_cells + 2 * i64(stretch.bricks[2 * pair]));
+    }
+
+    void find_cells(int number) {
+        Stretch& stretch = stretches[number];
+        int count = candidate_count;
+        u32 occupied = 0;
+        for (u32 lanes = stretch.occupied; lanes; lanes &= lanes - 1) {
+            const int lane = __builtin_ctz(lanes);
+            const u64* record = a.grid.brick_cells + 2 * i64(stretch.bricks[lane]);
+            const u64 up_to_here = record[0] << (63 - stretch.cell_bits[lane]);
+            const i64 found = i64(record[1]) + __builtin_popcountll(up_to_here) - 1;
+            __builtin_prefetch(a.grid.corners + 8 * found, 0, 2);
+            stretch.cells[lane] = i32(found);
+            candidates[count] = number * LANES + lane;
+            count += int(up_to_here >> 63);
+            occupied |= u32(up_to_here >> 63) << lane;
+        }
+        candidate_count = count, stretch.occupied = occupied;
+    }
+
+    void gather_densities() {
+        const auto corners_of = [&](int i) {
+            const u32 candidate = candidates[lesser(i, candidate_count - 1)];
+            return a.grid.corners + 8 * i64(stretches[candidate / LANES].cells[candidate % LANES]);
+        };
+        for (int i = 0; i < candidate_count; ++i) {
+            const i32 *rows = corners_of(i), *ahead = corners_of(i + 12);
+            RECON_EACH(pair, 4) __builtin_prefetch(a.log_density + ahead[2 * pair]);
+            const u32 candidate = candidates[i];
+            RECON_EACH(corner, 8) stretches[candidate / LANES].log_densities[corner][candidate % LANES] = a.log_density[rows[corner]];
+        }
+    }
+
+    void add_samples(Walk& walk, const Stretch& stretch) {
+        Floats columns[SAMPLE_SIZE], alpha = {};
+        RECON_EACH(i, 3) columns[FX + i] = stretch.points[i] - to_floats(truncated(stretch.points[i]));
+        columns[THICKNESS] = Floats{};
         if (a.log_density) {
             Floats weights[8], log_density = {};
-            trilinear_weights(sample + FX, weights);
-            RECON_EACH(corner, 8) {
-                Floats gathered = {};
-                RECON_EACH(lane, LANES) gathered[lane] = a.log_density[corners[lane][corner]];
-                log_density += weights[corner] * gathered;
-            }
-            sample[THICKNESS] = step_thickness(log_density, a.step);
-            alpha = alpha_of(sample[THICKNESS]);
+            trilinear_weights(columns + FX, weights);
+            RECON_EACH(corner, 8) log_density += weights[corner] * load(stretch.log_densities[corner]);
+            columns[THICKNESS] = step_thickness(log_density, a.step);
+            alpha = alpha_of(columns[THICKNESS]);
         }
-        sample[PATH] = path + positions * a.step;
-        sample[SAMPLE_DEPTH] = segment.depth(positions);
+        columns[PATH] = walk.path + stretch.positions * a.step;
+        columns[SAMPLE_DEPTH] = walk.segment->depth(stretch.positions);
+        const Ints slabs = truncated(stretch.points[0]) >> 2;
 
-        if (i64(places.size()) < (used + LANES) * PLACE_SIZE) {
-            places.resize(2 * (used + LANES) * PLACE_SIZE);
-            values.resize(2 * (used + LANES) * SAMPLE_SIZE);
-        }
-        float light = transmittance;
-        for (u32 lanes = lane_bits((alpha >= a.min_alpha) & (lane_indices() < count)); lanes && light >= a.min_transmittance; lanes &= lanes - 1) {
+        float light = walk.transmittance;
+        Sample *const first = samples.data() + used, *sample = first;
+        for (u32 lanes = stretch.occupied & lane_bits(alpha >= a.min_alpha); lanes && light >= a.min_transmittance; lanes &= lanes - 1, ++sample) {
             const int lane = __builtin_ctz(lanes);
-            i32* place = &places[used * PLACE_SIZE];
-            float* value = &values[used++ * SAMPLE_SIZE];
-            place[CELL] = found.cell[lane], place[RAY] = i32(ray), place[SLAB] = slabs[lane];
-            for (int column : {FX, FY, FZ, THICKNESS, PATH, SAMPLE_DEPTH}) value[column] = sample[column][lane];
-            value[SAMPLE_WEIGHT] = light * alpha[lane];
-            value[LIGHT_LEFT] = light *= 1.f - alpha[lane];
+            sample->place[CELL] = stretch.cells[lane], sample->place[RAY] = walk.ray, sample->place[SLAB] = slabs[lane];
+            for (int column : {FX, FY, FZ, THICKNESS, PATH, SAMPLE_DEPTH}) sample->value[column] = columns[column][lane];
+            sample->value[SAMPLE_WEIGHT] = light * alpha[lane];
+            sample->value[LIGHT_LEFT] = light *= 1.f - alpha[lane];
         }
-        transmittance = light;
-        std::memcpy(found.cell, found.cell + LANES, 4 * LANES);
-        std::memcpy(found.position, found.position + LANES, 4 * LANES);
-        found.count -= count;
+        walk.transmittance = light, walk.samples += int(sample - first), used += sample - first;
     }
 };
-
-constexpr i64 RUN = 128;
 
 // Leaves the number of samples in `pool_used`. If that is more than the pool holds, the caller tries again.
 RECON_CPU_KERNEL(march, MarchArgs) {
     *a.pool_used = 0;
 #pragma omp parallel
     {
-        RayMarcher marcher{a};
+        RunMarcher marcher{a};
 #pragma omp for schedule(dynamic)
         for (i64 begin = 0; begin < a.pool.rays; begin += RUN) {
-            marcher.used = 0;
-            for (i64 ray = begin; ray < lesser(begin + RUN, a.pool.rays); ++ray) {
-                marcher.march(ray);
-                a.pool.starts[2 * ray + 1] = marcher.used;
-            }
+            const i64 end = lesser(begin + RUN, a.pool.rays);
+            marcher.march(begin, end);
             const i64 first = a.pool.starts[2 * begin] = __atomic_fetch_add(a.pool_used, marcher.used, __ATOMIC_RELAXED);
-            if (first + marcher.used > a.pool.count) continue;
-            std::copy_n(marcher.places.data(), marcher.used * PLACE_SIZE, a.pool.places + first * PLACE_SIZE);
-            std::copy_n(marcher.values.data(), marcher.used * SAMPLE_SIZE, a.pool.values + first * SAMPLE_SIZE);
+            i64 cursors[RUN], total = 0;
+            for (i64 ray = begin; ray < end; ++ray) {
+                cursors[ray - begin] = first + total;
+                a.pool.starts[2 * ray + 1] = total += marcher.walks[ray - begin].samples;
+            }
+            if (first + total > a.pool.count) continue;
+            for (i64 i = 0; i < total; ++i) {
+                const Sample& sample = marcher.samples[i];
+                const i64 to = cursors[sample.place[RAY] - begin]++;
+                std::memcpy(a.pool.places + to * PLACE_SIZE, sample.place, sizeof sample.place);
+                std::memcpy(a.pool.values + to * SAMPLE_SIZE, sample.value, sizeof sample.value);
+            }
         }
     }
 }

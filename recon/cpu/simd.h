@@ -52,6 +52,14 @@ RECON_FN Ints lane_indices() {
     return indices;
 }
 
+RECON_FN Ints gathered(const i32* table, Ints indices) {
+    i32 at[LANES];
+    store(at, indices);
+    Ints values;
+    RECON_UNROLL for (int lane = 0; lane < LANES; ++lane) values[lane] = table[at[lane]];
+    return values;
+}
+
 #if defined(RECON_X86)
 RECON_FN Floats square_root(Floats x) { return RECON_X86(sqrt)(x); }
 RECON_FN Floats lesser(Floats a, Floats b) { return RECON_X86(min)(a, b); }
@@ -100,8 +108,12 @@ RECON_FN Floats log_two(Floats x) {
 
 // For |x| below 2³¹.
 RECON_FN Floats round_down(Floats x) {
+#if defined(RECON_X86) && defined(__AVX2__)
+    return RECON_X86(floor)(x);
+#else
     Floats whole = to_floats(truncated(x));
     return whole + to_floats(whole > x);
+#endif
 }
 
 template <int... INDEX> RECON_FN Floats shuffled(Floats a, Floats b) {

@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) march(const __grid_cons
                 sample.at[FX + i] = point[i] - float(at[i]);
             }
             const int brick = __ldg(a.grid.bricks + brick_index(a.grid, at));
-            const int skipped = brick < -1 ? empty_steps(point, segment.stride, inverse_stride, -brick) : 0;
+            const int skipped = brick < -1 ? int(empty_steps(point, segment.stride, inverse_stride, float(-brick))) : 0;
             next = __shfl_sync(ALL_LANES, k + 1 + skipped, WARP - 1);
 
             const int cell = brick >= 0 && k < segment.count ? find_cell(a.grid, brick, at) : -1;

@@ -93,9 +93,13 @@ RECON_FN int ray_segments(const MarchArgs& a, i64 ray, Segment* segments) {
     return count;
 }
 
-// A point's grid coordinate along one axis, kept inside the grid whatever the input.
+// Keeps a coordinate along one axis inside the grid, whatever the input.
+template <class F> RECON_FN F inside_grid(const GridArgs& grid, F coordinate, int axis) {
+    return clamped(coordinate, constant<F>(0), constant<F>(4 * grid.size[axis] - 1e-3f));
+}
+
 template <class F> RECON_FN F grid_coordinate(const GridArgs& grid, const Segment& segment, F position, int axis) {
-    return clamped(segment.start[axis] + position * segment.stride[axis], constant<F>(0), constant<F>(4 * grid.size[axis] - 1e-3f));
+    return inside_grid(grid, segment.start[axis] + position * segment.stride[axis], axis);
 }
 
 template <class I> RECON_FN I brick_index(const GridArgs& grid, const I* cell) {
@@ -105,13 +109,13 @@ template <class I> RECON_FN I brick_index(const GridArgs& grid, const I* cell) {
 template <class I> RECON_FN I cell_bit(const I* cell) { return (cell[0] & 3) << 4 | (cell[1] & 3) << 2 | (cell[2] & 3); }
 
 // How many more steps stay inside the empty cube around a point whose nearest brick is `distance` bricks away.
-RECON_FN int empty_steps(const float* point, const float* stride, const float* inverse_stride, int distance) {
-    float steps = 1e6f;
+template <class F> RECON_FN F empty_steps(const F* point, const F* stride, const F* inverse_stride, F distance) {
+    F steps = constant<F>(1e6f);
     RECON_EACH(i, 3) {
-        const float inside = point[i] - float(int(point[i]) & ~3);
-        steps = lesser((4.f * (distance - 1) + (stride[i] > 0.f ? 4.f - inside : inside)) * inverse_stride[i], steps);
+        const F inside = point[i] - 4.f * round_down(0.25f * point[i]);
+        steps = lesser((4.f * (distance - 1.f) + (stride[i] > 0.f ? 4.f - inside : inside)) * inverse_stride[i], steps);
     }
-    return int(greater(steps - 0.01f, 0.f));
+    return round_down(greater(steps - 0.01f, constant<F>(0)));
 }
 
 template <class F> RECON_FN void trilinear_weights(const F* fraction, F* weights) {
