@@ -9,6 +9,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import statistics
 import time
@@ -17,6 +18,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from recon import cpu
 from recon.training.loop import TrainingState, train
@@ -44,12 +47,14 @@ def kernel_seconds() -> Iterator[Counter[str]]:
         cpu.run = run
 
 
-def run_case(case: str, output: Path, with_curve: bool) -> None:
+def run_case(case: str, changes: list[str], output: Path, with_curve: bool) -> None:
     model, scene, minutes, *downscale = case.split(":")
-    folder = output / case.replace(":", "-")
+    case = " ".join([case, *changes])
+    folder = output / re.sub(r"[^\w.=]", "-", case)
     shutil.rmtree(folder, ignore_errors=True)
     overrides = {"model": model, "scene.path": Path(os.environ["RECON_SCENES"], scene), "output": folder}
     overrides |= {"train.max_minutes": minutes, "scene.downscale": downscale[0] if downscale else None}
+    overrides |= {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in changes)}
     settings = load_settings(overrides=overrides)
     background = settings.scene.background_color
     pending, curve, renders, stages = list(CURVE_AT if with_curve else ()), [], [], {}
@@ -116,6 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="MODEL:SCENE:MINUTES[:DOWNSCALE]")
     parser.add_argument("--output", type=Path, default=Path("runs/benchmarks"))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides a setting")
     parser.add_argument("--no-curve", action="store_true", help="measure quality only at the end")
     parser.add_argument("--plot", type=Path, help="where to write the quality-against-time plot")
     args = parser.parse_args()
@@ -123,7 +129,7 @@ def main() -> None:
         parser.error("set RECON_SCENES to the folder that holds the scenes")
     for case in args.cases:
         process = multiprocessing.get_context("spawn").Process(
-            target=run_case, args=(case, args.output, not args.no_curve)
+            target=run_case, args=(case, args.set, args.output, not args.no_curve)
         )
         process.start()
         process.join()
