@@ -67,3 +67,34 @@ RECON_CPU_KERNEL(composite_backward, CompositeArgs) {
         }
     });
 }
+
+RECON_CPU_KERNEL(thin, ThinArgs) {
+    const auto is_kept = [&](i64 i) {
+        const float* sample = a.samples.values + i * SAMPLE_SIZE;
+        const float phase = float(a.samples.places[i * PLACE_SIZE + RAY] * 159 & 255) / 256;  // by the golden ratio
+        const float light = sample[LIGHT_LEFT] * a.marks + phase;
+        return light - float(int(light)) + sample[SAMPLE_WEIGHT] * a.marks >= 1.f;
+    };
+    const i64* starts = a.samples.starts;
+    constexpr i64 RUN = 512;
+    // A run lists its samples where its own begin, and then moves them up behind the run before.
+    parallel_for(a.samples.rays, RUN, [&](i64 begin, i64 end) {
+        i64 count = 0, ray = begin;
+        for (i64 i = starts[begin]; ray < end; a.thinned.starts[++ray] = count)
+            for (; i < starts[ray + 1]; ++i) a.kept[starts[begin] + count] = i, count += is_kept(i);
+    });
+    a.thinned.starts[0] = 0;
+    for (i64 begin = 0; begin < a.samples.rays; begin += RUN) {
+        const i64 end = lesser(begin + RUN, a.samples.rays), first = a.thinned.starts[begin];
+        std::memmove(a.kept + first, a.kept + starts[begin], a.thinned.starts[end] * sizeof(i64));
+        for (i64 ray = begin; ray < end; ++ray) a.thinned.starts[ray + 1] += first;
+    }
+    parallel_for(a.thinned.starts[a.samples.rays], 4096, [&](i64 begin, i64 end) {
+        for (i64 to = begin; to < end; ++to) {
+            const float* sample = a.samples.values + a.kept[to] * SAMPLE_SIZE;
+            std::memcpy(a.thinned.places + to * PLACE_SIZE, a.samples.places + a.kept[to] * PLACE_SIZE, 4 * PLACE_SIZE);
+            std::memcpy(a.thinned.values + to * SAMPLE_SIZE, sample, 4 * SAMPLE_SIZE);
+            a.gains[to] = 1.f / lesser(sample[SAMPLE_WEIGHT] * a.marks, 1.f);
+        }
+    });
+}

@@ -6,12 +6,18 @@
 #include "cpu/counting_sort.h"
 #include "kernels/composite.h"
 
-template <class C> static RECON_FN void add_variation(const ScatterArgs& a, const i32* rows) {
+static RECON_FN void add_density_variation(const ScatterArgs& a, const i32* rows) {
     RECON_EACH(axis, 3) {
         const i64 first = rows[0], other = rows[1 << axis];
         const float slope = a.density_variation * variation_slope(a.log_density[first], a.log_density[other]);
         a.density_gradient[first] += slope;
         a.density_gradient[other] -= slope;
+    }
+}
+
+template <class C> static RECON_FN void add_feature_variation(const ScatterArgs& a, const i32* rows) {
+    RECON_EACH(axis, 3) {
+        const i64 first = rows[0], other = rows[1 << axis];
         RECON_EACH(part, C::PARTS) {
             const auto slopes = a.feature_variation * variation_slope(C::get(a.table, first, part), C::get(a.table, other, part));
             C::add(a.feature_gradient, first, part, slopes);
@@ -22,7 +28,6 @@ template <class C> static RECON_FN void add_variation(const ScatterArgs& a, cons
 
 template <class C> static void scatter_slab(const ScatterArgs a, i64 slab) {
     const i64 end = a.slab_starts[slab + 1];
-    const bool varies = a.density_variation != 0.f || a.feature_variation != 0.f;
     const auto sample_at = [&](i64 position) { return i64(a.order[lesser(position, end - 1)]); };
     const auto cell_at = [&](i64 position) { return i64(a.samples.places[sample_at(position) * PLACE_SIZE + CELL]); };
     for (i64 position = a.slab_starts[slab]; position < end; ++position) {
@@ -31,26 +36,34 @@ template <class C> static void scatter_slab(const ScatterArgs a, i64 slab) {
         const i64 next = sample_at(position + 8), i = sample_at(position), cell = cell_at(position);
         const i32 *ahead = a.corners + 8 * cell_at(position + 8), *rows = a.corners + 8 * cell;
         __builtin_prefetch(a.samples.values + next * SAMPLE_SIZE);
-        __builtin_prefetch(a.d_log_density + next);
-        RECON_EACH(pair, 4) __builtin_prefetch(a.density_gradient + ahead[2 * pair]);
 
-        const float *sample = a.samples.values + i * SAMPLE_SIZE, d_log_density = a.d_log_density[i];
+        const float* sample = a.samples.values + i * SAMPLE_SIZE;
         float weights[8];
         trilinear_weights(sample + FX, weights);
-        RECON_EACH(corner, 8) a.density_gradient[rows[corner]] += weights[corner] * d_log_density;
-        if (a.touched) RECON_EACH(corner, 8) a.touched[rows[corner]] = true;
-        if (a.usage) a.usage[cell] += sample[SAMPLE_WEIGHT] * sample[SAMPLE_WEIGHT];
+        if (a.d_log_density) {
+            __builtin_prefetch(a.d_log_density + next);
+            RECON_EACH(pair, 4) __builtin_prefetch(a.density_gradient + ahead[2 * pair]);
+            const float d_log_density = a.d_log_density[i];
+            RECON_EACH(corner, 8) a.density_gradient[rows[corner]] += weights[corner] * d_log_density;
+            if (a.density_variation != 0.f) {
+                RECON_EACH(pair, 3) __builtin_prefetch(a.log_density + ahead[2 * pair]);
+                add_density_variation(a, rows);
+            }
+            if (a.touched) RECON_EACH(corner, 8) a.touched[rows[corner]] = true;
+            if (a.usage) a.usage[cell] += sample[SAMPLE_WEIGHT] * sample[SAMPLE_WEIGHT];
+        }
         if (!a.d_features) continue;
 
+        if (a.shaded) RECON_EACH(corner, 8) a.shaded[rows[corner]] = true;
         C::prefetch(a.d_features, next);
         RECON_EACH(corner, 8) C::prefetch(a.feature_gradient, ahead[corner]);
         RECON_EACH(part, C::PARTS) {
             const auto d_features = C::get(a.d_features, i, part);
             RECON_EACH(corner, 8) C::add(a.feature_gradient, rows[corner], part, weights[corner] * d_features);
         }
-        if (varies) {
+        if (a.feature_variation != 0.f) {
             for (int corner : {0, 1, 2, 4}) C::prefetch(a.table, ahead[corner]);
-            add_variation<C>(a, rows);
+            add_feature_variation<C>(a, rows);
         }
     }
 }

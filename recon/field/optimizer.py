@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -61,6 +62,14 @@ class FieldOptimizer:
     def _zero_gradients(self) -> None:
         for param in self.params.values():
             param.grad = zeros_like(param)
+
+    @contextmanager
+    def _without_gradients(self) -> Iterator[None]:
+        self._optimizer.zero_grad()
+        try:
+            yield
+        finally:
+            self._zero_gradients()
 
     def scale_rate(self, name: str, factor: float) -> None:
         """Sets a parameter's learning rate to its base rate times `factor`."""
@@ -125,9 +134,13 @@ class FieldOptimizer:
             for param, grad in waiting:
                 param.grad = grad
 
-    def select(self, index: Tensor) -> None:
-        """Every parameter becomes `old[index]`, with its state, multipliers and gradient."""
-        keep_rows(self._optimizer, self.params, index)
+    def select(self, index: Tensor, keep_gradients: bool = True) -> None:
+        """Every parameter becomes `old[index]`, with its state, multipliers and gradient.
+
+        Zeroing the gradients instead lowers the peak of memory.
+        """
+        with nullcontext() if keep_gradients else self._without_gradients():
+            keep_rows(self._optimizer, self.params, index)
 
     def reset(self, rows: Tensor, names: Sequence[str] | None = None) -> None:
         """Zeroes the moments and step counts of `rows`."""
@@ -136,8 +149,8 @@ class FieldOptimizer:
 
     def resample(self, function: Callable[[Tensor], Tensor]) -> None:
         """Maps parameters, moments, counts and multipliers from (N, C) to (M, C). Zeroes the gradients."""
-        resample_grid(self._optimizer, self.params, lambda tensor: function(tensor).contiguous())
-        self._zero_gradients()
+        with self._without_gradients():
+            resample_grid(self._optimizer, self.params, lambda tensor: function(tensor).contiguous())
 
     def state_dict(self) -> dict[str, Any]:
         """Everything but the parameters' values."""

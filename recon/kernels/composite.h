@@ -28,15 +28,24 @@ struct CompositeArgs {
     float* d_log_density;  // (samples)
 };
 
+struct ThinArgs {
+    SampleArgs samples;
+    SampleArgs thinned;  // with room for all
+    i64* kept;           // (samples)
+    float* gains;        // (samples)
+    float marks;         // in all of a ray's light
+};
+
 struct ScatterArgs {
     SampleArgs samples;
     const i32* corners;
-    const float* d_log_density;  // (samples)
+    const float* d_log_density;  // (samples), or null
     const float* d_features;     // (samples, channels), or null
     float* density_gradient;     // (rows), added to
     float* feature_gradient;     // (rows, channels), added to
-    bool* touched;               // (rows), set; or null
-    float* usage;                // (cells): adds each sample's squared weight; or null
+    bool* touched;               // (rows), set with the density's gradient; or null
+    bool* shaded;                // the same for the features
+    float* usage;                // (cells): adds each sample's squared weight, with the density's gradient; or null
     const float* log_density;    // these two are read for total variation
     const float* table;
     i32* order;  // the CPU's scratch: (samples), (slabs + 1) and (slices, slabs)

@@ -53,6 +53,7 @@ class Lattice:
     def _start_tallies(self) -> None:
         self.usage = torch.zeros(len(self.grid.cells), device=self.grid.device)
         self._touched = torch.zeros(self.grid.rows, dtype=torch.bool, device=self.grid.device)
+        self._shaded = torch.zeros_like(self._touched)
 
     @property
     def volume(self) -> Volume:
@@ -69,7 +70,7 @@ class Lattice:
     @property
     def sinks(self) -> Sinks:
         density, features = self._gradients()
-        return Sinks(density, features, self._touched, self.usage)
+        return Sinks(density, features, self._touched, self._shaded, self.usage)
 
     def _gradients(self) -> list[Tensor]:
         return [param.grad for param in self.tables.params.values() if param.grad is not None]
@@ -78,12 +79,12 @@ class Lattice:
         self, d_network: Tensor | None, rate_factor: float, masked: bool, team: Team, workspace: Workspace
     ) -> None:
         """Steps the voxels that the batch touched or, unmasked, all of them."""
-        rows = team.sum_rows(take_touched(self._touched, workspace), self._gradients())
-        for name in TABLES:
+        for name, mask, gradient in zip(
+            TABLES, (self._touched, self._shaded), self._gradients(), strict=True
+        ):
+            rows = team.sum_rows(take_touched(mask, workspace), [gradient])
             self.tables.scale_rate(name, rate_factor)
-        self.tables.step(
-            dict.fromkeys(TABLES, rows if masked else torch.arange(self.grid.rows, device=rows.device))
-        )
+            self.tables.step({name: rows if masked else torch.arange(self.grid.rows, device=rows.device)})
         if d_network is not None:
             team.sum(d_network)
             self.network.params["network"].grad = d_network
@@ -101,7 +102,7 @@ class Lattice:
 
     def prune(self, keep: Tensor) -> None:
         self.grid, rows = pruned(self.grid, keep)
-        self.tables.select(rows)
+        self.tables.select(rows, keep_gradients=False)
         self.counts = None if self.counts is None else self.counts[rows]
         self._start_tallies()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -23,10 +24,11 @@ from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
 from recon.voxel.stages import Stages
-from recon.voxel.volume import RayPass
+from recon.voxel.volume import RayPass, Volume
 
 POOL_BYTES = 2**30  # more photos than this take turns in the pool
 POOL_INTERVAL = 1024  # steps between turns
+RENDER_STEP = 0.5  # of a training step, whose coarseness the rays' random offsets average out
 _TALLIES = ("events", "batch_rays", "event_rays", "recent_rays", "recent_samples")
 
 
@@ -63,9 +65,8 @@ class VoxelLearner:
             self._lattice = self._stages.start()
             self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": 1024}
         else:
-            self._lattice = Lattice(
-                VoxelField.from_state(state["field"], job.device).volume, job.optimizer, self._recipe
-            )
+            volume = VoxelField.from_state(state["field"], job.device).volume
+            self._lattice = Lattice(_restepped(volume, 1 / RENDER_STEP), job.optimizer, self._recipe)
             self._lattice.load_state_dict(state.get("lattice", {}))
             self._pool.load_state_dict(state.get("pool", {}))
             self._tallies = {key: stored_count(state, key) for key in _TALLIES}
@@ -73,7 +74,8 @@ class VoxelLearner:
 
     @property
     def field(self) -> VoxelField:
-        return VoxelField(self._lattice.volume, self._lattice.tables.multipliers("density"))
+        volume = _restepped(self._lattice.volume, RENDER_STEP)
+        return VoxelField(volume, self._lattice.tables.multipliers("density"))
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         job, recipe = self._job, self._recipe
@@ -82,7 +84,7 @@ class VoxelLearner:
         d_networks = [d_network for _, d_network in results if d_network is not None]
         d_network = torch.stack(d_networks).sum(0) if d_networks else None
         masked = self._settings.voxel_rate != "coarse" or self._tallies["events"] > 0
-        rate_factor = recipe.final_rate ** ramp(progress, recipe.decay_from, 1)
+        rate_factor = 1 - ramp(progress, recipe.decay_from, 1)
         self._lattice.step(d_network, rate_factor, masked, job.team, self._workspace)
         terms = torch.stack([terms for terms, _ in results]).mean(0)
         return {"loss": terms.sum(), "mse": terms[0], "entropy": terms[1], "distortion": terms[2]}
@@ -91,7 +93,11 @@ class VoxelLearner:
         recipe, volume, tallies = self._recipe, self._lattice.volume, self._tallies
         generator = generator_for(self._job.seed, "rays", number)
         batch = self._pool.draw(min(max(tallies["batch_rays"], 64), 1 << 20), generator)
-        ray_pass = RayPass(volume, batch.rays, self._workspace, training=True)
+        # Thinning would make a GPU wait for the count, and leave too little of the coarse stage's fog.
+        sure_weight = (
+            recipe.sure_weight if volume.shading != "diffuse" and self._job.device.type == "cpu" else 0.0
+        )
+        ray_pass = RayPass(volume, batch.rays, self._workspace, training=True, sure_weight=sure_weight)
         rays, background = len(batch.weights), self._background
         if progress < {"plain": 0, "transparent": recipe.random_background_until, "none": 1}[self._backdrop]:
             background = upload(torch.rand(rays, 3, generator=generator), self._job.device)
@@ -100,11 +106,11 @@ class VoxelLearner:
             recipe.entropy, point_color, recipe.distortion / (4 * max(volume.grid.space.size))
         )
         losses = ray_losses(ray_pass.color, ray_pass.totals, batch, background, weights)
-        per_sample, bounded = 1 / max(len(ray_pass.samples), 1), volume.grid.space.kind == "bounded"
+        per_sample = 1 / max(len(ray_pass.samples), 1)
         variation = Variation(
             volume.log_density,
             volume.features,
-            (recipe.object_density_variation if bounded else recipe.density_variation) * per_sample,
+            recipe.density_variation_for(volume.grid.space.kind, len(self._job.scene.train)) * per_sample,
             recipe.feature_variation * per_sample,
         )
         d_network = ray_pass.backward(
@@ -175,6 +181,10 @@ class VoxelLearner:
             "pool": self._pool.state_dict(),
         }
         return {**parts, **self._sizes, **self._tallies, "turn": self._turn}
+
+
+def _restepped(volume: Volume, factor: float) -> Volume:
+    return replace(volume, stepping=volume.stepping.scaled(factor))
 
 
 def _sizes(settings: VoxelSettings, job: Job, finest: float, recipe: Recipe) -> dict[str, int]:

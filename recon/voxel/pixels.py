@@ -60,7 +60,9 @@ class PixelPool:
             .float()
             .to(device)
         )
-        self._errors = torch.full((sum(counts),), 0.02, dtype=torch.float32, device=device)
+        self._errors = torch.cat(
+            list(map(_expected_errors, self._pixels.split(counts), self._valid.split(counts)))
+        )
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
@@ -132,6 +134,16 @@ class PixelPool:
         self._errors = stored_tensor(state, "errors", self._errors.shape, self._errors.device).clamp_(0, 1e3)
         self.news = stored_tensor(state, "news", self.news.shape, self._errors.device).clamp_(min=0)
         self._set_chances()
+
+
+def _expected_errors(blocks: Tensor, valid: Tensor) -> Tensor:
+    """A first guess, from the contrast along each block's diagonal. Plain backdrops then take few rays."""
+    diagonals = blocks[:, :: SIDE + 1].T.contiguous().view(torch.uint8).view(SIDE, -1, 4)
+    bits = torch.arange(0, SIDE**2, SIDE + 1, device=valid.device)[:, None]
+    ignored = (valid >> bits & 1 == 0)[..., None]
+    high, low = diagonals.masked_fill(ignored, 0).amax(0), diagonals.masked_fill(ignored, 255).amin(0)
+    contrast = (high - low.minimum(high)).amax(1) / 255
+    return 0.03 * contrast.square() + 5e-5
 
 
 def _block_planes(camera: Camera) -> Tensor:

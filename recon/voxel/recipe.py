@@ -17,14 +17,14 @@ class Recipe:
     coarse_samples: int = 60_000
     coarse_min_alpha: float = 1e-5
 
-    # The fine stage. Rates fall to `final_rate` of these.
+    # The fine stage. Rates fall in a line from `decay_from`, to nothing at the end.
     first_density: float = 1.0  # at most; an opaque surface passes no gradient to what it hides
-    density_rate: float = 0.45
-    feature_rate: float = 0.08
-    network_rate: float = 0.005
-    final_rate: float = 0.05
+    density_rate: float = 0.6
+    feature_rate: float = 0.1
+    network_rate: float = 0.012
+    sure_weight: float = 0.15  # a lighter sample only sometimes gives its colour a gradient
     decay_from: float = 0.3
-    beta1: float = 0.9
+    beta1: float = 0.6
     beta2: float = 0.99
     eps: float = 1e-12
     width: int = 32
@@ -35,22 +35,27 @@ class Recipe:
     min_alpha: float = 0.005
     min_transmittance: float = 0.01
     surface_share: float = 0.6  # of the budget; a scene that would fill less gets a finer grid
-    half_size_at: float = 0.1  # of the fine stage
-    full_size_at: float = 0.3
+    half_size_at: float = 0.05  # of the fine stage
+    full_size_at: float = 0.16
     coarse_min_usage: float = 3e-3
     min_usage: float = 0.0003
     count_exponent: float = 0.5
 
     # Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction.
-    draw_exponent: float = 0.5
-    correction: float = 0.5
-    random_background_until: float = 1.0
+    draw_exponent: float = 0.6
+    correction: float = 0.3
+    random_background_until: float = 0.2
 
     # Weights of the other losses, beside the mean squared error.
     entropy: float = 1e-3
     point_color: float = 1e-2
     coarse_point_color: float = 0.1
     distortion: float = 1e-2
-    density_variation: float = 5e-4
-    object_density_variation: float = 1e-4  # a bounded scene is seen from all sides, and needs less
+    density_variation: float = 1.75e-4  # with 100 views
+    object_density_variation: float = 3e-5  # a bounded scene is seen from all sides, and needs less
     feature_variation: float = 1e-4
+
+    def density_variation_for(self, kind: str, views: int) -> float:
+        """Few views leave depth ambiguous and need smoothing; with many, it only blurs."""
+        base = self.object_density_variation if kind == "bounded" else self.density_variation
+        return base * (100 / min(max(views, 10), 300)) ** 0.6

@@ -26,6 +26,10 @@ class Stepping:
     min_alpha: float  # fainter samples are dropped
     min_transmittance: float  # a ray ends below this
 
+    def scaled(self, factor: float) -> "Stepping":
+        """Steps of another length, which drop the same densities."""
+        return Stepping(self.step * factor, self.min_alpha * factor, self.min_transmittance)
+
 
 @dataclass(frozen=True)
 class Samples:

@@ -24,7 +24,8 @@ class Sinks:
 
     density_gradient: Tensor  # (rows, 1)
     feature_gradient: Tensor | None = None  # (rows, C)
-    touched: Tensor | None = None  # (rows,) bool
+    touched: Tensor | None = None  # (rows,) bool: the rows given a density gradient
+    shaded: Tensor | None = None  # (rows,) bool: those given a feature gradient
     usage: Tensor | None = None  # (cells,): the sum of its samples' squared weights
 
 
@@ -41,13 +42,15 @@ class Variation:
 def scatter(
     grid: Grid,
     samples: Samples,
-    d_log_density: Tensor,
+    d_log_density: Tensor | None,
     d_features: Tensor | None,
     sinks: Sinks,
     workspace: Workspace,
     variation: Variation | None = None,
 ) -> None:
-    if backend_for(d_log_density) == "reference":
+    """Either gradient may be left out, and its table's variation and tallies with it."""
+    backend = backend_for(samples.values)
+    if backend == "reference":
         _reference_scatter(grid, samples, d_log_density, d_features, sinks, variation)
         return
     members = {
@@ -59,9 +62,10 @@ def scatter(
         **vars(sinks),
         **(vars(variation) if variation else {}),
     }
-    if backend_for(d_log_density) == "cuda":
+    if backend == "cuda":
         arguments = pack("ScatterArgs", grid.device, **members)
-        cuda.launch_threads("scatter", "scatter_density", arguments, 8 * len(samples))
+        if d_log_density is not None:
+            cuda.launch_threads("scatter", "scatter_density", arguments, 8 * len(samples))
         if d_features is not None:
             cuda.launch_threads("scatter", "scatter_features", arguments, d_features.numel())
         return
@@ -114,26 +118,29 @@ def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
 def _reference_scatter(
     grid: Grid,
     samples: Samples,
-    d_log_density: Tensor,
+    d_log_density: Tensor | None,
     d_features: Tensor | None,
     sinks: Sinks,
     variation: Variation | None,
 ) -> None:
     cells = samples.places[:, s.CELL]
     rows, weights = grid.corners[cells].flatten(), reference.trilinear_weights(samples.values[:, :3])
-    for total, gradient in (
-        (sinks.density_gradient, d_log_density[:, None]),
-        (sinks.feature_gradient, d_features),
-    ):
-        if total is not None and gradient is not None:
-            total.index_add_(0, rows, (weights[:, :, None] * gradient[:, None]).flatten(0, 1))
-    if sinks.touched is not None:
-        sinks.touched[rows] = True
-    if sinks.usage is not None:
-        sinks.usage.index_add_(0, cells, samples.values[:, s.WEIGHT].square())
-    if variation and sinks.feature_gradient is not None:
-        slope = torch.func.grad(reference.total_variation, 2)
-        sinks.density_gradient.add_(
-            slope(grid, cells, variation.log_density), alpha=variation.density_variation
-        )
-        sinks.feature_gradient.add_(slope(grid, cells, variation.table), alpha=variation.feature_variation)
+    slope = torch.func.grad(reference.total_variation, 2)
+
+    def add(total: Tensor, gradient: Tensor, mask: Tensor | None) -> None:
+        total.index_add_(0, rows, (weights[:, :, None] * gradient[:, None]).flatten(0, 1))
+        if mask is not None:
+            mask[rows] = True
+
+    if d_log_density is not None:
+        add(sinks.density_gradient, d_log_density[:, None], sinks.touched)
+        if sinks.usage is not None:
+            sinks.usage.index_add_(0, cells, samples.values[:, s.WEIGHT].square())
+        if variation:
+            slopes = slope(grid, cells, variation.log_density)
+            sinks.density_gradient.add_(slopes, alpha=variation.density_variation)
+    if d_features is not None and sinks.feature_gradient is not None:
+        add(sinks.feature_gradient, d_features, sinks.shaded)
+        if variation:
+            slopes = slope(grid, cells, variation.table)
+            sinks.feature_gradient.add_(slopes, alpha=variation.feature_variation)

@@ -44,7 +44,8 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
         workspace = Workspace(grid.device)
         touched = log_density.new_zeros(grid.rows, dtype=torch.bool)
         usage = log_density.new_zeros(len(grid.cells))
-        sinks = Sinks(torch.zeros_like(log_density), torch.zeros_like(features), touched, usage)
+        gradients = torch.zeros_like(log_density), torch.zeros_like(features)
+        sinks = Sinks(*gradients, touched, touched.clone(), usage)
         ray_pass = RayPass(volume, rays, workspace, training=True)
         d_totals = 0.1 * normal(_RAYS, s.RAY_TOTALS)
         d_totals[:, s.PATH_SUM] = 0

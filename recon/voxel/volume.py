@@ -1,6 +1,6 @@
 """A voxel field's values, and one pass of rays through them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -11,7 +11,8 @@ from recon.voxel.grid import Grid
 from recon.voxel.marching import march
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation, scatter
-from recon.voxel.shading import CHANNELS, WIDTHS, shade_diffuse, shade_harmonics, shade_network
+from recon.voxel.shading import CHANNELS, WIDTHS, Shaded, shade_diffuse, shade_harmonics, shade_network
+from recon.voxel.thinning import thin
 
 
 @dataclass(frozen=True)
@@ -34,35 +35,41 @@ class Volume:
 
 
 class RayPass:
-    """Each ray's `color` (R, 3), premultiplied by alpha, and its `totals`. Both live in the workspace."""
+    """Each ray's `color` (R, 3), premultiplied by alpha, and its `totals`. Both live in the workspace.
 
-    def __init__(self, volume: Volume, rays: Rays, workspace: Workspace, training: bool = False) -> None:
-        self._volume, self._workspace = volume, workspace
+    With a `sure_weight`, the colours' gradient is estimated from some of the samples: see `thinning`.
+    """
+
+    def __init__(
+        self,
+        volume: Volume,
+        rays: Rays,
+        workspace: Workspace,
+        training: bool = False,
+        sure_weight: float = 0.0,
+    ) -> None:
+        self._volume, self._rays, self._workspace, self._sure_weight = volume, rays, workspace, sure_weight
         self._shades_samples = volume.shading in ("diffuse", "samples")
         self.samples = march(volume.grid, volume.log_density, rays, volume.stepping, workspace)
-        features = interpolate(volume.grid, self.samples, volume.features, workspace)
-        if not self._shades_samples:
-            self._composite = Composite(self.samples, features, workspace)
-            features = self._composite.sums
-
-        if volume.shading == "diffuse":
-            self._colors, self._shade_backward = shade_diffuse(features)
-        elif volume.shading == "harmonics":
-            self._colors, self._shade_backward = shade_harmonics(features, rays.directions)
-        else:
-            places = self.samples.places if self._shades_samples else None
-            self._colors, self._shade_backward = shade_network(
-                volume.network, features, rays.directions, places, workspace, training
-            )
-
+        self._features = interpolate(volume.grid, self.samples, volume.features, workspace)
         if self._shades_samples:
+            traced = training and not sure_weight
+            self._colors, self._shade_backward = self._shade(self._features, self.samples.places, traced)
             self._composite = Composite(self.samples, self._colors, workspace)
+            self.color = self._composite.sums[:, :3]
+        else:
+            self._composite = Composite(self.samples, self._features, workspace)
+            self._colors, self._shade_backward = self._shade(self._composite.sums, None, training)
+            self.color = self._colors[:, :3] * self._composite.totals[:, s.ALPHA, None]
         self.totals = self._composite.totals
-        self.color = (
-            self._composite.sums[:, :3]
-            if self._shades_samples
-            else self._colors[:, :3] * self.totals[:, s.ALPHA, None]
-        )
+
+    def _shade(self, features: Tensor, places: Tensor | None, traced: bool) -> Shaded:
+        volume, directions = self._volume, self._rays.directions
+        if volume.shading == "diffuse":
+            return shade_diffuse(features)
+        if volume.shading == "harmonics":
+            return shade_harmonics(features, directions)
+        return shade_network(volume.network, features, directions, places, self._workspace, traced)
 
     def backward(
         self,
@@ -74,23 +81,30 @@ class RayPass:
     ) -> Tensor | None:
         """Adds the grid's gradients to `sinks`, and returns the network's. `targets` is as for
         `Composite`."""
+        grid, samples, workspace = self._volume.grid, self.samples, self._workspace
         d_padded = d_color.new_zeros(len(d_color), 4)
         d_padded[:, :3] = d_color
         if self._shades_samples:
-            d_colors, d_log_density = self._composite.backward(d_padded, d_totals, targets)
-            d_features, d_network = self._shade_backward(d_colors)
+            d_values, d_log_density = self._composite.backward(d_padded, d_totals, targets)
         else:
             d_totals = d_totals.clone()
             d_totals[:, s.ALPHA] += (d_padded * self._colors).sum(1)
             d_sums, d_network = self._shade_backward(d_padded * self.totals[:, s.ALPHA, None])
-            d_features, d_log_density = self._composite.backward(d_sums.contiguous(), d_totals)
-        scatter(
-            self._volume.grid,
-            self.samples,
-            d_log_density,
-            d_features.contiguous(),
-            sinks,
-            self._workspace,
-            variation,
-        )
+            d_values, d_log_density = self._composite.backward(d_sums.contiguous(), d_totals)
+
+        shade_backward, unsent = self._shade_backward, d_log_density if not self._sure_weight else None
+        if self._sure_weight:
+            scatter(grid, samples, d_log_density, None, sinks, workspace, variation)
+            few = thin(samples, self._sure_weight, workspace)
+            if variation:
+                gain = len(samples) / max(len(few.samples), 1)
+                variation = replace(variation, feature_variation=variation.feature_variation * gain)
+            samples, d_values = few.samples, few.gradient(d_values)
+            if self._shades_samples:
+                _, shade_backward = self._shade(
+                    self._features.index_select(0, few.kept), samples.places, True
+                )
+        if self._shades_samples:
+            d_values, d_network = shade_backward(d_values)
+        scatter(grid, samples, unsent, d_values.contiguous(), sinks, workspace, variation)
         return d_network

@@ -35,7 +35,12 @@ LEARNERS = {
         VoxelLearner,
         VoxelSettings(resolution=16),
         recipe=VoxelRecipe(
-            coarse_resolution=8, samples=2000, coarse_samples=2000, gpu_batch_factor=1, initial_alpha=0.01
+            coarse_resolution=8,
+            samples=2000,
+            coarse_samples=2000,
+            gpu_batch_factor=1,
+            initial_alpha=0.01,
+            sure_weight=0,  # as on a GPU
         ),
     ),
 }

@@ -38,7 +38,8 @@ def test_samples_match_the_reference(backend, kind, size, brick_share):
 @pytest.mark.parametrize(
     ("shading", "width"), [("diffuse", 32), ("samples", 32), ("samples", 64), ("rays", 32), ("harmonics", 32)]
 )
-def test_a_training_pass_matches_the_reference(backend, shading, width):
+@pytest.mark.parametrize("sure_weight", [0, 0.15], ids=["whole", "thinned"])
+def test_a_training_pass_matches_the_reference(backend, shading, width, sure_weight):
     volume, rays = random_volume("unbounded", shading, width=width), random_rays(77)
     d_color, d_totals, targets = torch.randn(77, 11, generator=torch.Generator().manual_seed(0)).split(
         [3, 4, 4], 1
@@ -47,13 +48,15 @@ def test_a_training_pass_matches_the_reference(backend, shading, width):
 
     def run():
         touched, usage = torch.zeros(volume.grid.rows, dtype=torch.bool), torch.zeros(len(volume.grid.cells))
-        sinks = Sinks(torch.zeros_like(volume.log_density), torch.zeros_like(volume.features), touched, usage)
-        ray_pass = RayPass(volume, rays, workspace(), training=True)
+        gradients = torch.zeros_like(volume.log_density), torch.zeros_like(volume.features)
+        sinks = Sinks(*gradients, touched, touched.clone(), usage)
+        ray_pass = RayPass(volume, rays, workspace(), training=True, sure_weight=sure_weight)
         variation = Variation(volume.log_density, volume.features, 0.02, 0.01)
         d_network = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
         rows = take_touched(touched, workspace())
-        assert not touched.any()
+        assert not touched.any() and not sinks.feature_gradient[~sinks.shaded].any()
         results = [ray_pass.color, *ray_pass.totals.T, sinks.density_gradient, sinks.feature_gradient, usage]
+        results.append(sinks.shaded.float())
         return rows[rows >= 0], results + ([] if d_network is None else [d_network])
 
     rows, actual = run()

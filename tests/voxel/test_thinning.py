@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from recon.kernels import use_backend
+from recon.kernels.workspace import Workspace
+from recon.voxel import samples as s
+from recon.voxel.marching import march
+from recon.voxel.samples import Rays
+from recon.voxel.scatter import Sinks
+from recon.voxel.thinning import thin
+from recon.voxel.volume import RayPass
+from tests.voxel.volumes import random_rays, random_volume
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("rays", [0, 1, 512, 1500])
+def test_the_kernel_keeps_what_the_reference_keeps(rays):
+    volume = random_volume()
+    samples = march(volume.grid, volume.log_density, random_rays(rays), volume.stepping, Workspace(CPU))
+    actual = thin(samples, 0.25, Workspace(CPU))
+    with use_backend("reference"):
+        expected = thin(samples, 0.25, Workspace(CPU))
+    assert torch.equal(actual.kept, expected.kept)
+    torch.testing.assert_close(actual.gains, expected.gains)
+    torch.testing.assert_close(actual.samples.values, expected.samples.values)
+    assert torch.equal(actual.samples.places, expected.samples.places)
+    assert torch.equal(actual.samples.starts, expected.samples.starts)
+
+
+def test_heavy_samples_are_all_kept_and_most_light_ones_are_not():
+    volume = random_volume()
+    samples = march(volume.grid, volume.log_density, random_rays(500), volume.stepping, Workspace(CPU))
+    kept = torch.zeros(len(samples), dtype=torch.bool)
+    kept[thin(samples, 0.25, Workspace(CPU)).kept] = True
+    weights = samples.values[:, s.WEIGHT]
+    assert kept[weights >= 0.25].float().mean() == 1
+    assert 0 < kept[weights < 0.05].float().mean() < 0.2
+
+
+@pytest.mark.parametrize("shading", ["samples", "rays", "harmonics"])
+def test_the_gradient_is_right_on_average(shading):
+    """A ray's marks follow from its number, and any 256 numbers a constant odd step apart cover them all."""
+    volume = random_volume(shading=shading)
+    rays = Rays(*(torch.cat([tensor] * 256) for tensor in vars(random_rays(21)).values()))
+
+    def gradients(sure_weight):
+        sinks = Sinks(torch.zeros_like(volume.log_density), torch.zeros_like(volume.features))
+        ray_pass = RayPass(volume, rays, Workspace(CPU), training=True, sure_weight=sure_weight)
+        ray_pass.backward(torch.ones(21 * 256, 3), torch.zeros(21 * 256, s.RAY_TOTALS), sinks)
+        return sinks.density_gradient, sinks.feature_gradient
+
+    (density, features), (exact_density, exact_features) = gradients(0.25), gradients(0)
+    assert torch.equal(density, exact_density)
+    assert 0 < (features - exact_features).norm() < 0.02 * exact_features.norm()
