@@ -77,9 +77,9 @@ class Stages:
                     "poses, voxel.bounds and voxel.min_views"
                 )
             frozen = counts < min_views
-            lattice.set_counts(
-                counts * ~frozen, 1.0 if self.settings.voxel_rate == "coarse" else recipe.count_exponent
-            )
+            # Around an object, what few views see is empty. Elsewhere it is the background, and must learn.
+            linear = self.settings.voxel_rate == "coarse" or space.kind == "bounded"
+            lattice.set_counts(counts * ~frozen, 1.0 if linear else recipe.count_exponent)
             lattice.freeze(frozen[:, 0])
         return lattice
 
