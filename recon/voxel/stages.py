@@ -88,7 +88,10 @@ class Stages:
         self.job.team.sum(lattice.usage)
         usage = lattice.usage
         typical = usage.square().sum() / usage.sum()  # of the cell that a ray ends in
-        keep = usage > typical * (self.recipe.coarse_min_usage if event == "fit" else self.recipe.min_usage)
+        least = self.recipe.min_usage
+        if event == "fit":  # few rays reach the edges of a forward capture, yet new views look there
+            least = 0 if lattice.grid.space.kind == "forward" else self.recipe.coarse_min_usage
+        keep = usage > typical * least
         if rays < len(usage) or not keep.any():  # too few rays to tell an unused cell from an unvisited one
             keep = torch.ones_like(keep)
         if event == "fit":
