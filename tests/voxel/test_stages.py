@@ -5,6 +5,7 @@ from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.stages import Stages
 from tests.field.scenes import ball_scene
+from tests.voxel.test_survey import SCENES
 
 
 def first_fine_side(max_voxels, finest):
@@ -19,3 +20,17 @@ def first_fine_side(max_voxels, finest):
 )
 def test_a_budget_with_room_to_spare_buys_a_finer_grid(max_voxels, finest, gain):
     assert first_fine_side(max_voxels, finest) == pytest.approx(gain * first_fine_side(64, 16), rel=0.15)
+
+
+@pytest.mark.parametrize(("kind", "keeps_all"), [("forward", True), ("bounded", False)])
+def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all):
+    def fine_grid(usage_of_the_rest):
+        stages = Stages(VoxelSettings(kind=kind), Job(SCENES[kind], steps=10), Recipe(), 16, 10**6, 0.1, 16)
+        coarse = stages.start()
+        coarse.volume.log_density.zero_()
+        coarse.usage.fill_(usage_of_the_rest)[:8] = 1
+        return stages.advance(coarse, "fit", rays=10**6).grid
+
+    rare, common = fine_grid(1e-5), fine_grid(1.0)
+    same = rare.space.frame.equal(common.space.frame) and len(rare.cells) == len(common.cells)
+    assert same == keeps_all
