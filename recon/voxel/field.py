@@ -14,6 +14,7 @@ from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
+from recon.voxel.gaps import behind_gaps
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks
@@ -25,6 +26,7 @@ from recon.voxel.volume import RayPass, Volume
 class VoxelField:
     volume: Volume
     multipliers: Tensor | None = None  # (rows, 1): each voxel's learning-rate multiplier
+    fills_gaps: bool = False  # the photos showed no background, so a gap is a place that none of them saw
 
     @property
     def primitives(self) -> int:
@@ -37,7 +39,10 @@ class VoxelField:
     @torch.no_grad()
     def render(self, camera: Camera, background: Color) -> Rendering:
         outputs = _render(self.volume, camera)
-        return _finished(outputs[..., :3], outputs[..., 3:], background)
+        color, totals, behind = outputs[..., :3], outputs[..., 3:], outputs.new_tensor(background)
+        if self.fills_gaps:
+            behind = behind_gaps(color, totals[..., s.ALPHA], behind)
+        return _finished(color, totals, behind)
 
     @torch.no_grad()
     def render_rates(self, camera: Camera) -> Tensor:
@@ -59,6 +64,7 @@ class VoxelField:
             "shading": volume.shading,
             "stepping": torch.tensor(astuple(volume.stepping), dtype=torch.float64),
             "multipliers": self.multipliers,
+            "fills_gaps": self.fills_gaps,
         }
 
     @classmethod
@@ -80,7 +86,8 @@ class VoxelField:
         except ValueError as error:
             raise InputError(f"the stored {error}") from error
         has_rates = state.get("multipliers") is not None
-        return cls(volume, stored_tensor(state, "multipliers", (grid.rows, 1), device) if has_rates else None)
+        multipliers = stored_tensor(state, "multipliers", (grid.rows, 1), device) if has_rates else None
+        return cls(volume, multipliers, state.get("fills_gaps") is True)
 
 
 def march_rays(
@@ -103,7 +110,7 @@ def march_rays(
     outputs = _March.apply(field.volume, rays, *field.parameters()).view(
         *origins.shape[:-1], 3 + s.RAY_TOTALS
     )
-    return _finished(outputs[..., :3], outputs[..., 3:], background)
+    return _finished(outputs[..., :3], outputs[..., 3:], outputs.new_tensor(background))
 
 
 class _March(torch.autograd.Function):
@@ -146,7 +153,7 @@ def _render(volume: Volume, camera: Camera) -> Tensor:
     )
 
 
-def _finished(color: Tensor, totals: Tensor, background: Color) -> Rendering:
+def _finished(color: Tensor, totals: Tensor, behind: Tensor) -> Rendering:
     alpha = totals[..., s.ALPHA]
-    color = color + (1 - alpha[..., None]) * color.new_tensor(background)
+    color = color + (1 - alpha[..., None]) * behind
     return Rendering(color.clamp(0, 1), totals[..., s.DEPTH_SUM] / alpha.clamp(min=1e-6), alpha)

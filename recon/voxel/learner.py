@@ -75,7 +75,8 @@ class VoxelLearner:
     @property
     def field(self) -> VoxelField:
         volume = _restepped(self._lattice.volume, RENDER_STEP)
-        return VoxelField(volume, self._lattice.tables.multipliers("density"))
+        fills_gaps = volume.grid.space.kind == "forward" and self._backdrop == "none"
+        return VoxelField(volume, self._lattice.tables.multipliers("density"), fills_gaps)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         job, recipe = self._job, self._recipe

@@ -39,6 +39,7 @@ class Recipe:
     full_size_at: float = 0.16
     coarse_min_usage: float = 3e-3
     min_usage: float = 0.0003
+    usage_exponent: float = 1.5  # a forward scene's usage is divided by this power of the view count
     count_exponent: float = 0.5
 
     # Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction.

@@ -86,11 +86,14 @@ class Stages:
     def advance(self, lattice: Lattice, event: str, rays: int) -> Lattice:
         """`rays` were drawn since the last event."""
         self.job.team.sum(lattice.usage)
-        usage = lattice.usage
+        usage, least = lattice.usage, self.recipe.min_usage
+        # Few rays reach the edges of a forward capture, yet new views look there.
+        forward = lattice.grid.space.kind == "forward"
+        if event == "fit":
+            least = 0 if forward else self.recipe.coarse_min_usage
+        elif forward:
+            usage = usage / self._views_of_cells(lattice) ** self.recipe.usage_exponent
         typical = usage.square().sum() / usage.sum()  # of the cell that a ray ends in
-        least = self.recipe.min_usage
-        if event == "fit":  # few rays reach the edges of a forward capture, yet new views look there
-            least = 0 if lattice.grid.space.kind == "forward" else self.recipe.coarse_min_usage
         keep = usage > typical * least
         if rays < len(usage) or not keep.any():  # too few rays to tell an unused cell from an unvisited one
             keep = torch.ones_like(keep)
@@ -135,7 +138,12 @@ class Stages:
     def _recount(self, lattice: Lattice) -> None:
         """Counts again, now that surfaces hide what lies behind them."""
         if self.settings.voxel_rate == "visible":
-            views = self.job.scene.train
-            cameras = [view.camera for view in spread_views(views, MOST_COUNTED_VIEWS)]
-            counts = count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density, 0.7)
-            lattice.set_counts(counts + 1, self.recipe.count_exponent, TABLES)
+            lattice.set_counts(self._visible_counts(lattice), self.recipe.count_exponent, TABLES)
+
+    def _visible_counts(self, lattice: Lattice) -> Tensor:
+        cameras = [view.camera for view in spread_views(self.job.scene.train, MOST_COUNTED_VIEWS)]
+        return count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density, 0.7) + 1
+
+    def _views_of_cells(self, lattice: Lattice) -> Tensor:
+        counts = self._visible_counts(lattice)[:, 0]
+        return torch.cat([counts[corners].mean(1) for corners in lattice.grid.corners.split(1 << 18)])
