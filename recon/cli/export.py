@@ -12,6 +12,7 @@ examples:
 
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from recon.export.paths import surrounding
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
 from recon.export.surfaces import Surface, write_glb, write_ply
 from recon.points import PointField
+from recon.voxel import VoxelField
 
 SPLAT_WRITERS = {".ply": write_splat_ply, ".splat": write_dot_splat, ".spz": write_spz}
 SURFACE_WRITERS = {".ply": write_ply, ".glb": write_glb}
@@ -113,7 +115,10 @@ def _surface(source: Source, kind: str, args: argparse.Namespace) -> Surface:
     if kind == "mesh":
         import_extra("skimage.measure", "mesh")  # before the work
     cameras = list(source.cameras.values()) or surrounding(source.up)
-    fusion = Fusion(source.field, cameras, args.resolution, bounds)
+    field = source.field
+    if isinstance(field, VoxelField):  # a surface takes only its own colours
+        field = replace(field, fills_gaps=False)
+    fusion = Fusion(field, cameras, args.resolution, bounds)
     corners = source.transform.to_input(fusion.bounds).ravel()
     digits = max(0, 3 + round(np.log10(source.transform.scale)))
     log.info("Fused within --bounds %s", " ".join(f"{value:.{digits}f}" for value in corners))

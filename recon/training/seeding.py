@@ -12,6 +12,7 @@ from recon.field.protocol import Job
 from recon.field.sampling import generator_for, spread_views
 from recon.field.schedule import effort
 from recon.voxel import VoxelField, VoxelLearner, VoxelSettings
+from recon.voxel.recipe import Recipe
 
 MOST_VIEWS = 40
 SIDE = 96  # of the depth maps that points are taken from
@@ -26,7 +27,7 @@ def seed_points(job: Job) -> Points | None:
     steps = min(math.ceil(200 * effort(job, steps_a_minute=2000) ** 0.5 / job.team_batches), 600)
     log.info("Seeding points from %d steps of a coarse voxel grid", steps)
     coarse_job = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings())
-    learner = VoxelLearner(VoxelSettings(resolution=64), coarse_job)
+    learner = VoxelLearner(VoxelSettings(resolution=64), coarse_job, recipe=Recipe())
     for step in range(steps):
         learner.step(step, progress=0.0)
     generator = generator_for(job.seed, "seeds")

@@ -19,11 +19,12 @@ from recon.voxel.field import VoxelField
 from recon.voxel.lattice import Lattice
 from recon.voxel.losses import LossWeights, ray_losses
 from recon.voxel.pixels import PixelPool
-from recon.voxel.recipe import Recipe
+from recon.voxel.recipe import Recipe, recipe_for
 from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
 from recon.voxel.stages import Stages
+from recon.voxel.survey import kind_of
 from recon.voxel.volume import RayPass, Volume
 
 POOL_BYTES = 2**30  # more photos than this take turns in the pool
@@ -36,7 +37,8 @@ class VoxelLearner:
     def __init__(
         self, settings: VoxelSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
-        self._settings, self._job, self._recipe = settings, job, recipe or Recipe()
+        self._settings, self._job = settings, job
+        self._recipe = recipe or recipe_for(kind_of(job.scene, settings, job.background))
         self._workspace = Workspace(job.device)
         self._background = torch.tensor(job.background, device=job.device)
         self._backdrop = backdrop_of(job.scene, job.background)

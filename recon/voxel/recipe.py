@@ -60,3 +60,18 @@ class Recipe:
         """Few views leave depth ambiguous and need smoothing; with many, it only blurs."""
         base = self.object_density_variation if kind == "bounded" else self.density_variation
         return base * (100 / min(max(views, 10), 300)) ** 0.6
+
+
+def recipe_for(kind: str) -> Recipe:
+    """A forward capture's few, close views hardly fix depth, so its geometry must settle slowly."""
+    if kind != "forward":
+        return Recipe()
+    return Recipe(
+        density_rate=0.25,
+        feature_rate=0.05,
+        half_size_at=0.15,
+        full_size_at=0.4,
+        entropy=0.0,
+        point_color=0.0,
+        feature_variation=2e-5,
+    )

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def survey(
     scene: Scene, settings: VoxelSettings, background: Color, recipe: Recipe, resolution: int
 ) -> Space:
-    kind = _kind(scene, settings, background) if settings.kind == "auto" else settings.kind
+    kind = kind_of(scene, settings, background)
     nearest = min((view.depth_range[0] for view in scene.train if view.depth_range), default=0.4)
     near = (
         settings.near * scene.transform.scale
@@ -64,7 +64,9 @@ def log_space(space: Space, scene: Scene, stage: str) -> None:
     log.info(line)
 
 
-def _kind(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
+def kind_of(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
+    if settings.kind != "auto":
+        return settings.kind
     if backdrop_of(scene, background) != "none":
         return "bounded"
     forwards = np.stack([view.camera.world_from_camera[:3, 2] for view in scene.train])
