@@ -71,6 +71,7 @@ def recipe_for(kind: str) -> Recipe:
         feature_rate=0.05,
         half_size_at=0.15,
         full_size_at=0.4,
+        correction=1.0,  # its largest errors are the cameras', and must not weigh more
         entropy=0.0,
         point_color=0.0,
         feature_variation=2e-5,

@@ -34,3 +34,13 @@ def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all)
     rare, common = fine_grid(1e-5), fine_grid(1.0)
     same = rare.space.frame.equal(common.space.frame) and len(rare.cells) == len(common.cells)
     assert same == keeps_all
+
+
+@pytest.mark.parametrize(("exponent", "keeps_all"), [(1.5, True), (0.0, False)])
+def test_a_forward_scene_judges_a_cell_by_the_views_that_see_it(exponent, keeps_all):
+    recipe = Recipe(min_usage=0.5, usage_exponent=exponent)
+    stages = Stages(VoxelSettings(), Job(SCENES["forward"], steps=10), recipe, 16, 10**6, 0.1, 16)
+    lattice = stages.start()
+    cells = len(lattice.grid.cells)
+    lattice.usage.copy_(stages._views_of_cells(lattice) ** 1.5)
+    assert (len(stages.advance(lattice, "prune", rays=10**6).grid.cells) == cells) == keeps_all
