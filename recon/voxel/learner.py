@@ -38,17 +38,18 @@ class VoxelLearner:
         self, settings: VoxelSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
         self._settings, self._job = settings, job
-        self._recipe = recipe or recipe_for(kind_of(job.scene, settings, job.background))
         self._workspace = Workspace(job.device)
         self._background = torch.tensor(job.background, device=job.device)
         self._backdrop = backdrop_of(job.scene, job.background)
         views = job.scene.train
         pixels = sum(view.camera.width * view.camera.height for view in views)
+        minutes = effort(job, steps_a_minute=3000)
+        self._recipe = recipe or recipe_for(kind_of(job.scene, settings, job.background), pixels / minutes)
         self._turns = min(math.ceil(4 * pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views))
         self._turn = 0 if state is None else stored_count(state, "turn", self._turns - 1)
         finest = settings.resolution or max(min(0.6 * math.sqrt(pixels / len(views)), 1024), 16)
         if state is None:
-            self._sizes = _sizes(settings, job, finest, self._recipe)
+            self._sizes = _sizes(settings, minutes, finest, self._recipe)
         else:
             self._sizes = {
                 key: stored_count(state, key, 2**31)
@@ -190,8 +191,7 @@ def _restepped(volume: Volume, factor: float) -> Volume:
     return replace(volume, stepping=volume.stepping.scaled(factor))
 
 
-def _sizes(settings: VoxelSettings, job: Job, finest: float, recipe: Recipe) -> dict[str, int]:
-    minutes = effort(job, steps_a_minute=3000)
+def _sizes(settings: VoxelSettings, minutes: float, finest: float, recipe: Recipe) -> dict[str, int]:
     resolution = settings.resolution or round(max(min(140 * minutes**0.29, finest), 16))
     return {
         "resolution": resolution,

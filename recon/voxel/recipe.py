@@ -62,9 +62,9 @@ class Recipe:
         return base * (100 / min(max(views, 10), 300)) ** 0.6
 
 
-def recipe_for(kind: str) -> Recipe:
-    """A forward capture's few, close views hardly fix depth, so its geometry must settle slowly."""
-    if kind != "forward":
+def recipe_for(kind: str, pixels_a_minute: float) -> Recipe:
+    """A forward capture's close views hardly fix depth, so a run with time to overfit them goes slowly."""
+    if kind != "forward" or pixels_a_minute > 2e6:
         return Recipe()
     return Recipe(
         density_rate=0.25,

@@ -1,7 +1,7 @@
 import pytest
 
 from recon.field.protocol import Job
-from recon.voxel.recipe import Recipe
+from recon.voxel.recipe import Recipe, recipe_for
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.stages import Stages
 from tests.field.scenes import ball_scene
@@ -44,3 +44,10 @@ def test_a_forward_scene_judges_a_cell_by_the_views_that_see_it(exponent, keeps_
     cells = len(lattice.grid.cells)
     lattice.usage.copy_(stages._views_of_cells(lattice) ** 1.5)
     assert (len(stages.advance(lattice, "prune", rays=10**6).grid.cells) == cells) == keeps_all
+
+
+def test_only_a_long_run_on_a_forward_scene_goes_slowly():
+    assert recipe_for("forward", pixels_a_minute=1e6).density_rate < Recipe().density_rate
+    assert (
+        recipe_for("forward", pixels_a_minute=1e7) == recipe_for("bounded", pixels_a_minute=1e6) == Recipe()
+    )
