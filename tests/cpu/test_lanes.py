@@ -25,5 +25,5 @@ def test_both_fields_match_the_reference(other_width):
     test_rasterize.assert_matches_reference(random_cloud(203), small_camera(lens="fisheye"))
     test_loss.test_loss_and_gradient_match_the_reference("cpu", 70, 170, 30)
     test_marching.test_samples_match_the_reference("cpu", "unbounded", (6, 3, 9), 0.3)
-    for shading in ("samples", "harmonics"):
-        test_marching.test_a_training_pass_matches_the_reference("cpu", shading, 32)
+    for shading, sure_weight in (("samples", 0.15), ("harmonics", 0)):
+        test_marching.test_a_training_pass_matches_the_reference("cpu", shading, 32, sure_weight)

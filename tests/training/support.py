@@ -18,7 +18,8 @@ def shrink_recipes(monkeypatch):
     """Brings densification and upsampling within reach of a few cheap steps."""
     monkeypatch.setattr("recon.points.learner.Recipe", partial(PointRecipe, interval=25))
     voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
-    monkeypatch.setattr("recon.voxel.learner.Recipe", voxel)
+    monkeypatch.setattr("recon.training.seeding.Recipe", voxel)
+    monkeypatch.setattr("recon.voxel.learner.recipe_for", lambda *_: voxel())
 
 
 def signal_at(step, number=signal.SIGTERM):
