@@ -1,0 +1,85 @@
+"""Trains one field on every kind of scene, and scores it on validation views. Tune with this.
+
+With --against, another checkout takes turns with this one: `git worktree add ../release <commit>` makes one.
+Cells are the mean and standard deviation over seeds. Scenes are folders in RECON_SCENES.
+"""
+
+import argparse
+import math
+import os
+from pathlib import Path
+from statistics import geometric_mean, mean, median, variance
+
+import yaml
+from contest import Contender, contest, mean_and_spread, print_header, print_row
+from validation import CASES, Score, scene_settings
+
+QUICK_SECONDS, FULL_SECONDS = 10, 60
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=["points", "voxel"])
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--full", action="store_true", help="full-size photos, a minute a run")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="SCENE")
+    parser.add_argument("--seeds", type=int, default=3)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--seconds", type=float, help=f"a run; {QUICK_SECONDS}, or {FULL_SECONDS} if full")
+    length.add_argument("--steps", type=int, help="a fixed number of steps instead of a time")
+    parser.add_argument("--side-by-side", action="store_true", help="with --steps: a run a core, untimed")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides a setting")
+    args = parser.parse_args()
+    if "RECON_SCENES" not in os.environ:
+        parser.error("set RECON_SCENES to the folder that holds the scenes")
+    if args.against and not (args.against / "recon" / "__init__.py").is_file():
+        parser.error(f"{args.against} is not a checkout of recon")
+    if args.side_by_side and not args.steps:
+        parser.error("--side-by-side needs --steps")
+    if args.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    return args
+
+
+def psnrs(scores: list[Score]) -> list[float]:
+    return [score.psnr for score in scores]
+
+
+def step_ms(scores: list[Score]) -> float:
+    return median(1000 * score.seconds / score.steps for score in scores)
+
+
+def spread(ours: list[Score], theirs: list[Score]) -> float:
+    """The standard deviation of the difference between a run of each."""
+    return math.sqrt(variance(psnrs(ours)) + variance(psnrs(theirs))) if len(ours) > 1 else math.nan
+
+
+def main() -> None:
+    args = parse_arguments()
+    seconds = args.seconds or (FULL_SECONDS if args.full else QUICK_SECONDS)
+    common = {"model": args.model}
+    common |= {"train.steps": args.steps} if args.steps else {"train.max_minutes": seconds / 60}
+    common |= {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in args.set)}
+    trials = {case: scene_settings(case, small=not args.full) | common for case in args.cases}
+    contenders = [Contender("this"), *([Contender("other", args.against)] if args.against else [])]
+
+    compared = ["other PSNR", "gain", "spread", "step time over other's"] if args.against else []
+    print_header("scene", "kind", "PSNR", "SSIM", "steps", "ms a step", "primitives", *compared)
+    means, gains, ratios = [], [], []
+    for case, (ours, *others) in contest(contenders, trials, args.seeds, args.side_by_side):
+        means.append(mean(psnrs(ours)))
+        cells = [case, CASES[case].kind, mean_and_spread(psnrs(ours)), f"{mean(s.ssim for s in ours):.3f}"]
+        cells += [f"{mean(s.steps for s in ours):,.0f}", f"{step_ms(ours):.1f}"]
+        cells.append(f"{mean(s.primitives for s in ours):,.0f}")
+        for theirs in others:
+            gains.append(means[-1] - mean(psnrs(theirs)))
+            ratios.append(step_ms(ours) / step_ms(theirs))
+            cells += [mean_and_spread(psnrs(theirs)), f"{gains[-1]:+.2f}", f"{spread(ours, theirs):.2f}"]
+            cells.append(f"{ratios[-1]:.3f}")
+        print_row(*cells)
+    compared = ["", f"{mean(gains):+.2f}", "", f"{geometric_mean(ratios):.3f}"] if args.against else []
+    print_row("mean", "", f"{mean(means):.2f}", "", "", "", "", *compared)
+
+
+if __name__ == "__main__":
+    main()
