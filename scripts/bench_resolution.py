@@ -18,18 +18,18 @@ import torch
 from torch import Tensor
 
 from recon.field.optimizer import OptimizerSettings
+from recon.field.ranks import Ranks
 from recon.field.sampling import spread_views
-from recon.field.team import Team
 from recon.kernels.workspace import Workspace
 from recon.training.loop import train
 from recon.training.settings import load_settings
 from recon.voxel.grid import Grid
-from recon.voxel.lattice import Lattice
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Stepping
 from recon.voxel.shading import CHANNELS, initial_network
 from recon.voxel.space import BRICK, Space, box_frame
-from recon.voxel.volume import Volume
+from recon.voxel.trainer import GridTrainer
+from recon.voxel.values import GridValues
 
 SURFACE_VIEWS = 25
 
@@ -64,11 +64,13 @@ def built_on(surface: Tensor, resolution: int) -> tuple[int, float]:
     grid = Grid(space, ((surface - low) / side * space.cells).int())
     tables = (torch.zeros(grid.rows, channels) for channels in (1, CHANNELS["samples"]))
     network, stepping = initial_network(recipe.width, torch.Generator()), Stepping(1, 0, 0)
-    lattice = Lattice(
-        Volume(grid, next(tables), next(tables), network, "samples", stepping), OptimizerSettings(), recipe
+    trainer = GridTrainer(
+        GridValues(grid, next(tables), next(tables), network, "samples", stepping),
+        OptimizerSettings(),
+        recipe,
     )
-    lattice.set_counts(torch.ones(grid.rows, 1))
-    lattice.step(None, 1, masked=False, team=Team(), workspace=Workspace(grid.device))
+    trainer.set_counts(torch.ones(grid.rows, 1))
+    trainer.step(None, 1, masked=False, ranks=Ranks(), workspace=Workspace(grid.device))
     return grid.rows, (tensor_bytes() - before) / 2**20
 
 

@@ -1,6 +1,6 @@
 // Adam steps over a whole tensor, or over listed rows.
 #include "cpu/parallel.h"
-#include "cpu/places.h"
+#include "cpu/gather.h"
 #include "kernels/adam.h"
 
 namespace {

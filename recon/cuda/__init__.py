@@ -2,9 +2,9 @@
 
 from recon.cuda.devices import available as available
 from recon.cuda.devices import launch as launch
-from recon.cuda.launching import BLOCK_SIZES as BLOCK_SIZES
 from recon.cuda.launching import WARP as WARP
 from recon.cuda.launching import aligned as aligned
+from recon.cuda.launching import block_size as block_size
 from recon.cuda.launching import launch_threads as launch_threads
 
 __all__: list[str] = []

@@ -3,25 +3,19 @@
 from torch import Tensor
 
 from recon.cuda.devices import launch
+from recon.kernels.constants import constants
 from recon.kernels.structs import Arguments
 
-# The THREADS of each source.
-BLOCK_SIZES = {
-    "project": 128,
-    "tiles": 256,
-    "blend": 128,
-    "photo_loss": 256,
-    "rays": 128,
-    "march": 128,
-    "composite": 256,
-    "scatter": 256,
-}
-WARP = 32
+WARP: int = constants("cuda/warp.cuh").WARP
+
+
+def block_size(source: str) -> int:
+    return constants(f"cuda/{source}.cu").THREADS
 
 
 def launch_threads(source: str, kernel: str, arguments: Arguments, threads: int) -> None:
     """Queues enough blocks for this many threads."""
-    size = BLOCK_SIZES[source]
+    size = block_size(source)
     launch(source, kernel, arguments, -(-threads // size), size)
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from recon.cpu.memory import zeros_like
 from recon.errors import InputError
 from recon.field.optimizer_settings import OptimizerSettings as OptimizerSettings
-from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid, reset_rows
+from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid
 from recon.optim.base import Group, RowAdam
 from recon.optim.factory import build_optimizer, is_first_rank, keywords
 from recon.optim.reference import SQUARE_FITS, without_padding
@@ -141,11 +141,6 @@ class FieldOptimizer:
         """
         with nullcontext() if keep_gradients else self._without_gradients():
             keep_rows(self._optimizer, self.params, index)
-
-    def reset(self, rows: Tensor, names: Sequence[str] | None = None) -> None:
-        """Zeroes the moments and step counts of `rows`."""
-        for name in self.params if names is None else names:
-            reset_rows(self._optimizer, {name: self.params[name]}, rows)
 
     def resample(self, function: Callable[[Tensor], Tensor]) -> None:
         """Maps parameters, moments, counts and multipliers from (N, C) to (M, C). Zeroes the gradients."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.data.scene import Scene
 from recon.field.optimizer import OptimizerSettings
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 
 Color = tuple[float, float, float]
 State = dict[str, Any]  # only what `torch.load(weights_only=True)` accepts
@@ -43,15 +43,15 @@ class Job:
     seconds: float | None = None
     batches_per_step: int = 1  # on each rank
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
-    team: Team = field(default_factory=Team)
+    ranks: Ranks = field(default_factory=Ranks)
 
     @property
-    def team_batches(self) -> int:
-        return self.batches_per_step * self.team.size
+    def batches_of_all_ranks(self) -> int:
+        return self.batches_per_step * self.ranks.size
 
     def batches(self, step: int) -> range:
         """This rank's batch numbers. A batch's content follows from its number, whichever rank takes it."""
-        first = step * self.team_batches + self.team.rank * self.batches_per_step
+        first = step * self.batches_of_all_ranks + self.ranks.rank * self.batches_per_step
         return range(first, first + self.batches_per_step)
 
 

@@ -17,9 +17,9 @@ def is_due(step: int, interval: int) -> bool:
 def effort(job: Job, steps_a_minute: float) -> float:
     """The run's length in minutes of two CPU cores, the same on every rank. Default model sizes follow it."""
     if job.steps is not None:
-        return job.steps * job.team_batches / steps_a_minute
+        return job.steps * job.batches_of_all_ranks / steps_a_minute
     assert job.seconds is not None
     pace = 30.0 if job.device.type == "cuda" else (torch.get_num_threads() / 2) ** 0.8
     minutes = torch.tensor([job.seconds / 60 * pace], device=job.device)
-    job.team.sum(minutes)
+    job.ranks.sum(minutes)
     return float(minutes)

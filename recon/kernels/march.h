@@ -6,9 +6,10 @@
 
 #include "kernels/common.h"
 
-constexpr int MAX_CHARTS = 7, CHART_SIZE = 22;  // a 4 × 4 matrix, then the box's low and high corners
+constexpr int MAX_CHARTS = 7;
 constexpr float MAX_LOG_DENSITY = 8.f;
 
+enum ChartColumn { CHART_LOW = 16, CHART_HIGH = 19, CHART_SIZE = 22 };  // a 4 × 4 matrix, then the corners of its box
 // The columns of a sample's two tables.
 enum SamplePlace { CELL, RAY, SLAB, PLACE_SIZE };  // a slab is one layer of bricks along x
 enum SampleValue { FX, FY, FZ, SAMPLE_WEIGHT, LIGHT_LEFT, THICKNESS, PATH, SAMPLE_DEPTH, SAMPLE_SIZE };
@@ -60,7 +61,7 @@ RECON_FN bool clip_to_chart(const MarchArgs& a, i64 ray, const float* chart, Seg
         slope[i] = dot3(chart + 4 * i, a.directions + 3 * ray);
     }
     RECON_EACH(side, 6) {  // inside is where at_zero + t·rate ≥ 0
-        const float sign = side < 3 ? 1.f : -1.f, limit = chart[16 + side];
+        const float sign = side < 3 ? 1.f : -1.f, limit = chart[CHART_LOW + side];
         const float at_zero = sign * (base[side % 3] - limit * base[3]), rate = sign * (slope[side % 3] - limit * slope[3]);
         const float crossing = -at_zero / rate;
         first = rate > 0.f ? greater(crossing, first) : first;

@@ -13,7 +13,7 @@ from recon.kernels import Backend, backend_for
 from recon.kernels.structs import Arguments, pack
 from recon.optim.reference import AdamRule, AdamTensors, log_beta, reference_step, step_copies_of_rows
 
-_THREADS = 256  # of a CUDA block, as in adam.cu
+_THREADS = cuda.block_size("adam")
 _ELEMENTS_PER_BLOCK = 2048
 _MAX_BLOCKS = 1 << 20  # the kernels stride over any more
 _SHORTEST_PERIOD = 64  # a rate that repeats sooner is faster written out

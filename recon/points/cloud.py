@@ -47,15 +47,15 @@ class Cloud:
         multipliers = 1 + self._recipe.doubt * (-confidence[:, None]).sigmoid()
         self.optimizer.set_multipliers(list(self.optimizer.params), multipliers)
 
-    def relax(self, views: Tensor, exposure: Tensor) -> None:
-        """Multipliers settle as their points are seen: `views` times just now, and in an `exposure`
+    def relax(self, views: Tensor, visibility: Tensor) -> None:
+        """Multipliers settle as their points are seen: `views` times just now, and in a `visibility`
         share of all batches.
 
         A point that few views see gets few steps, so it settles at a higher multiplier than its neighbours.
         """
         recipe = self._recipe
         if self.multipliers is not None:
-            settled = (exposure.clamp(min=1e-3) ** -recipe.exposure_exponent).clamp(
+            settled = (visibility.clamp(min=1e-3) ** -recipe.visibility_exponent).clamp(
                 max=recipe.most_multiplier
             )
             self.multipliers.lerp_(settled[:, None], 1 - (-views[:, None] / recipe.settle_views).exp())

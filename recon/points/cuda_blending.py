@@ -7,11 +7,12 @@ from torch import Tensor
 
 from recon import cuda
 from recon.field.protocol import Color
+from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 
-TILE_SIDE = 16
+TILE_SIDE = constants("kernels/cuda_tiles.h").TILE_SIDE
 MOST_SHORT_KEYS = 2**15 - 1  # an image with more tiles sorts them on four bytes
 
 
@@ -41,7 +42,7 @@ class CudaBlending:
             "min_transmittance": min_transmittance,
         }
         arguments = pack("TileBlendArgs", workspace.device, **self._members)
-        cuda.launch("blend", "blend", arguments, self._tiles, cuda.BLOCK_SIZES["blend"])
+        cuda.launch("blend", "blend", arguments, self._tiles, cuda.block_size("blend"))
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
@@ -50,7 +51,7 @@ class CudaBlending:
         arguments = pack(
             "TileBlendArgs", workspace.device, **self._members, d_image=d_image, d_splats=d_splats, seen=seen
         )
-        cuda.launch("blend", "blend_backward", arguments, self._tiles, cuda.BLOCK_SIZES["blend"])
+        cuda.launch("blend", "blend_backward", arguments, self._tiles, cuda.block_size("blend"))
         cuda.launch_threads("blend", "moments_to_gradients", arguments, self._count)
         return d_splats, seen
 

@@ -99,7 +99,7 @@ class PointLearner:
         return terms
 
     def _update(self, seen: Tensor, progress: float, degree: int, harmonics_due: bool) -> None:
-        optimizer, team, recipe = self._cloud.optimizer, self._job.team, self._recipe
+        optimizer, ranks, recipe = self._cloud.optimizer, self._job.ranks, self._recipe
         gradients = self._cloud.gradients.tensors()
         landing = 1 - 0.95 * ramp(progress, recipe.landing_from, 1)
         mean_decay = recipe.mean_final**progress
@@ -109,11 +109,11 @@ class PointLearner:
             trust = min(len(self._job.scene.train) / recipe.harmonics_views, 1) if name == "sh_rest" else 1
             optimizer.scale_rate(name, trust * landing * decay)
         d_harmonics = gradients.pop("sh_rest")
-        rows = dict.fromkeys(gradients, team.sum_rows(rows_of(seen), list(gradients.values())))
+        rows = dict.fromkeys(gradients, ranks.sum_rows(rows_of(seen), list(gradients.values())))
         if degree:
             self._awaiting_harmonics |= seen
         if degree and harmonics_due:
-            rows["sh_rest"] = team.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
+            rows["sh_rest"] = ranks.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
             self._awaiting_harmonics.zero_()
         optimizer.step(rows)
         self._cloud.gaussians.log_scales.clamp_(max=self._log_scale_limits)
@@ -121,9 +121,9 @@ class PointLearner:
     def _refine(self, step: int, progress: float) -> None:
         """Acts on the statistics gathered since the last call."""
         job, cloud, recipe = self._job, self._cloud, self._recipe
-        job.team.sum(self._statistics.nan_to_num_(0, 0, 0))
+        job.ranks.sum(self._statistics.nan_to_num_(0, 0, 0))
         # The history spans about a round of all views, so that no point is judged for not being looked at.
-        batches, views = recipe.interval * job.team_batches, len(job.scene.train)
+        batches, views = recipe.interval * job.batches_of_all_ranks, len(job.scene.train)
         self._history.lerp_(
             self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step)
         )
@@ -133,7 +133,7 @@ class PointLearner:
         if progress < recipe.refine_until:
             count, grown = len(cloud.gaussians), ramp(progress, 0, recipe.grow_until)
             target = round(self._first_count + (self._budget - self._first_count) * grown)
-            all_seen = step * job.team_batches >= views
+            all_seen = step * job.batches_of_all_ranks >= views
             plan = plan_densification(
                 cloud.gaussians, self._history, target, all_seen, self._lessons.side, recipe
             )
@@ -170,7 +170,7 @@ class PointLearner:
         )
 
     def state_dict(self) -> State:
-        self._job.team.hand_in(*self._running_sums())
+        self._job.ranks.hand_in(*self._running_sums())
         return {
             "field": self.field.state_dict(),
             "optimizer": self._cloud.optimizer.state_dict(),
@@ -220,7 +220,7 @@ class PointLearner:
         self._log_scale_limits = stored_tensor(state, "log_scale_limits", (field.primitives, 1), job.device)
         self._budget, self._first_count = stored_count(state, "budget"), stored_count(state, "first_count")
         self._events = {event: stored_count(state, event) for event in _EVENTS}
-        job.team.leave_to_first(*self._running_sums())
+        job.ranks.leave_to_first(*self._running_sums())
 
 
 def _default_budget(job: Job, minutes: float) -> int:

@@ -6,9 +6,9 @@ import torch
 
 from recon.data.camera import Camera
 from recon.kernels.structs import Arguments, pack
+from recon.points import splats as s
 
 NEAR = 0.02  # in the normalised frame, where cameras are about 1 from the scene's centre
-_LENS_KINDS = ("pinhole", "opencv", "fisheye")
 
 
 def plane_limits(camera: Camera) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -44,7 +44,7 @@ def camera_arguments(camera: Camera, device: torch.device) -> Arguments:
         high=high,
         near=NEAR,
         coefficients=camera.lens.coefficients,
-        lens=_LENS_KINDS.index(camera.lens.kind),
+        lens=getattr(s, camera.lens.kind.upper()),
         width=camera.width,
         height=camera.height,
     )

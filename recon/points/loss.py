@@ -9,12 +9,12 @@ from recon import cpu, cuda
 from recon.cpu.library import library
 from recon.field.protocol import Color
 from recon.kernels import backend_for
+from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
 
-_CUDA_TILE = 32, 16  # WIDTH and HEIGHT in recon/cuda/photo_loss.cu
-_CUDA_THREADS = cuda.BLOCK_SIZES["photo_loss"]
+_CUDA = constants("cuda/photo_loss.cu")
 
 
 def make_target(pixels: Tensor, factor: int, background: Color, workspace: Workspace) -> Tensor:
@@ -42,8 +42,8 @@ def make_target(pixels: Tensor, factor: int, background: Color, workspace: Works
         background=background,
     )
     if backend_for(target) == "cuda":
-        blocks = math.ceil(width / _CUDA_THREADS), height
-        cuda.launch("photo_loss", "make_target", arguments, blocks, _CUDA_THREADS)
+        blocks = math.ceil(width / _CUDA.THREADS), height
+        cuda.launch("photo_loss", "make_target", arguments, blocks, _CUDA.THREADS)
     else:
         cpu.run("photo_loss", "make_target", arguments)
     return target
@@ -63,8 +63,8 @@ def photo_loss(
     _, height, width = image.shape
     on_cuda = backend_for(image) == "cuda"
     if on_cuda:
-        blocks = math.ceil(width / _CUDA_TILE[0]), math.ceil(height / _CUDA_TILE[1]), 3
-        tiles = math.prod(blocks) * _CUDA_THREADS // cuda.WARP  # each warp has its own sums
+        blocks = math.ceil(width / _CUDA.WIDTH), math.ceil(height / _CUDA.HEIGHT), 3
+        tiles = math.prod(blocks) * _CUDA.WARPS  # each warp has its own sums
     else:
         shape = library("photo_loss")
         tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
@@ -85,7 +85,7 @@ def photo_loss(
     )
     if on_cuda:
         for kernel in ("measure_loss", "differentiate_loss"):
-            cuda.launch("photo_loss", kernel, arguments, blocks, _CUDA_THREADS)
+            cuda.launch("photo_loss", kernel, arguments, blocks, _CUDA.THREADS)
     else:
         cpu.run("photo_loss", "photo_loss", arguments)
     return sums.sum(0) / image.numel(), d_image

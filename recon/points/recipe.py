@@ -65,7 +65,7 @@ class Recipe:
     boost: float = 1.3
     most_multiplier: float = 6.0
     settle_views: float = 20.0
-    exposure_exponent: float = 0.5
+    visibility_exponent: float = 0.5
 
     def for_length(self, minutes: float) -> Self:
         """The values above suit one minute. A longer run needs no more small steps or resizes than that."""

@@ -1,15 +1,20 @@
-"""The table of splats that projection hands to blending. recon/kernels/splat.h defines its columns."""
+"""The table of splats that projection hands to blending.
+
+Its columns, and the other names in capitals, are those of recon/kernels/splat.h and projection.h.
+"""
+
+from typing import Any
 
 from recon.errors import InputError
-
-X, Y, P, Q, R, LOG_OPACITY, RED, GREEN, BLUE, DEPTH, REACH_X, REACH_Y, SPLAT_SIZE = range(13)
-ERROR, WEIGHT = REACH_X, REACH_Y  # what these columns hold in a splat's gradient
-ERROR_SUM, WEIGHT_SUM, VIEWS, REACH_SUM, STATISTICS = range(5)  # the columns that densification reads
+from recon.kernels.constants import constants
 
 BLUR = 0.3  # px²
-MAX_ALPHA = 0.99
-MIN_ALPHA = 1 / 255
+MIN_ALPHA = 2 ** constants("kernels/splat.h").LOG_MIN_ALPHA
 MIN_TRANSMITTANCE = 1e-4
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(constants("kernels/projection.h"), name)
 
 
 def check_pair_count(pairs: int) -> None:

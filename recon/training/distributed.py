@@ -13,12 +13,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from recon.errors import InputError
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 
 T = TypeVar("T")
 
 
-class DistributedTeam(Team):
+class DistributedRanks(Ranks):
     """The ranks of the default process group. CPU tensors travel by gloo, and CUDA tensors by NCCL."""
 
     def __init__(self) -> None:
@@ -77,19 +77,19 @@ def _launched() -> bool:
 
 
 @contextmanager
-def join_team(device: torch.device) -> Iterator[Team]:
-    """The caller's process group, or else the one that torchrun describes, or else a team of one."""
+def join_ranks(device: torch.device) -> Iterator[Ranks]:
+    """The caller's process group, or else the one that torchrun describes, or else this process alone."""
     if dist.is_available() and dist.is_initialized():
-        yield DistributedTeam()
+        yield DistributedRanks()
     elif not _launched():
-        yield Team()
+        yield Ranks()
     else:
         store, rank, size = next(dist.rendezvous("env://"))
         store = _fresh_namespace(store, rank, size)
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
         try:
-            yield DistributedTeam()
+            yield DistributedRanks()
         except RuntimeError as error:
             if not isinstance(error, dist.DistError) and "gloo" not in str(error):
                 raise
@@ -127,33 +127,33 @@ class Orders(NamedTuple):
     signal: int = 0
 
 
-def agree(team: Team, mine: Orders) -> Orders:
+def agree(ranks: Ranks, mine: Orders) -> Orders:
     """Rank 0's clock decides for all, and a signal to any rank stops all."""
-    if team.size == 1:
+    if ranks.size == 1:
         return mine
-    votes = torch.tensor(mine if team.rank == 0 else Orders(signal=mine.signal), dtype=torch.float64)
+    votes = torch.tensor(mine if ranks.rank == 0 else Orders(signal=mine.signal), dtype=torch.float64)
     dist.all_reduce(votes, dist.ReduceOp.MAX)
     progress, save, signal = votes.tolist()
     return Orders(progress, bool(save), int(signal))
 
 
-def wait_for_all(team: Team) -> None:
-    agree(team, Orders())  # unlike `dist.barrier`, it leaves the GPU alone
+def wait_for_all(ranks: Ranks) -> None:
+    agree(ranks, Orders())  # unlike `dist.barrier`, it leaves the GPU alone
 
 
-def from_first_rank(team: Team, compute: Callable[[], T]) -> T:
+def from_first_rank(ranks: Ranks, compute: Callable[[], T]) -> T:
     """Rank 0 computes tensors and plain values; every rank gets them, or the same `InputError`."""
-    if team.size == 1:
+    if ranks.size == 1:
         return compute()
     buffer = io.BytesIO()
-    if team.rank == 0:
+    if ranks.rank == 0:
         try:
             torch.save({"value": compute()}, buffer)
         except InputError as error:
             torch.save({"error": str(error)}, buffer)
     length = torch.tensor(buffer.tell())
     dist.broadcast(length, 0)
-    data = bytearray(int(length)) if team.rank else buffer.getbuffer()
+    data = bytearray(int(length)) if ranks.rank else buffer.getbuffer()
     dist.broadcast(torch.frombuffer(data, dtype=torch.uint8), 0)
     message = torch.load(io.BytesIO(data), weights_only=True)
     if "error" in message:

@@ -13,11 +13,11 @@ from recon.data import load_scene
 from recon.data.scene import Scene
 from recon.errors import InputError
 from recon.field.protocol import Field, Job, State
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 from recon.training import devices
 from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
 from recon.training.clock import Chore, Clock, Position, Schedule
-from recon.training.distributed import Orders, agree, from_first_rank, join_team, wait_for_all
+from recon.training.distributed import Orders, agree, from_first_rank, join_ranks, wait_for_all
 from recon.training.events import EventFile
 from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.models import make_learner
@@ -58,8 +58,8 @@ def train(settings: Settings, *, resume: bool = False, callback: Callback | None
     """
     settings = resolved(settings)
     device = devices.pick_device(settings.train.device)
-    with _advice_on_memory(settings), join_team(device) as team, ExitStack() as cleanup:
-        trainer = _Trainer(settings, resume, device, team, cleanup)
+    with _advice_on_memory(settings), join_ranks(device) as ranks, ExitStack() as cleanup:
+        trainer = _Trainer(settings, resume, device, ranks, cleanup)
         with StopRequest() as stop:
             if signal := trainer.fit(stop, callback):
                 raise trainer.suspend(signal)
@@ -70,32 +70,32 @@ class _Trainer:
     """One process's part in a run. Only rank 0 has a monitor, and only it writes."""
 
     def __init__(
-        self, settings: Settings, resume: bool, device: torch.device, team: Team, cleanup: ExitStack
+        self, settings: Settings, resume: bool, device: torch.device, ranks: Ranks, cleanup: ExitStack
     ) -> None:
-        state = from_first_rank(team, lambda: _open_folder(settings, resume, cleanup))
+        state = from_first_rank(ranks, lambda: _open_folder(settings, resume, cleanup))
         saved = None if state is None else Checkpoint.from_state(state)
-        self.settings, self.scene = settings, _load_scene(settings, team)
+        self.settings, self.scene = settings, _load_scene(settings, ranks)
         if saved is not None:
             check_same_scene(saved, self.scene)
         self.position = Position() if saved is None else saved.position
         self.schedule = Schedule(settings.train.steps, settings.train.seconds)
-        self.job = job = _job(settings, self.scene, device, team)
+        self.job = job = _job(settings, self.scene, device, ranks)
         self.backend = devices.prepare(device)
         log_opening(settings, self.scene, job, self.backend, self.position)
         self.scene.preload()
-        if team.rank == 0:
+        if ranks.rank == 0:
             write_config(settings)
             events = EventFile(settings.folder / "tensorboard", self.position.step + 1)
             cleanup.enter_context(closing(events))
             show_scene(events, settings, self.scene, self.position.step + 1)
-        wait_for_all(team)
+        wait_for_all(ranks)
 
         self.clock = Clock(self.position.seconds)
         self.learner = make_learner(settings, job) if saved is None else restore_learner(settings, job, saved)
         every = settings.train.checkpoint_seconds
         self.saving = Chore(self.clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
         self.monitor = None
-        if team.rank == 0:
+        if ranks.rank == 0:
             monitor = Monitor(events, self.learner, self.scene, job, self.schedule, self.clock, self.position)
             self.monitor = cleanup.enter_context(closing(monitor))
 
@@ -129,7 +129,7 @@ class _Trainer:
         if self.monitor is not None:
             self.monitor.finish()
             save_checkpoint(checkpoint, self.settings.folder)
-        wait_for_all(self.job.team)  # torchrun ends every rank once one has exited
+        wait_for_all(self.job.ranks)  # torchrun ends every rank once one has exited
         return Stopped(signal, self.position.step)
 
     def finish(self, stop: StopRequest) -> Run:
@@ -145,7 +145,7 @@ class _Trainer:
         mine = Orders(
             self.schedule.progress(self.position), self.saving.due(self.schedule.seconds), stop.signal
         )
-        orders = agree(self.job.team, mine)
+        orders = agree(self.job.ranks, mine)
         self.position.progress = orders.progress
         return orders
 
@@ -176,14 +176,14 @@ def _open_folder(settings: Settings, resume: bool, cleanup: ExitStack) -> State 
     return None if saved is None else saved.to_state()
 
 
-def _load_scene(settings: Settings, team: Team) -> Scene:
+def _load_scene(settings: Settings, ranks: Ranks) -> Scene:
     """Rank 0 goes first, since a folder of photos has its poses computed once and kept."""
     scenes: list[Scene] = []
-    from_first_rank(team, lambda: scenes.append(load_scene(settings.scene)))
+    from_first_rank(ranks, lambda: scenes.append(load_scene(settings.scene)))
     return scenes[0] if scenes else load_scene(settings.scene)
 
 
-def _job(settings: Settings, scene: Scene, device: torch.device, team: Team) -> Job:
+def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -> Job:
     return Job(
         scene=replace(scene, test=[]),
         background=settings.scene.background_color,
@@ -193,7 +193,7 @@ def _job(settings: Settings, scene: Scene, device: torch.device, team: Team) -> 
         seconds=settings.train.seconds,
         batches_per_step=settings.train.batches_per_step,
         optimizer=settings.optimizer,
-        team=team,
+        ranks=ranks,
     )
 
 

@@ -17,12 +17,12 @@ from tqdm import tqdm
 from recon.data.scene import Scene
 from recon.field.protocol import Job, Learner, Rendering
 from recon.training import pictures
+from recon.training.camera_plot import plot_cameras
 from recon.training.clock import Chore, Clock, Position, Schedule
 from recon.training.devices import peak_memory_mb
-from recon.training.distributed import DistributedTeam
+from recon.training.distributed import DistributedRanks
 from recon.training.events import EventFile
 from recon.training.metrics import ViewResult, psnr, psnr_from_mse, render_against_photo
-from recon.training.plan import plan_views
 from recon.training.settings import Settings
 
 HISTOGRAM_SAMPLES = 20_000
@@ -36,7 +36,7 @@ def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, positi
     limits = [f"{job.steps:,} steps"] if job.steps else []
     limits += [f"{job.seconds / 60:g} min"] if job.seconds else []
     threads = f", threads: {torch.get_num_threads()}" if job.device.type == "cpu" else ""
-    ranks = f" in each of {job.team.size} processes" if job.team.size > 1 else ""
+    processes = f" in each of {job.ranks.size} processes" if job.ranks.size > 1 else ""
     log.info(
         "Training %s for %s on %s (kernels: %s%s)%s",
         settings.model,
@@ -44,7 +44,7 @@ def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, positi
         job.device,
         backend,
         threads,
-        ranks,
+        processes,
     )
     if position.step > 0:
         log.info("Resuming from step %s, %.0f%% done", f"{position.step:,}", 100 * position.progress)
@@ -52,7 +52,7 @@ def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, positi
 
 
 def show_scene(events: EventFile, settings: Settings, scene: Scene, step: int) -> None:
-    events.image(step, "scene/cameras", plan_views(scene), "png")
+    events.image(step, "scene/cameras", plot_cameras(scene), "png")
     events.text(step, "scene/summary", "\n".join(scene.describe()))
     events.text(step, "scene/settings", (settings.folder / "config.yaml").read_text(encoding="utf-8"))
 
@@ -151,9 +151,9 @@ class Monitor:
         scalars["run/peak_memory_mb"] = self.peak_memory_mb()
         scalars["run/primitives"] = self._learner.field.primitives
         scalars["run/progress"] = now.progress
-        if isinstance(team := self._job.team, DistributedTeam):
-            scalars["run/sent_mb_a_step"] = (team.bytes_sent - self._bytes_sent) / 1e6 / steps
-            self._bytes_sent = team.bytes_sent
+        if isinstance(ranks := self._job.ranks, DistributedRanks):
+            scalars["run/sent_mb_a_step"] = (ranks.bytes_sent - self._bytes_sent) / 1e6 / steps
+            self._bytes_sent = ranks.bytes_sent
         self._events.scalars(now.step, scalars)
         self._last, self._losses = replace(now), []
 

@@ -24,7 +24,7 @@ def seed_points(job: Job) -> Points | None:
     """Points on the coarse surface, with the photos' colours and view counts as confidence; None if it
     is empty."""
     views = spread_views(job.scene.train, MOST_VIEWS)
-    steps = min(math.ceil(200 * effort(job, steps_a_minute=2000) ** 0.5 / job.team_batches), 600)
+    steps = min(math.ceil(200 * effort(job, steps_a_minute=2000) ** 0.5 / job.batches_of_all_ranks), 600)
     log.info("Seeding points from %d steps of a coarse voxel grid", steps)
     coarse_job = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings())
     learner = VoxelLearner(VoxelSettings(resolution=64), coarse_job, recipe=Recipe())

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from recon import cuda
 from recon.kernels import backend_for
+from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -13,7 +14,7 @@ from recon.voxel.dispatch import dispatch
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
 
-_RAY_LANES = 8  # as in recon/cuda/composite.cu
+_RAY_LANES = constants("cuda/composite.cu").RAY_LANES
 
 
 def interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspace) -> Tensor:
@@ -34,7 +35,9 @@ class Composite:
     def __init__(self, samples: Samples, features: Tensor, workspace: Workspace) -> None:
         self._samples, self._features, self._workspace = samples, features, workspace
         if backend_for(features) == "reference":
-            self.sums, self.totals = reference.composite(samples, samples.values[:, s.WEIGHT], features)
+            self.sums, self.totals = reference.composite(
+                samples, samples.values[:, s.SAMPLE_WEIGHT], features
+            )
             return
         self.sums = workspace.take("sums", samples.rays, features.shape[1])
         self.totals = workspace.take("totals", samples.rays, s.RAY_TOTALS)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.field import camera_rays
@@ -19,7 +19,11 @@ DVGO_STEP = 0.5
 
 
 def count_views(
-    grid: Grid, cameras: list[Camera], team: Team, log_density: Tensor | None = None, rays_a_cell: float = 1.0
+    grid: Grid,
+    cameras: list[Camera],
+    ranks: Ranks,
+    log_density: Tensor | None = None,
+    rays_a_cell: float = 1.0,
 ) -> Tensor:
     """(rows, 1). A view counts where the trilinear weights of its pixels' samples, half a cell apart,
     sum past 1.
@@ -31,15 +35,15 @@ def count_views(
     counts = torch.zeros(grid.rows, 1, device=grid.device)
     sums = torch.empty_like(counts)
     across = max(rays_a_cell * float(grid.space.cells.max()), 48)
-    for camera in cameras[team.rank :: team.size]:
+    for camera in cameras[ranks.rank :: ranks.size]:
         shrink = min(across / math.sqrt(camera.width * camera.height), 1)
         sparse = camera.resized(math.ceil(camera.width * shrink), math.ceil(camera.height * shrink))
         heaviness = camera.width * camera.height / (sparse.width * sparse.height) * stepping.step / DVGO_STEP
         sums.zero_()
         for rays in camera_rays(sparse, grid.device):
             samples = march(grid, log_density, rays, stepping, workspace)
-            light = samples.values[:, s.LIGHT_LEFT] + samples.values[:, s.WEIGHT]
+            light = samples.values[:, s.LIGHT_LEFT] + samples.values[:, s.SAMPLE_WEIGHT]
             scatter(grid, samples, light, None, Sinks(sums), workspace)
         counts += sums > 1 / heaviness
-    team.sum(counts)
+    ranks.sum(counts)
     return counts

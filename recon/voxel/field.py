@@ -14,55 +14,55 @@ from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
-from recon.voxel.gaps import behind_gaps
 from recon.voxel.grid import Grid
+from recon.voxel.inpainting import inpainted
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks
 from recon.voxel.space import Space
-from recon.voxel.volume import RayPass, Volume
+from recon.voxel.values import GridValues, RayPass
 
 
 @dataclass(frozen=True)
 class VoxelField:
-    volume: Volume
+    values: GridValues
     multipliers: Tensor | None = None  # (rows, 1): each voxel's learning-rate multiplier
     fills_gaps: bool = False  # the photos showed no background, so a gap is a place that none of them saw
 
     @property
     def primitives(self) -> int:
-        return self.volume.grid.rows
+        return self.values.grid.rows
 
     def parameters(self) -> tuple[Tensor, Tensor, Tensor]:
         """The log density, the colour features and the colour network's weights."""
-        return self.volume.log_density, self.volume.features, self.volume.network
+        return self.values.log_density, self.values.features, self.values.network
 
     @torch.no_grad()
     def render(self, camera: Camera, background: Color) -> Rendering:
-        outputs = _render(self.volume, camera)
+        outputs = _render(self.values, camera)
         color, totals, behind = outputs[..., :3], outputs[..., 3:], outputs.new_tensor(background)
         if self.fills_gaps:
-            behind = behind_gaps(color, totals[..., s.ALPHA], behind)
+            behind = inpainted(color, totals[..., s.ALPHA], behind)
         return _finished(color, totals, behind)
 
     @torch.no_grad()
     def render_rates(self, camera: Camera) -> Tensor:
-        rates = torch.ones_like(self.volume.log_density) if self.multipliers is None else self.multipliers
+        rates = torch.ones_like(self.values.log_density) if self.multipliers is None else self.multipliers
         scale = 2 * rates.max() if len(rates) else 1.0  # rates are rendered as a grey between 0 and ½
         outputs = _render(
-            replace(self.volume, features=(rates / scale).logit(1e-4).repeat(1, 4), shading="diffuse"), camera
+            replace(self.values, features=(rates / scale).logit(1e-4).repeat(1, 4), shading="diffuse"), camera
         )
         return scale * outputs[..., 0] / outputs[..., 3 + s.ALPHA].clamp(min=1e-6)
 
     def state_dict(self) -> State:
-        volume = self.volume
+        values = self.values
         return {
-            "space": volume.grid.space.state_dict(),
-            "cells": volume.grid.cells.short(),
-            "log_density": volume.log_density.detach(),
-            "features": volume.features.detach(),
-            "network": volume.network.detach(),
-            "shading": volume.shading,
-            "stepping": torch.tensor(astuple(volume.stepping), dtype=torch.float64),
+            "space": values.grid.space.state_dict(),
+            "cells": values.grid.cells.short(),
+            "log_density": values.log_density.detach(),
+            "features": values.features.detach(),
+            "network": values.network.detach(),
+            "shading": values.shading,
+            "stepping": torch.tensor(astuple(values.stepping), dtype=torch.float64),
             "multipliers": self.multipliers,
             "fills_gaps": self.fills_gaps,
         }
@@ -82,12 +82,12 @@ class VoxelField:
             for name in ("log_density", "features", "network")
         ]
         try:
-            volume = Volume(grid, tensors[0], tensors[1], tensors[2], str(state.get("shading")), stepping)
+            values = GridValues(grid, tensors[0], tensors[1], tensors[2], str(state.get("shading")), stepping)
         except ValueError as error:
             raise InputError(f"the stored {error}") from error
         has_rates = state.get("multipliers") is not None
         multipliers = stored_tensor(state, "multipliers", (grid.rows, 1), device) if has_rates else None
-        return cls(volume, multipliers, state.get("fills_gaps") is True)
+        return cls(values, multipliers, state.get("fills_gaps") is True)
 
 
 def march_rays(
@@ -103,11 +103,11 @@ def march_rays(
             f"origins and directions must both be (..., 3); got "
             f"{tuple(origins.shape)} and {tuple(directions.shape)}"
         )
-    like = field.volume.log_density
+    like = field.values.log_density
     rays = _centred(
         *(tensor.detach().to(like).reshape(-1, 3).contiguous() for tensor in (origins, directions))
     )
-    outputs = _March.apply(field.volume, rays, *field.parameters()).view(
+    outputs = _March.apply(field.values, rays, *field.parameters()).view(
         *origins.shape[:-1], 3 + s.RAY_TOTALS
     )
     return _finished(outputs[..., :3], outputs[..., 3:], outputs.new_tensor(background))
@@ -115,10 +115,10 @@ def march_rays(
 
 class _March(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, volume: Volume, rays: Rays, *parameters: Tensor) -> Tensor:
+    def forward(context: Any, values: GridValues, rays: Rays, *parameters: Tensor) -> Tensor:
         context.save_for_backward(*parameters)
         context.ray_pass = RayPass(
-            volume, rays, Workspace(volume.grid.device), training=any(context.needs_input_grad)
+            values, rays, Workspace(values.grid.device), training=any(context.needs_input_grad)
         )
         return torch.cat([context.ray_pass.color, context.ray_pass.totals], 1)
 
@@ -145,9 +145,9 @@ def camera_rays(camera: Camera, device: torch.device) -> Iterator[Rays]:
     return map(_centred, origins, directions)
 
 
-def _render(volume: Volume, camera: Camera) -> Tensor:
-    workspace = Workspace(volume.grid.device)
-    passes = (RayPass(volume, rays, workspace) for rays in camera_rays(camera, volume.grid.device))
+def _render(values: GridValues, camera: Camera) -> Tensor:
+    workspace = Workspace(values.grid.device)
+    passes = (RayPass(values, rays, workspace) for rays in camera_rays(camera, values.grid.device))
     return torch.cat([torch.cat([one.color, one.totals], 1) for one in passes]).view(
         camera.height, camera.width, -1
     )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon.cpu.memory import on_huge_pages
 from recon.kernels.structs import Arguments, pack
-from recon.voxel.space import BRICK, Space
+from recon.voxel.space import BRICK, Space, chart_parts
 
 CORNERS = [(x, y, z) for x in (0, 1) for y in (0, 1) for z in (0, 1)]
 MAX_DISTANCE = 12  # in bricks
@@ -38,13 +38,10 @@ class Grid:
 
     def locate(self, points: Tensor) -> Tensor:
         """The numbers of the cells that hold these world points, leaving out points in no cell."""
-        mapped = torch.nn.functional.pad(points, (0, 1), value=1) @ self.charts[:, :16].view(-1, 4, 4).mT
+        matrices, low, high = chart_parts(self.charts)
+        mapped = torch.nn.functional.pad(points, (0, 1), value=1) @ matrices.mT
         places = mapped[..., :3] / mapped[..., 3:]
-        owned = (
-            (mapped[..., 3:] > 0)
-            & (places >= self.charts[:, None, 16:19])
-            & (places < self.charts[:, None, 19:])
-        )
+        owned = (mapped[..., 3:] > 0) & (places >= low[:, None]) & (places < high[:, None])
         cells = self.find(places[owned.all(2)].int())
         return cells[cells >= 0]
 
@@ -55,11 +52,6 @@ class Grid:
         for corner in range(8):
             owners[self.corners[:, corner]] = first + corner
         return owners >> 3, owners & 7
-
-    def row_positions(self) -> Tensor:
-        """(rows, 3) int32, in cells."""
-        cells, corners = self.row_owners()
-        return self.cells[cells] + self.cells.new_tensor(CORNERS)[corners]
 
     @cached_property
     def charts(self) -> Tensor:

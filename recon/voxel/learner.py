@@ -15,8 +15,8 @@ from recon.field.schedule import effort, is_due, ramp
 from recon.field.stored import stored_count
 from recon.field.transfers import upload
 from recon.kernels.workspace import Workspace
+from recon.voxel.bounds import kind_of
 from recon.voxel.field import VoxelField
-from recon.voxel.lattice import Lattice
 from recon.voxel.losses import LossWeights, ray_losses
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe, recipe_for
@@ -24,8 +24,8 @@ from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
 from recon.voxel.stages import Stages
-from recon.voxel.survey import kind_of
-from recon.voxel.volume import RayPass, Volume
+from recon.voxel.trainer import GridTrainer
+from recon.voxel.values import GridValues, RayPass
 
 POOL_BYTES = 2**30  # more photos than this take turns in the pool
 POOL_INTERVAL = 1024  # steps between turns
@@ -65,21 +65,21 @@ class VoxelLearner:
         )
         self._pool = PixelPool(views[self._turn :: self._turns], job.device, self._recipe)
         if state is None:
-            self._lattice = self._stages.start()
+            self._trainer = self._stages.start()
             self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": 1024}
         else:
-            volume = VoxelField.from_state(state["field"], job.device).volume
-            self._lattice = Lattice(_restepped(volume, 1 / RENDER_STEP), job.optimizer, self._recipe)
-            self._lattice.load_state_dict(state.get("lattice", {}))
+            values = VoxelField.from_state(state["field"], job.device).values
+            self._trainer = GridTrainer(_restepped(values, 1 / RENDER_STEP), job.optimizer, self._recipe)
+            self._trainer.load_state_dict(state.get("lattice", {}))
             self._pool.load_state_dict(state.get("pool", {}))
             self._tallies = {key: stored_count(state, key) for key in _TALLIES}
-            self._exchange_recent(job.team.leave_to_first, self._lattice.usage, self._pool.news)
+            self._exchange_recent(job.ranks.leave_to_first, self._trainer.usage, self._pool.news)
 
     @property
     def field(self) -> VoxelField:
-        volume = _restepped(self._lattice.volume, RENDER_STEP)
-        fills_gaps = volume.grid.space.kind == "forward" and self._backdrop == "none"
-        return VoxelField(volume, self._lattice.tables.multipliers("density"), fills_gaps)
+        values = _restepped(self._trainer.values, RENDER_STEP)
+        fills_gaps = values.grid.space.kind == "forward" and self._backdrop == "none"
+        return VoxelField(values, self._trainer.tables.multipliers("density"), fills_gaps)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         job, recipe = self._job, self._recipe
@@ -89,36 +89,36 @@ class VoxelLearner:
         d_network = torch.stack(d_networks).sum(0) if d_networks else None
         masked = self._settings.voxel_rate != "coarse" or self._tallies["events"] > 0
         rate_factor = 1 - ramp(progress, recipe.decay_from, 1)
-        self._lattice.step(d_network, rate_factor, masked, job.team, self._workspace)
+        self._trainer.step(d_network, rate_factor, masked, job.ranks, self._workspace)
         terms = torch.stack([terms for terms, _ in results]).mean(0)
         return {"loss": terms.sum(), "mse": terms[0], "entropy": terms[1], "distortion": terms[2]}
 
     def _add_gradients(self, number: int, progress: float) -> tuple[Tensor, Tensor | None]:
-        recipe, volume, tallies = self._recipe, self._lattice.volume, self._tallies
+        recipe, values, tallies = self._recipe, self._trainer.values, self._tallies
         generator = generator_for(self._job.seed, "rays", number)
         batch = self._pool.draw(min(max(tallies["batch_rays"], 64), 1 << 20), generator)
         # Thinning would make a GPU wait for the count, and leave too little of the coarse stage's fog.
         sure_weight = (
-            recipe.sure_weight if volume.shading != "diffuse" and self._job.device.type == "cpu" else 0.0
+            recipe.sure_weight if values.shading != "diffuse" and self._job.device.type == "cpu" else 0.0
         )
-        ray_pass = RayPass(volume, batch.rays, self._workspace, training=True, sure_weight=sure_weight)
+        ray_pass = RayPass(values, batch.rays, self._workspace, training=True, sure_weight=sure_weight)
         rays, background = len(batch.weights), self._background
         if progress < {"plain": 0, "transparent": recipe.random_background_until, "none": 1}[self._backdrop]:
             background = upload(torch.rand(rays, 3, generator=generator), self._job.device)
-        point_color = recipe.coarse_point_color if volume.shading == "diffuse" else recipe.point_color
+        point_color = recipe.coarse_point_color if values.shading == "diffuse" else recipe.point_color
         weights = LossWeights(
-            recipe.entropy, point_color, recipe.distortion / (4 * max(volume.grid.space.size))
+            recipe.entropy, point_color, recipe.distortion / (4 * max(values.grid.space.size))
         )
         losses = ray_losses(ray_pass.color, ray_pass.totals, batch, background, weights)
         per_sample = 1 / max(len(ray_pass.samples), 1)
         variation = Variation(
-            volume.log_density,
-            volume.features,
-            recipe.density_variation_for(volume.grid.space.kind, len(self._job.scene.train)) * per_sample,
+            values.log_density,
+            values.features,
+            recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train)) * per_sample,
             recipe.feature_variation * per_sample,
         )
         d_network = ray_pass.backward(
-            losses.d_color, losses.d_totals, self._lattice.sinks, losses.targets, variation
+            losses.d_color, losses.d_totals, self._trainer.sinks, losses.targets, variation
         )
         self._pool.record(batch, losses.errors)
         tallies["recent_rays"] += rays
@@ -129,13 +129,13 @@ class VoxelLearner:
         """All that happens between steps: batch sizes, chances, turns of photos and changes of grid."""
         job, tallies = self._job, self._tallies
         if is_due(step, 16):
-            self._exchange_recent(job.team.sum)
+            self._exchange_recent(job.ranks.sum)
             rays, samples = tallies["recent_rays"], tallies["recent_samples"]
             cost = max(samples + 2 * rays, 1)  # a ray costs about two samples
             tallies["batch_rays"] = round(self._batch_samples() * rays / cost)
             tallies["recent_rays"] = tallies["recent_samples"] = 0
         if is_due(step, 128):
-            self._pool.refresh(job.team)
+            self._pool.refresh(job.ranks)
         if is_due(step, POOL_INTERVAL) and self._turns > 1:
             self._turn = (self._turn + 1) % self._turns
             del self._pool
@@ -145,30 +145,30 @@ class VoxelLearner:
             if progress >= at and (
                 job.seconds is None or (tallies["event_rays"] > 200_000 and progress < 0.85)
             ):
-                self._lattice = self._stages.advance(self._lattice, event, tallies["event_rays"])
+                self._trainer = self._stages.advance(self._trainer, event, tallies["event_rays"])
                 tallies["events"] += 1
                 tallies["event_rays"] = 0
-        tallies["event_rays"] += tallies["batch_rays"] * job.team_batches
+        tallies["event_rays"] += tallies["batch_rays"] * job.batches_of_all_ranks
 
     def _batch_samples(self) -> float:
         recipe = self._recipe
         least = recipe.samples if self._tallies["events"] else recipe.coarse_samples
         least *= recipe.gpu_batch_factor if self._job.device.type == "cuda" else 1
-        return max(least, recipe.samples_a_voxel * self._lattice.grid.rows)
+        return max(least, recipe.samples_a_voxel * self._trainer.grid.rows)
 
     def report(self) -> Report:
-        lattice = self._lattice
+        trainer = self._trainer
         scalars = {
-            f"rates/{name}": rate for name, rate in (lattice.tables.rates() | lattice.network.rates()).items()
+            f"rates/{name}": rate for name, rate in (trainer.tables.rates() | trainer.network.rates()).items()
         }
         scalars["voxels/rays_a_batch"] = self._tallies["batch_rays"]
-        scalars["voxels/resolution"] = float(lattice.grid.space.cells.max())
+        scalars["voxels/resolution"] = float(trainer.grid.space.cells.max())
         report = Report(scalars)
-        if (multipliers := lattice.tables.multipliers("density")) is not None:
+        if (multipliers := trainer.tables.multipliers("density")) is not None:
             report.histograms["voxels/multipliers"] = multipliers
-        if lattice.counts is not None:
-            report.histograms["voxels/view_counts"] = lattice.counts
-            report.images.update(_count_slices(lattice, lattice.counts))
+        if trainer.counts is not None:
+            report.histograms["voxels/view_counts"] = trainer.counts
+            report.images.update(_count_slices(trainer, trainer.counts))
         return report
 
     def _exchange_recent(self, exchange: Callable[..., None], *others: Tensor) -> None:
@@ -178,17 +178,17 @@ class VoxelLearner:
         self._tallies.update(zip(keys, recent.tolist(), strict=True))
 
     def state_dict(self) -> State:
-        self._exchange_recent(self._job.team.hand_in, self._lattice.usage, self._pool.news)
+        self._exchange_recent(self._job.ranks.hand_in, self._trainer.usage, self._pool.news)
         parts = {
             "field": self.field.state_dict(),
-            "lattice": self._lattice.state_dict(),
+            "lattice": self._trainer.state_dict(),
             "pool": self._pool.state_dict(),
         }
         return {**parts, **self._sizes, **self._tallies, "turn": self._turn}
 
 
-def _restepped(volume: Volume, factor: float) -> Volume:
-    return replace(volume, stepping=volume.stepping.scaled(factor))
+def _restepped(values: GridValues, factor: float) -> GridValues:
+    return replace(values, stepping=values.stepping.scaled(factor))
 
 
 def _sizes(settings: VoxelSettings, minutes: float, finest: float, recipe: Recipe) -> dict[str, int]:
@@ -200,9 +200,9 @@ def _sizes(settings: VoxelSettings, minutes: float, finest: float, recipe: Recip
     }
 
 
-def _count_slices(lattice: Lattice, counts: Tensor) -> dict[str, Tensor]:
+def _count_slices(trainer: GridTrainer, counts: Tensor) -> dict[str, Tensor]:
     """The middle slice along each axis."""
-    grid, slices = lattice.grid, {}
+    grid, slices = trainer.grid, {}
     size = grid.space.cells.tolist()
     for axis, name in enumerate("xyz"):
         others = [other for other in range(3) if other != axis]

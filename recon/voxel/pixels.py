@@ -10,16 +10,17 @@ from recon.cpu.memory import on_huge_pages
 from recon.data.camera import Camera
 from recon.data.scene import View
 from recon.field.protocol import State
+from recon.field.ranks import Ranks
 from recon.field.stored import stored_tensor
-from recon.field.team import Team
 from recon.field.transfers import upload
 from recon.kernels import backend_for
+from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.voxel.dispatch import dispatch
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays
 
-SIDE = 8  # of a block of pixels, as in recon/kernels/rays.h
+SIDE = constants("kernels/rays.h").BLOCK_SIDE  # of a block of pixels
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,9 @@ class PixelPool:
         self.news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
         self.news[1].index_add_(0, batch.blocks, used)
 
-    def refresh(self, team: Team) -> None:
+    def refresh(self, ranks: Ranks) -> None:
         """Makes the chances follow the errors recorded since the last call."""
-        team.sum(self.news)
+        ranks.sum(self.news)
         total, rays = self.news
         memory = 3.0  # the old error counts as this many rays
         self._errors.mul_(memory).add_(total).div_(rays + memory)

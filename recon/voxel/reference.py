@@ -7,6 +7,7 @@ from recon.field.harmonics import harmonics
 from recon.voxel import samples as s
 from recon.voxel.grid import CORNERS, Grid
 from recon.voxel.samples import Rays, Samples, Stepping
+from recon.voxel.space import chart_parts
 
 
 def trilinear_weights(fractions: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ def sum_before(values: Tensor, rays: Tensor) -> Tensor:
 def _points_in_chart(grid: Grid, rays: Rays, chart: Tensor, step: float) -> tuple[Tensor, ...]:
     """Evenly spaced grid points along each ray's part in one chart: their ray, place, depth and path so far;
     and for each ray, that part's first depth and length."""
-    matrix, low, high = chart[:16].view(4, 4), chart[16:19], chart[19:]
+    matrix, low, high = chart_parts(chart)
     base, slope = rays.origins @ matrix[:, :3].T + matrix[:, 3], rays.directions @ matrix[:, :3].T
     at_zero, rate = (
         torch.cat([h[:, :3] - low * h[:, 3:], high * h[:, 3:] - h[:, :3]], 1) for h in (base, slope)
@@ -108,7 +109,13 @@ def composite(samples: Samples, weights: Tensor, features: Tensor) -> tuple[Tens
     ray, path = samples.places[:, s.RAY], samples.values[:, s.PATH]
     spread = path * sum_before(weights, ray) - sum_before(weights * path, ray)
     totals = torch.stack(
-        [torch.ones_like(path), samples.values[:, s.DEPTH], path, 2 * spread + weights * samples.step / 3], 1
+        [
+            torch.ones_like(path),
+            samples.values[:, s.SAMPLE_DEPTH],
+            path,
+            2 * spread + weights * samples.step / 3,
+        ],
+        1,
     )
     sums, totals = (
         values.new_zeros(samples.rays, values.shape[1]).index_add(0, ray, weights[:, None] * values)

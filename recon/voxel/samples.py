@@ -1,16 +1,20 @@
-"""The samples of a batch of rays. recon/kernels/march.h and composite.h define the columns."""
+"""The samples of a batch of rays.
+
+Their columns, and the other names in capitals, are those of recon/kernels/march.h and composite.h.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from torch import Tensor
 
+from recon.kernels.constants import constants
 from recon.kernels.structs import Arguments, pack
 
-CELL, RAY, SLAB, PLACE_SIZE = range(4)
-FX, FY, FZ, WEIGHT, LIGHT_LEFT, THICKNESS, PATH, DEPTH, SAMPLE_SIZE = range(9)
-ALPHA, DEPTH_SUM, PATH_SUM, DISTORTION, RAY_TOTALS = range(5)
-MAX_LOG_DENSITY = 8.0
+
+def __getattr__(name: str) -> Any:
+    return getattr(constants("kernels/composite.h"), name)
 
 
 @dataclass(frozen=True)

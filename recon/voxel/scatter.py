@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recon import cpu, cuda
 from recon.kernels import backend_for
+from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -15,7 +16,7 @@ from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
 
-_ROWS_A_THREAD = 16  # ROUNDS in recon/cuda/scatter.cu
+_ROWS_A_THREAD = constants("cuda/scatter.cu").ROUNDS
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ def _reference_scatter(
     if d_log_density is not None:
         add(sinks.density_gradient, d_log_density[:, None], sinks.touched)
         if sinks.usage is not None:
-            sinks.usage.index_add_(0, cells, samples.values[:, s.WEIGHT].square())
+            sinks.usage.index_add_(0, cells, samples.values[:, s.SAMPLE_WEIGHT].square())
         if variation:
             slopes = slope(grid, cells, variation.log_density)
             sinks.density_gradient.add_(slopes, alpha=variation.density_variation)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.data.scene import Photo, View
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
@@ -17,7 +17,7 @@ from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation, take_touched
 from recon.voxel.shading import CHANNELS, WIDTHS, initial_network
 from recon.voxel.space import Space, box_frame
-from recon.voxel.volume import RayPass, Volume
+from recon.voxel.values import GridValues, RayPass
 
 _RAYS = 37  # more than one block
 
@@ -40,13 +40,13 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
     results: dict[str, Tensor] = {}
     for shading in ("diffuse", "harmonics"):  # the fewest channels and the most
         log_density, features = 3 * normal(grid.rows, 1) - 2, normal(grid.rows, CHANNELS[shading])
-        volume = Volume(grid, log_density, features, network, shading, Stepping(0.4, 0.01, 0.02))
+        values = GridValues(grid, log_density, features, network, shading, Stepping(0.4, 0.01, 0.02))
         workspace = Workspace(grid.device)
         touched = log_density.new_zeros(grid.rows, dtype=torch.bool)
         usage = log_density.new_zeros(len(grid.cells))
         gradients = torch.zeros_like(log_density), torch.zeros_like(features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        ray_pass = RayPass(volume, rays, workspace, training=True)
+        ray_pass = RayPass(values, rays, workspace, training=True)
         d_totals = 0.1 * normal(_RAYS, s.RAY_TOTALS)
         d_totals[:, s.PATH_SUM] = 0
         variation = Variation(log_density, features, 0.02, 0.01)
@@ -70,7 +70,7 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
         views.append(View.from_photo("", camera, Photo(pixels, ignore=pixels[..., 0] > 200)))
     pool, count = PixelPool(views, device, Recipe()), 4 * _RAYS
     pool.record(pool.draw(_RAYS, generator), uniform(_RAYS))
-    pool.refresh(Team())
+    pool.refresh(Ranks())
     batch = pool.draw(count, generator)
     results = {**vars(batch.rays), "colors": batch.colors, "weights": batch.weights, "blocks": batch.blocks}
     for background in (uniform(3), uniform(count, 3)):

@@ -9,6 +9,7 @@ from torch import Tensor
 from recon.errors import InputError
 from recon.field.protocol import State
 from recon.field.stored import stored_tensor
+from recon.voxel import samples as s
 
 Kind = Literal["bounded", "forward", "unbounded"]
 BRICK = 4  # cells along a brick's side
@@ -32,7 +33,7 @@ class Space:
         return replace(self, size=tuple(2 * side for side in self.size))
 
     def charts(self) -> Tensor:
-        """(charts, 22): each one's matrix from the world to the grid, and its box of cells.
+        """(charts, CHART_SIZE): each one's matrix from the world to the grid, and its box of cells.
 
         Beyond an unbounded scene's box, each of its six faces has a chart that is a perspective through
         that face, spaced evenly in disparity. This is the contraction of MERF.
@@ -57,7 +58,7 @@ class Space:
 
     def all_cells(self) -> Tensor:
         """(N, 3) int32: every cell that some chart owns."""
-        boxes = self.charts()[:, 16:].view(-1, 2, 3).int()
+        boxes = torch.stack(chart_parts(self.charts())[1:], 1).int()
         ranges = [
             [torch.arange(low, high, dtype=torch.int32) for low, high in box.T.tolist()] for box in boxes
         ]
@@ -83,6 +84,12 @@ class Space:
             far,
             tuple(size.tolist()),
         )
+
+
+def chart_parts(charts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The matrices (..., 4, 4) of charts, and the low and high corners (..., 3) of their boxes."""
+    matrices, low, high = charts.tensor_split([s.CHART_LOW, s.CHART_HIGH], -1)
+    return matrices.unflatten(-1, (4, 4)), low, high
 
 
 def box_frame(low: Tensor, high: Tensor) -> Tensor:

@@ -10,16 +10,16 @@ from torch import Tensor
 from recon.errors import InputError
 from recon.field.protocol import Job
 from recon.field.sampling import generator_for, spread_views
+from recon.voxel.bounds import find_space, log_space
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
-from recon.voxel.lattice import TABLES, Lattice
 from recon.voxel.recipe import Recipe
 from recon.voxel.refine import fitted, with_neighbours
 from recon.voxel.samples import Stepping
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS, initial_network
-from recon.voxel.survey import log_space, survey
-from recon.voxel.volume import Volume
+from recon.voxel.trainer import TABLES, GridTrainer
+from recon.voxel.values import GridValues
 
 MOST_COUNTED_VIEWS = 32
 
@@ -48,13 +48,13 @@ class Stages:
             *((self.coarse_until + at * (1 - self.coarse_until), event) for at, event in sorted(fine)),
         ]
 
-    def start(self) -> Lattice:
+    def start(self) -> GridTrainer:
         job, recipe = self.job, self.recipe
-        space = survey(
+        space = find_space(
             job.scene, self.settings, job.background, recipe, min(recipe.coarse_resolution, self.resolution)
         )
         grid = Grid(space, space.all_cells().to(job.device))
-        volume = Volume(
+        values = GridValues(
             grid,
             log_density=torch.full((grid.rows, 1), math.log(recipe.initial_alpha), device=job.device),
             features=torch.zeros(grid.rows, CHANNELS["diffuse"], device=job.device),
@@ -64,10 +64,10 @@ class Stages:
         )
         if job.scene.points is not None:  # a head start, or fog near the cameras can win the race
             cells = grid.locate(job.scene.points.positions.to(job.device))
-            volume.log_density[grid.corners[cells]] = math.log(recipe.alpha_at_points)
-        lattice = Lattice(volume, job.optimizer, recipe)
+            values.log_density[grid.corners[cells]] = math.log(recipe.alpha_at_points)
+        trainer = GridTrainer(values, job.optimizer, recipe)
         if self.settings.voxel_rate != "none":
-            counts = count_views(grid, [view.camera for view in job.scene.train], job.team)
+            counts = count_views(grid, [view.camera for view in job.scene.train], job.ranks)
             min_views = self.settings.min_views or min(
                 3 if space.kind == "bounded" else 1, len(job.scene.train)
             )
@@ -79,35 +79,35 @@ class Stages:
             frozen = counts < min_views
             # Around an object, what few views see is empty. Elsewhere it is the background, and must learn.
             linear = self.settings.voxel_rate == "coarse" or space.kind == "bounded"
-            lattice.set_counts(counts * ~frozen, 1.0 if linear else recipe.count_exponent)
-            lattice.freeze(frozen[:, 0])
-        return lattice
+            trainer.set_counts(counts * ~frozen, 1.0 if linear else recipe.count_exponent)
+            trainer.freeze(frozen[:, 0])
+        return trainer
 
-    def advance(self, lattice: Lattice, event: str, rays: int) -> Lattice:
+    def advance(self, trainer: GridTrainer, event: str, rays: int) -> GridTrainer:
         """`rays` were drawn since the last event."""
-        self.job.team.sum(lattice.usage)
-        usage, least = lattice.usage, self.recipe.min_usage
+        self.job.ranks.sum(trainer.usage)
+        usage, least = trainer.usage, self.recipe.min_usage
         # Few rays reach the edges of a forward capture, yet new views look there.
-        forward = lattice.grid.space.kind == "forward"
+        forward = trainer.grid.space.kind == "forward"
         if event == "fit":
             least = 0 if forward else self.recipe.coarse_min_usage
         elif forward:
-            usage = usage / self._views_of_cells(lattice) ** self.recipe.usage_exponent
+            usage = usage / self._views_of_cells(trainer) ** self.recipe.usage_exponent
         typical = usage.square().sum() / usage.sum()  # of the cell that a ray ends in
         keep = usage > typical * least
         if rays < len(usage) or not keep.any():  # too few rays to tell an unused cell from an unvisited one
             keep = torch.ones_like(keep)
         if event == "fit":
-            return self._fine_lattice(lattice, keep)
-        keep = with_neighbours(lattice.grid, keep)
-        lattice.prune(keep)
+            return self._fine_trainer(trainer, keep)
+        keep = with_neighbours(trainer.grid, keep)
+        trainer.prune(keep)
         if event == "upsample":
-            self._recount(lattice)
-            lattice.upsample(usage[keep], self.max_voxels)
-        return lattice
+            self._recount(trainer)
+            trainer.upsample(usage[keep], self.max_voxels)
+        return trainer
 
-    def _fine_lattice(self, coarse: Lattice, keep: Tensor) -> Lattice:
-        recipe, old = self.recipe, coarse.volume
+    def _fine_trainer(self, coarse: GridTrainer, keep: Tensor) -> GridTrainer:
+        recipe, old = self.recipe, coarse.values
         solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(0.02))
         fit = partial(fitted, old.grid, solid if solid.any() else keep, coarse.usage)
         grid, resample, cell_length = fit(self.resolution / 2**self.doublings)
@@ -120,14 +120,14 @@ class Stages:
             math.log(4 * recipe.min_alpha), math.log(recipe.first_density)
         )
         stepping = Stepping(recipe.step, recipe.min_alpha, recipe.min_transmittance)
-        lattice = Lattice(
-            Volume(grid, log_density, features, old.network, self.settings.shading, stepping),
+        trainer = GridTrainer(
+            GridValues(grid, log_density, features, old.network, self.settings.shading, stepping),
             self.job.optimizer,
             recipe,
         )
         log_space(grid.space, self.job.scene, "Fine")
-        self._recount(lattice)
-        return lattice
+        self._recount(trainer)
+        return trainer
 
     def _room_for_detail(self, first: Grid) -> float:
         """How much finer than planned a scene with little surface, such as one wall, can afford to be."""
@@ -135,15 +135,15 @@ class Stages:
         room = math.sqrt(self.recipe.surface_share * self.max_voxels / expected)
         return min(room, self.finest / self.resolution, 2)
 
-    def _recount(self, lattice: Lattice) -> None:
+    def _recount(self, trainer: GridTrainer) -> None:
         """Counts again, now that surfaces hide what lies behind them."""
         if self.settings.voxel_rate == "visible":
-            lattice.set_counts(self._visible_counts(lattice), self.recipe.count_exponent, TABLES)
+            trainer.set_counts(self._visible_counts(trainer), self.recipe.count_exponent, TABLES)
 
-    def _visible_counts(self, lattice: Lattice) -> Tensor:
+    def _visible_counts(self, trainer: GridTrainer) -> Tensor:
         cameras = [view.camera for view in spread_views(self.job.scene.train, MOST_COUNTED_VIEWS)]
-        return count_views(lattice.grid, cameras, self.job.team, lattice.volume.log_density, 0.7) + 1
+        return count_views(trainer.grid, cameras, self.job.ranks, trainer.values.log_density, 0.7) + 1
 
-    def _views_of_cells(self, lattice: Lattice) -> Tensor:
-        counts = self._visible_counts(lattice)[:, 0]
-        return torch.cat([counts[corners].mean(1) for corners in lattice.grid.corners.split(1 << 18)])
+    def _views_of_cells(self, trainer: GridTrainer) -> Tensor:
+        counts = self._visible_counts(trainer)[:, 0]
+        return torch.cat([counts[corners].mean(1) for corners in trainer.grid.corners.split(1 << 18)])

@@ -48,7 +48,7 @@ def thin(samples: Samples, sure_weight: float, workspace: Workspace) -> Thinned:
 
 
 def _reference_thin(samples: Samples, marks: float) -> Thinned:
-    chances = samples.values[:, s.WEIGHT] * marks
+    chances = samples.values[:, s.SAMPLE_WEIGHT] * marks
     phases = (samples.places[:, s.RAY] * 159 & 255) / 256
     kept = ((samples.values[:, s.LIGHT_LEFT] * marks + phases).frac() + chances >= 1).nonzero()[:, 0]
     starts = torch.searchsorted(kept, samples.starts)

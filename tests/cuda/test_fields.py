@@ -1,11 +1,8 @@
 """The paths that only the GPU's field kernels have. tests/points and tests/voxel check the rest."""
 
-import re
-
 import pytest
 import torch
 
-from recon import cuda
 from recon.cuda import devices
 from recon.cuda.compiler import SOURCES
 from recon.kernels import use_backend
@@ -14,19 +11,14 @@ from recon.kernels.workspace import Workspace
 from recon.points import blending, cuda_blending
 from recon.points import splats as s
 from recon.points.projector import Projection
-from recon.training.distributed import DistributedTeam
+from recon.training.distributed import DistributedRanks
 from recon.voxel import VoxelField, march_rays, shading
 from recon.voxel.scatter import take_touched
 from tests.cuda.samples import CPU, all_checks
 from tests.emulator import KernelError, emulate
 from tests.points.clouds import assert_near, random_cloud, small_camera
 from tests.points.test_rasterize import assert_matches_reference
-from tests.voxel.volumes import random_rays, random_volume
-
-
-def test_the_launcher_knows_each_sources_block_size():
-    for name, size in cuda.BLOCK_SIZES.items():
-        assert re.search(rf"THREADS = {size}\b", (SOURCES / f"{name}.cu").read_text(encoding="utf-8")), name
+from tests.voxel.grids import random_rays, random_values
 
 
 @pytest.mark.emulated
@@ -99,16 +91,16 @@ def test_the_touched_rows_are_listed_once_and_padded(count):
     assert (rows[len(expected) :] == -1).all() and not touched.any()
 
 
-def test_a_team_leaves_padding_out():
-    team = object.__new__(DistributedTeam)  # of two ranks with the same rows and values
-    team._gather, team.sum = lambda rows: rows.repeat(2), lambda tensor: tensor.mul_(2)
+def test_ranks_leave_padding_out():
+    ranks = object.__new__(DistributedRanks)  # of two ranks with the same rows and values
+    ranks._gather, ranks.sum = lambda rows: rows.repeat(2), lambda tensor: tensor.mul_(2)
     values = torch.ones(4)
-    assert team.sum_rows(torch.tensor([2, -1, 0, -1]), [values]).tolist() == [0, 2]
+    assert ranks.sum_rows(torch.tensor([2, -1, 0, -1]), [values]).tolist() == [0, 2]
     assert values.tolist() == [2, 1, 2, 1]
 
 
 def voxel_gradients(count):
-    field, rays = VoxelField(random_volume(brick_share=1)), random_rays(count)
+    field, rays = VoxelField(random_values(brick_share=1)), random_rays(count)
     leaves = [tensor.requires_grad_() for tensor in field.parameters()]
     color = march_rays(field, rays.origins, rays.directions).color
     return color, *torch.autograd.grad(color.sum(), leaves)

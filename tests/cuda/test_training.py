@@ -71,8 +71,8 @@ def fit(model, scene, device, waits):
         loss = learner.step(step, index / STEPS)["loss"]
         run.waits.append(list(waits))
         if model == "voxel":
-            run.resizes.append(learner.field.volume.grid is not grid)
-            grid = learner.field.volume.grid
+            run.resizes.append(learner.field.values.grid is not grid)
+            grid = learner.field.values.grid
         else:
             run.resizes.append(step % INTERVAL == 0)
         run.losses.append(float(loss))

@@ -19,7 +19,7 @@ from tests.field.scenes import ball_scene, fit, novel_psnr, with_ignored_stripe
 from tests.points.clouds import random_cloud, small_camera
 from tests.points.test_rasterize import outputs_and_gradients
 from tests.training.support import differences
-from tests.voxel.volumes import random_rays, random_volume
+from tests.voxel.grids import random_rays, random_values
 
 SMALL_GRID = Recipe(coarse_resolution=12, samples=4000, coarse_samples=4000)
 
@@ -105,7 +105,7 @@ def test_a_periodic_event_skips_step_zero():
 def test_the_kernels_give_the_same_bits_on_any_number_of_threads():
     def results(threads):
         torch.set_num_threads(threads)
-        field, rays = VoxelField(random_volume()), random_rays(3000)
+        field, rays = VoxelField(random_values()), random_rays(3000)
         leaves = [tensor.requires_grad_() for tensor in field.parameters()]
         color = march_rays(field, rays.origins, rays.directions).color
         gradients = torch.autograd.grad(color, leaves[:2], color.detach())

@@ -96,7 +96,6 @@ def test_no_rows_at_all(name):
     train(optimizer, range(2))
     optimizer.select(nothing := torch.arange(0))
     optimizer.step(dict.fromkeys(optimizer.params, nothing))
-    optimizer.reset(nothing)
     optimizer.load_state_dict(optimizer.state_dict())
     assert optimizer.params["color"].grad.shape == (0, 5)
 

@@ -8,6 +8,7 @@ from recon.cpu.build import compiler
 from recon.cuda.compiler import compile_source
 from recon.kernels import backend_for, use_backend
 from recon.kernels.cache import PACKAGE
+from recon.kernels.constants import constants
 from recon.kernels.structs import declarations, layout, pack
 
 CPU = torch.device("cpu")
@@ -70,3 +71,16 @@ def test_choice_of_back_end():
         assert backend_for(torch.zeros(1)) == "reference"
     with pytest.raises(ValueError, match="reference, cpu, cuda"), use_backend("gpu"):
         pass
+
+
+@pytest.mark.parametrize("source", sorted(PACKAGE.glob("cuda/*.cu")), ids=lambda source: source.name)
+def test_python_reads_every_constant_as_the_compiler_does(source, tmp_path):
+    values = vars(constants(f"cuda/{source.name}"))
+    checks = [
+        f"static_assert({name} == {value}{'f' * isinstance(value, float)});" for name, value in values.items()
+    ]
+    assert "THREADS" in values
+    (copy := tmp_path / source.name).write_text(
+        "\n".join([source.read_text(encoding="utf-8"), *checks]), "utf-8"
+    )
+    assert compile_source(copy, "compute_75")[0]

@@ -73,8 +73,8 @@ def test_multipliers_relax_only_as_points_are_seen():
     cloud = Cloud(random_cloud(4), OptimizerSettings(), RECIPE)
     cloud.set_confidence(torch.zeros(4))
     start = float(cloud.multipliers[0])
-    cloud.relax(torch.tensor([0, RECIPE.settle_views, 1e6, 1e6]), exposure=torch.tensor([1, 1, 1, 0.25]))
-    expected = [start, 1 + (start - 1) / math.e, 1, 4**RECIPE.exposure_exponent]
+    cloud.relax(torch.tensor([0, RECIPE.settle_views, 1e6, 1e6]), visibility=torch.tensor([1, 1, 1, 0.25]))
+    expected = [start, 1 + (start - 1) / math.e, 1, 4**RECIPE.visibility_exponent]
     assert cloud.multipliers[:, 0].tolist() == pytest.approx(expected)
 
 

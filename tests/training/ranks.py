@@ -11,7 +11,7 @@ import torch
 
 from recon.errors import InputError
 from recon.training import loop
-from recon.training.distributed import join_team
+from recon.training.distributed import join_ranks
 from recon.training.settings import load_settings
 from tests.training.support import SMALL, shrink_recipes
 
@@ -49,12 +49,12 @@ def train(settings, signal_number=0, **options):
 
 def together(scene, folder):
     found = {}
-    with join_team(torch.device("cpu")) as team:
-        rows = torch.tensor([[7, 2], [2, 900, 5]][team.rank])
+    with join_ranks(torch.device("cpu")) as ranks:
+        rows = torch.tensor([[7, 2], [2, 900, 5]][ranks.rank])
         wide, flat = torch.zeros(1000, 2, 3), torch.zeros(1000, dtype=torch.int32)
-        wide[rows], flat[rows] = team.rank + 1.0, 1
-        found["rows"] = team.sum_rows(rows, [wide, flat]), wide, flat, team.bytes_sent
-        found["few rows"] = [team.sum_rows(rows[:n], [wide.clone()]) for n in (0, team.rank)]
+        wide[rows], flat[rows] = ranks.rank + 1.0, 1
+        found["rows"] = ranks.sum_rows(rows, [wide, flat]), wide, flat, ranks.bytes_sent
+        found["few rows"] = [ranks.sum_rows(rows[:n], [wide.clone()]) for n in (0, ranks.rank)]
     for model in SMALL:
         found[model] = train(settings(model, scene, folder / model)).field.state_dict()
         for name in ("stopped", "resumed"):

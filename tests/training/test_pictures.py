@@ -6,7 +6,7 @@ from tensorboard.plugin_util import markdown_to_safe_html
 
 from recon.data import Camera, Photo, Points, Scene, View
 from recon.field.protocol import Rendering
-from recon.training import pictures, plan
+from recon.training import camera_plot, pictures
 from recon.training.events import EventFile
 
 
@@ -17,11 +17,11 @@ def view(position):
 
 def test_cameras_and_points_are_drawn_where_they_are():
     points = Points(torch.zeros(1, 3), torch.tensor([[1.0, 0, 0]]))
-    sheet = np.array(plan.plan_views(Scene([view((-1, -1, 0))], [view((1, -1, 1))], points)))
+    sheet = np.array(camera_plot.plot_cameras(Scene([view((-1, -1, 0))], [view((1, -1, 1))], points)))
 
     def places(panel):
-        pixels = sheet[pictures.CAPTION_HEIGHT : -40, panel * (plan.SIDE + 2) :][:, : plan.SIDE]
-        colors = (plan.COLORS["train"], plan.COLORS["test"], (255, 60, 60))
+        pixels = sheet[pictures.CAPTION_HEIGHT : -40, panel * (camera_plot.SIDE + 2) :][:, : camera_plot.SIDE]
+        colors = (camera_plot.COLORS["train"], camera_plot.COLORS["test"], (255, 60, 60))
         return [np.argwhere((pixels == color).all(2)).mean(0) for color in colors]
 
     train, test, point = places(0)
@@ -31,8 +31,8 @@ def test_cameras_and_points_are_drawn_where_they_are():
 
 
 def test_a_lone_camera_that_looks_straight_down_is_drawn():
-    sheet = np.array(plan.plan_views(Scene([view((0, 0, 1))])))
-    assert (sheet[:-40] == plan.COLORS["train"]).all(2).sum() > 50
+    sheet = np.array(camera_plot.plot_cameras(Scene([view((0, 0, 1))])))
+    assert (sheet[:-40] == camera_plot.COLORS["train"]).all(2).sum() > 50
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 900), (48, 64)])

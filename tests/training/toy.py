@@ -34,8 +34,8 @@ class ToyLearner:
         views = self.job.scene.train
         photos = [views[batch % len(views)].photo() for batch in self.job.batches(step)]
         error = sum(self.field.color - photo.composite(self.job.background).mean((0, 1)) for photo in photos)
-        self.job.team.sum(error)
-        self.field.color -= 0.2 * error / self.job.team_batches
+        self.job.ranks.sum(error)
+        self.field.color -= 0.2 * error / self.job.batches_of_all_ranks
         return {"loss": error.abs().mean(), "mse": error.square().mean()}
 
     def report(self):

@@ -7,13 +7,14 @@ from recon.data.camera import Camera
 from recon.data.scene import Photo, Scene, View
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 from recon.voxel import VoxelLearner, VoxelSettings
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
-from recon.voxel.lattice import EMPTY
 from recon.voxel.recipe import Recipe
 from recon.voxel.space import Space, box_frame
+from recon.voxel.trainer import EMPTY
+from tests.voxel.grids import row_positions
 
 # A cube of 8³ cells from -1 to 1. From far below, each camera sees all of it left of one of these x.
 EDGES = [-0.375, 0.125, 0.125, 0.625, 1.5, 1.5]
@@ -42,15 +43,15 @@ def learner_of_the_cube(**settings):
 
 def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(backend):
     learner = learner_of_the_cube(voxel_rate="coarse")
-    volume = learner.field.volume
-    counts = counts_by_hand(volume.grid.row_positions()[:, :1] / 4 - 1)
+    values = learner.field.values
+    counts = counts_by_hand(row_positions(values.grid)[:, :1] / 4 - 1)
     assert counts.unique().tolist() == [2, 3, 5, 6]
     torch.testing.assert_close(learner.field.multipliers, torch.where(counts > 2, counts / 6, 0))
 
-    before = volume.log_density.clone()
+    before = values.log_density.clone()
     learner.step(0, 0.0)
-    moved = (volume.log_density - before).abs() / Recipe().coarse_density_rate
-    assert (volume.log_density[counts == 2] == EMPTY).all()
+    moved = (values.log_density - before).abs() / Recipe().coarse_density_rate
+    assert (values.log_density[counts == 2] == EMPTY).all()
     for count in (3, 5, 6):  # Adam's first step is the rate itself
         assert float(moved[counts == count].max()) == pytest.approx(count / 6, rel=1e-2)
 
@@ -58,9 +59,9 @@ def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(back
 def test_a_view_does_not_count_behind_a_wall(backend):
     space = Space("bounded", box_frame(-torch.ones(3).double(), torch.ones(3).double()), 0.1, 1e3, (2, 2, 2))
     grid = Grid(space, space.all_cells())
-    z = grid.row_positions()[:, 2:]
+    z = row_positions(grid)[:, 2:]
     counts = count_views(
-        grid, [camera_up_to(1.5)] * 2, Team(), torch.where((z == 3) | (z == 4), 5.0, EMPTY), rays_a_cell=4
+        grid, [camera_up_to(1.5)] * 2, Ranks(), torch.where((z == 3) | (z == 4), 5.0, EMPTY), rays_a_cell=4
     )
     assert (counts[z <= 2] == 2).all() and not counts[z >= 5].any()
 

@@ -3,7 +3,7 @@ import torch
 from recon.voxel import samples as s
 from recon.voxel.losses import LossWeights, ray_losses
 from recon.voxel.pixels import Batch
-from tests.voxel.volumes import random_rays
+from tests.voxel.grids import random_rays
 
 
 def test_gradients_are_those_of_the_reported_terms():

@@ -12,9 +12,9 @@ from recon.voxel.grid import Grid
 from recon.voxel.marching import march
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation, take_touched
-from recon.voxel.volume import RayPass, Volume
+from recon.voxel.values import GridValues, RayPass
 from tests.points.clouds import assert_near
-from tests.voxel.volumes import make_space, random_rays, random_volume
+from tests.voxel.grids import make_space, random_rays, random_values
 
 
 def workspace():
@@ -26,9 +26,9 @@ def workspace():
     ("size", "brick_share"), [((6, 3, 9), 0.3), ((18, 15, 21), 0.01)], ids=["crowded", "sparse"]
 )
 def test_samples_match_the_reference(backend, kind, size, brick_share):
-    volume, rays = random_volume(kind, size=size, brick_share=brick_share), random_rays(141)
-    actual = march(volume.grid, volume.log_density, rays, volume.stepping, workspace())
-    expected = reference.march(volume.grid, volume.log_density, rays, volume.stepping)
+    values, rays = random_values(kind, size=size, brick_share=brick_share), random_rays(141)
+    actual = march(values.grid, values.log_density, rays, values.stepping, workspace())
+    expected = reference.march(values.grid, values.log_density, rays, values.stepping)
     assert len(expected) > 50
     assert torch.equal(actual.starts, expected.starts) and torch.equal(actual.places, expected.places)
     for pair in zip(actual.values.T, expected.values.T, strict=True):
@@ -40,18 +40,18 @@ def test_samples_match_the_reference(backend, kind, size, brick_share):
 )
 @pytest.mark.parametrize("sure_weight", [0, 0.15], ids=["whole", "thinned"])
 def test_a_training_pass_matches_the_reference(backend, shading, width, sure_weight):
-    volume, rays = random_volume("unbounded", shading, width=width), random_rays(77)
+    values, rays = random_values("unbounded", shading, width=width), random_rays(77)
     d_color, d_totals, targets = torch.randn(77, 11, generator=torch.Generator().manual_seed(0)).split(
         [3, 4, 4], 1
     )
     d_totals = d_totals * torch.tensor([1, 0.1, 0, 0.1])
 
     def run():
-        touched, usage = torch.zeros(volume.grid.rows, dtype=torch.bool), torch.zeros(len(volume.grid.cells))
-        gradients = torch.zeros_like(volume.log_density), torch.zeros_like(volume.features)
+        touched, usage = torch.zeros(values.grid.rows, dtype=torch.bool), torch.zeros(len(values.grid.cells))
+        gradients = torch.zeros_like(values.log_density), torch.zeros_like(values.features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        ray_pass = RayPass(volume, rays, workspace(), training=True, sure_weight=sure_weight)
-        variation = Variation(volume.log_density, volume.features, 0.02, 0.01)
+        ray_pass = RayPass(values, rays, workspace(), training=True, sure_weight=sure_weight)
+        variation = Variation(values.log_density, values.features, 0.02, 0.01)
         d_network = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
         rows = take_touched(touched, workspace())
         assert not touched.any() and not sinks.feature_gradient[~sinks.shaded].any()
@@ -69,11 +69,11 @@ def test_a_training_pass_matches_the_reference(backend, shading, width, sure_wei
 
 @pytest.mark.parametrize("shading", ["samples", "rays", "harmonics"])
 def test_march_rays_matches_finite_differences(shading):
-    volume, rays = random_volume(shading=shading, size=(1, 1, 2), brick_share=1), random_rays(5)
-    leaves = [tensor.double().requires_grad_() for tensor in VoxelField(volume).parameters()]
+    values, rays = random_values(shading=shading, size=(1, 1, 2), brick_share=1), random_rays(5)
+    leaves = [tensor.double().requires_grad_() for tensor in VoxelField(values).parameters()]
 
     def render(log_density, features, network):
-        field = VoxelField(replace(volume, log_density=log_density, features=features, network=network))
+        field = VoxelField(replace(values, log_density=log_density, features=features, network=network))
         return tuple(vars(march_rays(field, rays.origins, rays.directions, (0.3, 0.5, 0.1))).values())
 
     assert render(*leaves)[2].max() > 0.5
@@ -81,9 +81,13 @@ def test_march_rays_matches_finite_differences(shading):
 
 
 def test_the_distortion_is_the_double_sum():
-    volume = random_volume()
-    samples = reference.march(volume.grid, volume.log_density, random_rays(20), volume.stepping)
-    weights, path, ray = samples.values[:, s.WEIGHT], samples.values[:, s.PATH], samples.places[:, s.RAY]
+    values = random_values()
+    samples = reference.march(values.grid, values.log_density, random_rays(20), values.stepping)
+    weights, path, ray = (
+        samples.values[:, s.SAMPLE_WEIGHT],
+        samples.values[:, s.PATH],
+        samples.places[:, s.RAY],
+    )
     pairs = (ray[:, None] == ray) * weights[:, None] * weights * (path[:, None] - path).abs()
     totals = reference.composite(samples, weights, weights[:, None])[1]
     assert_near(totals[:, s.DISTORTION].sum(), pairs.sum() + weights.square().sum() * samples.step / 3)
@@ -93,7 +97,7 @@ def test_even_fog_follows_beer_and_lambert(backend):
     space = make_space()
     grid = Grid(space, space.all_cells())
     features = torch.tensor([0.0, 30, -30, 0]).repeat(grid.rows, 1)
-    volume = Volume(
+    values = GridValues(
         grid,
         torch.full((grid.rows, 1), math.log(0.03)),
         features,
@@ -101,25 +105,25 @@ def test_even_fog_follows_beer_and_lambert(backend):
         "diffuse",
         Stepping(0.5, 0, 0),
     )
-    rendering = march_rays(VoxelField(volume), torch.tensor([0.0, 0, -2]), torch.tensor([0.0, 0, 1]))
+    rendering = march_rays(VoxelField(values), torch.tensor([0.0, 0, -2]), torch.tensor([0.0, 0, 1]))
     alpha = 1 - math.exp(-0.03 * 36)
     torch.testing.assert_close(rendering.color, alpha * torch.tensor([0.5, 1, 0]))
 
 
 @pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
 def test_a_samples_depth_leads_back_to_its_cell(kind):
-    volume, rays = random_volume(kind), random_rays(50)
-    samples = march(volume.grid, None, rays, Stepping(1, 0, 0), workspace())
+    values, rays = random_values(kind), random_rays(50)
+    samples = march(values.grid, None, rays, Stepping(1, 0, 0), workspace())
     ray = samples.places[:, s.RAY]
-    world = rays.origins[ray] + samples.values[:, s.DEPTH, None] * rays.directions[ray]
-    mapped = torch.nn.functional.pad(world, (0, 1), value=1) @ volume.grid.charts[:, :16].view(-1, 4, 4).mT
-    places = volume.grid.cells[samples.places[:, s.CELL]] + samples.values[:, :3]
+    world = rays.origins[ray] + samples.values[:, s.SAMPLE_DEPTH, None] * rays.directions[ray]
+    mapped = torch.nn.functional.pad(world, (0, 1), value=1) @ values.grid.charts[:, :16].view(-1, 4, 4).mT
+    places = values.grid.cells[samples.places[:, s.CELL]] + samples.values[:, :3]
     assert (mapped[..., :3] / mapped[..., 3:] - places).norm(dim=2).amin(0).max() < 0.01
 
 
 @pytest.mark.parametrize(("brick_share", "count"), [(0.0, 9), (0.3, 0)], ids=["no cells", "no rays"])
 def test_nothing_gives_the_background_and_zero_gradients(backend, brick_share, count):
-    field, rays = VoxelField(random_volume(brick_share=brick_share)), random_rays(count)
+    field, rays = VoxelField(random_values(brick_share=brick_share)), random_rays(count)
     leaves = [tensor.requires_grad_() for tensor in field.parameters()]
     color = march_rays(field, rays.origins, rays.directions, (0.5, 0.5, 0.5)).color
     assert color.shape == (count, 3) and (color == 0.5).all()
@@ -127,15 +131,15 @@ def test_nothing_gives_the_background_and_zero_gradients(backend, brick_share, c
 
 
 def test_broken_rays_stay_inside_the_grid(backend):
-    volume = random_volume("unbounded")
+    values = random_values("unbounded")
     values = torch.tensor([0.0, 1.0, math.nan, math.inf, -1e30])
     vectors = torch.cartesian_prod(values, values, values)
     samples = march(
-        volume.grid,
-        volume.log_density,
+        values.grid,
+        values.log_density,
         Rays(vectors.flip(0), vectors, torch.zeros(125)),
-        volume.stepping,
+        values.stepping,
         workspace(),
     )
     cells = samples.places[:, s.CELL]
-    assert ((cells >= 0) & (cells < len(volume.grid.cells))).all()
+    assert ((cells >= 0) & (cells < len(values.grid.cells))).all()

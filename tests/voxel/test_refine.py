@@ -4,23 +4,23 @@ import pytest
 import torch
 
 from recon.field.optimizer import OptimizerSettings
-from recon.field.team import Team
+from recon.field.ranks import Ranks
 from recon.kernels.workspace import Workspace
 from recon.voxel.grid import CORNERS, Grid
-from recon.voxel.lattice import Lattice
 from recon.voxel.recipe import Recipe
 from recon.voxel.refine import fitted, upsampled
-from tests.voxel.volumes import make_space, random_volume
+from recon.voxel.trainer import GridTrainer
+from tests.voxel.grids import make_space, random_values, row_positions
 
 
 def world_positions(grid):
     inverse = grid.charts[0, :16].view(4, 4).inverse()
-    return grid.row_positions().float() @ inverse[:3, :3].T + inverse[:3, 3]
+    return row_positions(grid).float() @ inverse[:3, :3].T + inverse[:3, 3]
 
 
 def test_cells_share_the_rows_of_their_common_corners():
-    grid = random_volume().grid
-    positions = grid.row_positions()
+    grid = random_values().grid
+    positions = row_positions(grid)
     assert torch.equal(
         positions[grid.corners], grid.cells[:, None] + torch.tensor(CORNERS, dtype=torch.int32)
     )
@@ -43,7 +43,7 @@ def test_doubling_a_surface_takes_about_four_times_the_cells():
     cells, counts = space.all_cells(), []
     grid = Grid(space, cells[((cells + 0.5 - 16).norm(dim=1) - 11).abs() < 0.9])
     for scale in (1, 2):
-        distance = ((grid.row_positions() - 16.0 * scale).norm(dim=1, keepdim=True) - 11 * scale).abs()
+        distance = ((row_positions(grid) - 16.0 * scale).norm(dim=1, keepdim=True) - 11 * scale).abs()
         counts.append(len(grid.cells))
         grid, _ = upsampled(grid, -distance, torch.ones(len(grid.cells)), -0.3, 10**9)
     assert 3 < counts[1] / counts[0] < 5
@@ -51,22 +51,22 @@ def test_doubling_a_surface_takes_about_four_times_the_cells():
 
 @pytest.mark.parametrize("change", ["prune", "upsample"])
 def test_values_moments_counts_and_rates_move_with_the_grid(change):
-    lattice = Lattice(random_volume(), OptimizerSettings(), Recipe())
+    trainer = GridTrainer(random_values(), OptimizerSettings(), Recipe())
 
     def ramp():
-        return world_positions(lattice.grid).sum(1, keepdim=True) + 2
+        return world_positions(trainer.grid).sum(1, keepdim=True) + 2
 
-    lattice.set_counts(ramp())
+    trainer.set_counts(ramp())
     top = ramp().max()
-    lattice.sinks.density_gradient.copy_(ramp())
-    lattice.step(None, 1.0, False, Team(), Workspace(torch.device("cpu")))
-    lattice.volume.log_density.copy_(ramp())
+    trainer.sinks.density_gradient.copy_(ramp())
+    trainer.step(None, 1.0, False, Ranks(), Workspace(torch.device("cpu")))
+    trainer.values.log_density.copy_(ramp())
     if change == "prune":
-        lattice.prune(torch.arange(len(lattice.grid.cells)) % 5 == 0)
+        trainer.prune(torch.arange(len(trainer.grid.cells)) % 5 == 0)
     else:
-        lattice.upsample(torch.ones(len(lattice.grid.cells)), 5000)
-        assert len(lattice.grid.cells) == 5000
-    moment = lattice.tables.state_dict()["params"]["density"]["state"]["exp_avg"] / (1 - Recipe().beta1)
-    density = lattice.volume.log_density + (math.log(2) if change == "upsample" else 0)
-    for carried in (density, moment, lattice.counts, top * lattice.tables.multipliers("features")):
+        trainer.upsample(torch.ones(len(trainer.grid.cells)), 5000)
+        assert len(trainer.grid.cells) == 5000
+    moment = trainer.tables.state_dict()["params"]["density"]["state"]["exp_avg"] / (1 - Recipe().beta1)
+    density = trainer.values.log_density + (math.log(2) if change == "upsample" else 0)
+    for carried in (density, moment, trainer.counts, top * trainer.tables.multipliers("features")):
         torch.testing.assert_close(carried, ramp(), atol=1e-4, rtol=0)

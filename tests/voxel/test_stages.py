@@ -5,7 +5,7 @@ from recon.voxel.recipe import Recipe, recipe_for
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.stages import Stages
 from tests.field.scenes import ball_scene
-from tests.voxel.test_survey import SCENES
+from tests.voxel.test_bounds import SCENES
 
 
 def first_fine_side(max_voxels, finest):
@@ -27,7 +27,7 @@ def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all)
     def fine_grid(usage_of_the_rest):
         stages = Stages(VoxelSettings(kind=kind), Job(SCENES[kind], steps=10), Recipe(), 16, 10**6, 0.1, 16)
         coarse = stages.start()
-        coarse.volume.log_density.zero_()
+        coarse.values.log_density.zero_()
         coarse.usage.fill_(usage_of_the_rest)[:8] = 1
         return stages.advance(coarse, "fit", rays=10**6).grid
 
@@ -40,10 +40,10 @@ def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all)
 def test_a_forward_scene_judges_a_cell_by_the_views_that_see_it(exponent, keeps_all):
     recipe = Recipe(min_usage=0.5, usage_exponent=exponent)
     stages = Stages(VoxelSettings(), Job(SCENES["forward"], steps=10), recipe, 16, 10**6, 0.1, 16)
-    lattice = stages.start()
-    cells = len(lattice.grid.cells)
-    lattice.usage.copy_(stages._views_of_cells(lattice) ** 1.5)
-    assert (len(stages.advance(lattice, "prune", rays=10**6).grid.cells) == cells) == keeps_all
+    trainer = stages.start()
+    cells = len(trainer.grid.cells)
+    trainer.usage.copy_(stages._views_of_cells(trainer) ** 1.5)
+    assert (len(stages.advance(trainer, "prune", rays=10**6).grid.cells) == cells) == keeps_all
 
 
 def test_only_a_long_run_on_a_forward_scene_goes_slowly():

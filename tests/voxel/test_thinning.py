@@ -8,16 +8,16 @@ from recon.voxel.marching import march
 from recon.voxel.samples import Rays
 from recon.voxel.scatter import Sinks
 from recon.voxel.thinning import thin
-from recon.voxel.volume import RayPass
-from tests.voxel.volumes import random_rays, random_volume
+from recon.voxel.values import RayPass
+from tests.voxel.grids import random_rays, random_values
 
 CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("rays", [0, 1, 512, 1500])
 def test_the_kernel_keeps_what_the_reference_keeps(rays):
-    volume = random_volume()
-    samples = march(volume.grid, volume.log_density, random_rays(rays), volume.stepping, Workspace(CPU))
+    values = random_values()
+    samples = march(values.grid, values.log_density, random_rays(rays), values.stepping, Workspace(CPU))
     actual = thin(samples, 0.25, Workspace(CPU))
     with use_backend("reference"):
         expected = thin(samples, 0.25, Workspace(CPU))
@@ -29,11 +29,11 @@ def test_the_kernel_keeps_what_the_reference_keeps(rays):
 
 
 def test_heavy_samples_are_all_kept_and_most_light_ones_are_not():
-    volume = random_volume()
-    samples = march(volume.grid, volume.log_density, random_rays(500), volume.stepping, Workspace(CPU))
+    values = random_values()
+    samples = march(values.grid, values.log_density, random_rays(500), values.stepping, Workspace(CPU))
     kept = torch.zeros(len(samples), dtype=torch.bool)
     kept[thin(samples, 0.25, Workspace(CPU)).kept] = True
-    weights = samples.values[:, s.WEIGHT]
+    weights = samples.values[:, s.SAMPLE_WEIGHT]
     assert kept[weights >= 0.25].float().mean() == 1
     assert 0 < kept[weights < 0.05].float().mean() < 0.2
 
@@ -41,12 +41,12 @@ def test_heavy_samples_are_all_kept_and_most_light_ones_are_not():
 @pytest.mark.parametrize("shading", ["samples", "rays", "harmonics"])
 def test_the_gradient_is_right_on_average(shading):
     """A ray's marks follow from its number, and any 256 numbers a constant odd step apart cover them all."""
-    volume = random_volume(shading=shading)
+    values = random_values(shading=shading)
     rays = Rays(*(torch.cat([tensor] * 256) for tensor in vars(random_rays(21)).values()))
 
     def gradients(sure_weight):
-        sinks = Sinks(torch.zeros_like(volume.log_density), torch.zeros_like(volume.features))
-        ray_pass = RayPass(volume, rays, Workspace(CPU), training=True, sure_weight=sure_weight)
+        sinks = Sinks(torch.zeros_like(values.log_density), torch.zeros_like(values.features))
+        ray_pass = RayPass(values, rays, Workspace(CPU), training=True, sure_weight=sure_weight)
         ray_pass.backward(torch.ones(21 * 256, 3), torch.zeros(21 * 256, s.RAY_TOTALS), sinks)
         return sinks.density_gradient, sinks.feature_gradient
 

@@ -6,9 +6,9 @@ import torch
 from recon.data.camera import Camera, Lens
 from recon.data.scene import Photo, Scene, View
 from recon.voxel import VoxelSettings
+from recon.voxel.bounds import find_space
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
-from recon.voxel.survey import survey
 from tests.field.scenes import WHITE, ball_scene
 
 
@@ -29,17 +29,17 @@ SCENES = {
 
 @pytest.mark.parametrize("kind", SCENES)
 def test_the_kind_is_found_and_the_grid_holds_the_centre(kind):
-    space = survey(SCENES[kind], VoxelSettings(), WHITE, Recipe(), 16)
+    space = find_space(SCENES[kind], VoxelSettings(), WHITE, Recipe(), 16)
     assert space.kind == kind
     assert (space.frame[:3, 3] / space.frame[3, 3]).abs().max() < 1
 
 
-def test_settings_override_the_survey_in_the_inputs_units():
+def test_settings_override_the_bounds_found_in_the_inputs_units():
     scene = replace(
         SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5)
     )
     settings = VoxelSettings(kind="unbounded", bounds=((9, -1, -1), (12, 1, 1)), near=1, far=8)
-    space = survey(scene, settings, WHITE, Recipe(), 16)
+    space = find_space(scene, settings, WHITE, Recipe(), 16)
     assert (space.kind, space.near, space.far) == ("unbounded", 0.5, 4)
     assert (space.frame @ torch.tensor([1, 0.5, -0.5, 1]).double()).tolist() == pytest.approx([1, 1, -1, 1])
 

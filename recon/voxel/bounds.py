@@ -18,7 +18,7 @@ FAR = 1e3  # stands for infinity in the normalised frame
 log = logging.getLogger(__name__)
 
 
-def survey(
+def find_space(
     scene: Scene, settings: VoxelSettings, background: Color, recipe: Recipe, resolution: int
 ) -> Space:
     kind = kind_of(scene, settings, background)

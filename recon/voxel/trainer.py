@@ -9,35 +9,35 @@ from torch import Tensor
 from recon.cpu.memory import zeros_like
 from recon.field.optimizer import FieldOptimizer, OptimizerSettings
 from recon.field.protocol import State
+from recon.field.ranks import Ranks
 from recon.field.stored import stored_tensor
-from recon.field.team import Team
 from recon.kernels.workspace import Workspace
 from recon.voxel.recipe import Recipe
 from recon.voxel.refine import pruned, upsampled
 from recon.voxel.scatter import Sinks, take_touched
-from recon.voxel.volume import Volume
+from recon.voxel.values import GridValues
 
 EMPTY = -20.0  # a log density
 TABLES = ("density", "features")
 
 
-class Lattice:
-    def __init__(self, volume: Volume, settings: OptimizerSettings, recipe: Recipe) -> None:
+class GridTrainer:
+    def __init__(self, values: GridValues, settings: OptimizerSettings, recipe: Recipe) -> None:
         self._recipe, self._shading, self._stepping, self.grid = (
             recipe,
-            volume.shading,
-            volume.stepping,
-            volume.grid,
+            values.shading,
+            values.stepping,
+            values.grid,
         )
-        coarse = volume.shading == "diffuse"
+        coarse = values.shading == "diffuse"
         rates = {
             "density": recipe.coarse_density_rate if coarse else recipe.density_rate,
             "features": recipe.coarse_feature_rate if coarse else recipe.feature_rate,
             "network": recipe.network_rate,
         }
         tables = {
-            "density": volume.log_density,
-            "features": zeros_like(volume.features).copy_(volume.features),
+            "density": values.log_density,
+            "features": zeros_like(values.features).copy_(values.features),
         }
         options = {"betas": (recipe.beta1, recipe.beta2), "eps": recipe.eps}
         table_settings, network_settings = _divided(settings)
@@ -45,7 +45,7 @@ class Lattice:
             tables, rates, table_settings, "MaskedAdam", **options, per_row_steps=True
         )
         self.network = FieldOptimizer(
-            {"network": volume.network}, rates, network_settings, "MaskedAdam", **options
+            {"network": values.network}, rates, network_settings, "MaskedAdam", **options
         )
         self.counts: Tensor | None = None  # (rows, 1)
         self._start_tallies()
@@ -56,9 +56,9 @@ class Lattice:
         self._shaded = torch.zeros_like(self._touched)
 
     @property
-    def volume(self) -> Volume:
+    def values(self) -> GridValues:
         density, features = (self.tables.params[name].detach() for name in TABLES)
-        return Volume(
+        return GridValues(
             self.grid,
             density,
             features,
@@ -76,17 +76,17 @@ class Lattice:
         return [param.grad for param in self.tables.params.values() if param.grad is not None]
 
     def step(
-        self, d_network: Tensor | None, rate_factor: float, masked: bool, team: Team, workspace: Workspace
+        self, d_network: Tensor | None, rate_factor: float, masked: bool, ranks: Ranks, workspace: Workspace
     ) -> None:
         """Steps the voxels that the batch touched or, unmasked, all of them."""
         for name, mask, gradient in zip(
             TABLES, (self._touched, self._shaded), self._gradients(), strict=True
         ):
-            rows = team.sum_rows(take_touched(mask, workspace), [gradient])
+            rows = ranks.sum_rows(take_touched(mask, workspace), [gradient])
             self.tables.scale_rate(name, rate_factor)
             self.tables.step({name: rows if masked else torch.arange(self.grid.rows, device=rows.device)})
         if d_network is not None:
-            team.sum(d_network)
+            ranks.sum(d_network)
             self.network.params["network"].grad = d_network
             self.network.scale_rate("network", rate_factor)
             self.network.step({"network": torch.arange(len(d_network), device=rows.device)})
@@ -97,7 +97,7 @@ class Lattice:
 
     def freeze(self, frozen: Tensor) -> None:
         """Empties the rows in the mask, and drops the cells that have no other corner."""
-        self.volume.log_density[frozen] = EMPTY
+        self.values.log_density[frozen] = EMPTY
         self.prune(~frozen[self.grid.corners].all(1))
 
     def prune(self, keep: Tensor) -> None:
@@ -108,9 +108,9 @@ class Lattice:
 
     def upsample(self, usage: Tensor, most: int) -> None:
         faintest = math.log(0.2 * self._stepping.min_alpha / self._stepping.step)
-        self.grid, resample = upsampled(self.grid, self.volume.log_density, usage, faintest, most)
+        self.grid, resample = upsampled(self.grid, self.values.log_density, usage, faintest, most)
         self.tables.resample(resample)
-        self.volume.log_density.sub_(math.log(2))  # density is per cell length
+        self.values.log_density.sub_(math.log(2))  # density is per cell length
         self.counts = None if self.counts is None else resample(self.counts)
         self._start_tallies()
 

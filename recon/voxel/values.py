@@ -16,7 +16,7 @@ from recon.voxel.thinning import thin
 
 
 @dataclass(frozen=True)
-class Volume:
+class GridValues:
     grid: Grid
     log_density: Tensor  # (rows, 1), per cell length
     features: Tensor  # (rows, CHANNELS[shading]); the first three are logits of the diffuse colour
@@ -42,16 +42,16 @@ class RayPass:
 
     def __init__(
         self,
-        volume: Volume,
+        values: GridValues,
         rays: Rays,
         workspace: Workspace,
         training: bool = False,
         sure_weight: float = 0.0,
     ) -> None:
-        self._volume, self._rays, self._workspace, self._sure_weight = volume, rays, workspace, sure_weight
-        self._shades_samples = volume.shading in ("diffuse", "samples")
-        self.samples = march(volume.grid, volume.log_density, rays, volume.stepping, workspace)
-        self._features = interpolate(volume.grid, self.samples, volume.features, workspace)
+        self._values, self._rays, self._workspace, self._sure_weight = values, rays, workspace, sure_weight
+        self._shades_samples = values.shading in ("diffuse", "samples")
+        self.samples = march(values.grid, values.log_density, rays, values.stepping, workspace)
+        self._features = interpolate(values.grid, self.samples, values.features, workspace)
         if self._shades_samples:
             traced = training and not sure_weight
             self._colors, self._shade_backward = self._shade(self._features, self.samples.places, traced)
@@ -64,12 +64,12 @@ class RayPass:
         self.totals = self._composite.totals
 
     def _shade(self, features: Tensor, places: Tensor | None, traced: bool) -> Shaded:
-        volume, directions = self._volume, self._rays.directions
-        if volume.shading == "diffuse":
+        values, directions = self._values, self._rays.directions
+        if values.shading == "diffuse":
             return shade_diffuse(features)
-        if volume.shading == "harmonics":
+        if values.shading == "harmonics":
             return shade_harmonics(features, directions)
-        return shade_network(volume.network, features, directions, places, self._workspace, traced)
+        return shade_network(values.network, features, directions, places, self._workspace, traced)
 
     def backward(
         self,
@@ -81,7 +81,7 @@ class RayPass:
     ) -> Tensor | None:
         """Adds the grid's gradients to `sinks`, and returns the network's. `targets` is as for
         `Composite`."""
-        grid, samples, workspace = self._volume.grid, self.samples, self._workspace
+        grid, samples, workspace = self._values.grid, self.samples, self._workspace
         d_padded = d_color.new_zeros(len(d_color), 4)
         d_padded[:, :3] = d_color
         if self._shades_samples:

@@ -15,7 +15,7 @@ MAX_PYRAMIDS = 50  # of each split; more would hide each other
 COLORS = {"train": (80, 170, 255), "test": (255, 150, 40)}
 
 
-def plan_views(scene: Scene) -> Image.Image:
+def plot_cameras(scene: Scene) -> Image.Image:
     """Each camera is a dot, and some are pyramids that open towards what they see."""
     splits = {"train": scene.train, "test": scene.test}
     poses = np.array([view.camera.world_from_camera for view in scene.train + scene.test])

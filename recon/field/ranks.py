@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 
-class Team:
-    """A team of one, which has nothing to exchange. Every rank must make the same calls in the same order."""
+class Ranks:
+    """One process, with nothing to exchange. Every rank must make the same calls in the same order."""
 
     rank = 0
     size = 1

@@ -10,7 +10,7 @@ REACH = 1 / 16  # of the picture's longer side
 GAIN = 2.0  # how much more opaque each coarser level is
 
 
-def behind_gaps(color: Tensor, alpha: Tensor, background: Tensor) -> Tensor:
+def inpainted(color: Tensor, alpha: Tensor, background: Tensor) -> Tensor:
     """(H, W, 3): what to show behind a render, whose `color` is premultiplied by `alpha`.
 
     This is push-pull interpolation: ever coarser copies of the render, each laid over the next, and the

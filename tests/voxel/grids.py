@@ -2,11 +2,11 @@
 
 import torch
 
-from recon.voxel.grid import Grid
+from recon.voxel.grid import CORNERS, Grid
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.shading import CHANNELS, initial_network
 from recon.voxel.space import Space, box_frame
-from recon.voxel.volume import Volume
+from recon.voxel.values import GridValues
 
 
 def make_space(kind="bounded", size=(6, 3, 9)):
@@ -18,7 +18,7 @@ def make_space(kind="bounded", size=(6, 3, 9)):
     return Space(kind, box_frame(low, high) @ divide, 0.1, 50.0, size)
 
 
-def random_volume(kind="bounded", shading="samples", size=(6, 3, 9), brick_share=0.3, width=32):
+def random_values(kind="bounded", shading="samples", size=(6, 3, 9), brick_share=0.3, width=32):
     generator = torch.Generator().manual_seed(0)
     space = make_space(kind, size)
     cells = space.all_cells()
@@ -30,7 +30,7 @@ def random_volume(kind="bounded", shading="samples", size=(6, 3, 9), brick_share
     features = torch.randn(grid.rows, CHANNELS[shading], generator=generator)
     network = initial_network(width, generator)
     network[-4:] *= 10
-    return Volume(grid, log_density, features, network, shading, Stepping(0.7, 0.01, 0.02))
+    return GridValues(grid, log_density, features, network, shading, Stepping(0.7, 0.01, 0.02))
 
 
 def random_rays(count):
@@ -40,3 +40,9 @@ def random_rays(count):
     directions[::7, :2] = 0  # along an axis
     directions[3::11] *= -1  # away
     return Rays(origins, directions, torch.rand(count, generator=generator))
+
+
+def row_positions(grid):
+    """(rows, 3) int32, in cells."""
+    cells, corners = grid.row_owners()
+    return grid.cells[cells] + grid.cells.new_tensor(CORNERS)[corners]
