@@ -31,26 +31,26 @@ struct Tile {
     }
 };
 
-struct Block {
+template <int PLANES> struct Block {
     Floats x, y, transmittance;
-    Floats color[3];  // in the backward pass, the pixels' gradients
+    Floats color[PLANES];  // in the backward pass, the pixels' gradients
     Floats behind;
 };
 
-static void start_blocks(const Tile& tile, Block* blocks) {
+template <int PLANES> static void start_blocks(const Tile& tile, Block<PLANES>* blocks) {
     for (int block = 0; block < BLOCKS; ++block) {
         const Floats x = to_floats(lane_indices() % BLOCK_WIDTH + block % 8 * BLOCK_WIDTH) + 0.5f;
         const Floats y = to_floats(lane_indices() / BLOCK_WIDTH + block / 8 * BLOCK_HEIGHT) + 0.5f;
         const Ints inside = (x < float(tile.width - tile.left)) & (y < float(tile.height - tile.top));
-        blocks[block] = Block{x, y, where(inside, broadcast(1.f))};
+        blocks[block] = Block<PLANES>{x, y, where(inside, broadcast(1.f))};
     }
 }
 
 static RECON_FN float* lanes_of(Floats& vector) { return reinterpret_cast<float*>(&vector); }
 
 // A splat in a tile's coordinates, in every lane.
-struct Brush {
-    Floats p, q, r, u0, v0, log_opacity, color[3];
+template <int PLANES> struct Brush {
+    Floats p, q, r, u0, v0, log_opacity, color[PLANES];
 
     RECON_FN Brush(const float* splat, const Tile& tile, const float* background) {
         p = broadcast(splat[P]), q = broadcast(splat[Q]), r = broadcast(splat[R]);
@@ -58,11 +58,11 @@ struct Brush {
         u0 = p * x + q * y;
         v0 = r * y;
         log_opacity = broadcast(splat[LOG_OPACITY]);
-        RECON_EACH(c, 3) color[c] = broadcast(splat[RED + c]) - background[c];
+        RECON_EACH(c, PLANES) color[c] = broadcast(plane_value(splat, c)) - background[c];
     }
 
-    RECON_FN Floats u(const Block& block) const { return p * block.x + (q * block.y - u0); }
-    RECON_FN Floats v(const Block& block) const { return r * block.y - v0; }
+    RECON_FN Floats u(const Block<PLANES>& block) const { return p * block.x + (q * block.y - u0); }
+    RECON_FN Floats v(const Block<PLANES>& block) const { return r * block.y - v0; }
 };
 
 // For LANES splats at once, the blocks that each one meets: the upper and the lower half of the tile.
@@ -83,10 +83,10 @@ static RECON_FN void find_blocks(const float* splats, const Rows& rows, const Ti
     }
 }
 
-static void blend_tile(const BlendArgs& a, i64 index) {
+template <int PLANES> static void blend_tile(const BlendArgs& a, i64 index) {
     const TileArgs& t = a.tiles;
     const Tile tile(t, index);
-    Block blocks[BLOCKS];
+    Block<PLANES> blocks[BLOCKS];
     start_blocks(tile, blocks);
     u64 open = 0;
     for (int block = 0; block < BLOCKS; ++block) open |= u64(lane_bits(blocks[block].transmittance > 0.f) != 0) << block;
@@ -115,11 +115,11 @@ static void blend_tile(const BlendArgs& a, i64 index) {
         }
         for (; lanes; lanes &= lanes - 1) {
             const int lane = __builtin_ctz(lanes);
-            const Brush brush(t.splats + rows.index[lane] * SPLAT_SIZE, tile, a.background);
+            const Brush<PLANES> brush(t.splats + rows.index[lane] * SPLAT_SIZE, tile, a.background);
             for (u64 mask = masks[lane]; mask; mask &= mask - 1) {
-                Block& block = blocks[__builtin_ctzll(mask)];
+                auto& block = blocks[__builtin_ctzll(mask)];
                 const Blend<Floats> blend(brush.u(block), brush.v(block), brush.log_opacity, min_transmittance, block.transmittance);
-                RECON_EACH(c, 3) block.color[c] += blend.weight * brush.color[c];
+                RECON_EACH(c, PLANES) block.color[c] += blend.weight * brush.color[c];
             }
         }
         for (; visited; visited &= visited - 1) {
@@ -130,26 +130,27 @@ static void blend_tile(const BlendArgs& a, i64 index) {
     }
     a.tile_ends[index] = i32(pair);
 
-    for (Block& block : blocks) RECON_EACH(c, 3) block.color[c] += a.background[c];
+    for (auto& block : blocks) RECON_EACH(c, PLANES) block.color[c] += a.background[c];
     tile.for_block_rows([&](int block, int lane, i64 offset, int length) {
-        RECON_EACH(c, 3) std::memcpy(a.image + c * t.width * t.height + offset, lanes_of(blocks[block].color[c]) + lane, 4 * length);
+        RECON_EACH(c, PLANES) std::memcpy(a.image + c * t.width * t.height + offset, lanes_of(blocks[block].color[c]) + lane, 4 * length);
     });
 }
 
 RECON_CPU_KERNEL(blend, BlendArgs) {
-    parallel_for(Tile::count(a.tiles), 1, [&](i64 tile, i64) { blend_tile(a, tile); });
+    const auto run = a.planes == ALL_PLANES ? blend_tile<ALL_PLANES> : blend_tile<COLOR_PLANES>;
+    parallel_for(Tile::count(a.tiles), 1, [&](i64 tile, i64) { run(a, tile); });
 }
 
-static void blend_tile_backward(const BlendArgs& a, i64 index) {
+template <int PLANES> static void blend_tile_backward(const BlendArgs& a, i64 index) {
     const TileArgs& t = a.tiles;
     const i64 end = a.tile_ends[index];
     if (t.tile_starts[index] == end) return;
     const Tile tile(t, index);
-    Block blocks[BLOCKS];
+    Block<PLANES> blocks[BLOCKS];
     start_blocks(tile, blocks);
     tile.for_block_rows([&](int block, int lane, i64 offset, int length) {
         float behind[BLOCK_WIDTH] = {};
-        RECON_EACH(c, 3) {
+        RECON_EACH(c, PLANES) {
             const i64 at = c * t.width * t.height + offset;
             std::memcpy(lanes_of(blocks[block].color[c]) + lane, a.d_image + at, 4 * length);
             for (int i = 0; i < length; ++i) behind[i] += a.d_image[at + i] * (a.image[at + i] - a.background[c]);
@@ -165,14 +166,14 @@ static void blend_tile_backward(const BlendArgs& a, i64 index) {
             __builtin_prefetch(a.moments + i64(ahead[1]) * SPLAT_SIZE + edge * W, 1);
         }
         if (!a.masks[pair]) continue;
-        const Brush brush(t.splats + i64(t.pairs[2 * pair]) * SPLAT_SIZE, tile, a.background);
+        const Brush<PLANES> brush(t.splats + i64(t.pairs[2 * pair]) * SPLAT_SIZE, tile, a.background);
         constexpr int SQUARES = (SPLAT_SIZE + LANES - 1) / LANES;
         Floats moments[SQUARES * LANES] = {};
         for (u64 mask = a.masks[pair]; mask; mask &= mask - 1) {
-            Block& block = blocks[__builtin_ctzll(mask)];
+            auto& block = blocks[__builtin_ctzll(mask)];
             const Floats u = brush.u(block), v = brush.v(block);
             const Blend<Floats> blend(u, v, brush.log_opacity, min_transmittance, block.transmittance);
-            blend.backward(u, v, block.color, dot3(block.color, brush.color), block.behind, moments);
+            blend.backward(u, v, block.color, brush.color, block.behind, moments);
         }
         Floats sums[SQUARES];
         RECON_EACH(square, SQUARES) sums[square] = row_sums(moments + square * LANES);
@@ -187,7 +188,8 @@ RECON_CPU_KERNEL(blend_backward, BlendArgs) {
     const TileArgs& t = a.tiles;
     const i64 tiles = Tile::count(t);
     parallel_for(t.tile_starts[tiles], 1 << 18, [&](i64 begin, i64 end) { std::fill(a.blended + begin, a.blended + end, 0); });
-    parallel_for(tiles, 1, [&](i64 tile, i64) { blend_tile_backward(a, tile); });
+    const auto run = a.planes == ALL_PLANES ? blend_tile_backward<ALL_PLANES> : blend_tile_backward<COLOR_PLANES>;
+    parallel_for(tiles, 1, [&](i64 tile, i64) { run(a, tile); });
     parallel_for(t.count, 1024, [&](i64 begin, i64 end) {
         for (i64 row = begin; row < end; ++row) {
             const i32* box = t.boxes + 4 * row;

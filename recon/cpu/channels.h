@@ -14,6 +14,12 @@ template <int CHANNELS> struct Channels {
     static RECON_FN Part get(const float* table, i64 row, int part) { return load<Part>(table + row * COUNT + part * WIDTH); }
     static RECON_FN void set(float* table, i64 row, int part, Part value) { store(table + row * COUNT + part * WIDTH, value); }
     static RECON_FN void add(float* table, i64 row, int part, Part value) { set(table, row, part, get(table, row, part) + value); }
+    static RECON_FN float sum(Part value) {
+        if constexpr (WIDTH == LANES) return lane_sum(value);
+        float total = 0.f;
+        RECON_EACH(lane, WIDTH) total += value[lane];
+        return total;
+    }
     static RECON_FN void prefetch(const float* table, i64 row) {
         RECON_EACH(line, (COUNT + 15) / 16) __builtin_prefetch(table + row * COUNT + 16 * line);
     }

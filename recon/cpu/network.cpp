@@ -7,8 +7,6 @@
 #include "kernels/march.h"
 #include "kernels/network.h"
 
-constexpr int BLOCK = 64;
-
 // finish(i, j, sum) receives a vector of Σₖ left(i, k)·right[k][j…], for all i < M and j < N.
 template <int M, int K, int N, class Left, class Finish>
 static RECON_FN void multiply(Left left, const float* right, int right_stride, Finish finish) {
@@ -24,24 +22,35 @@ static RECON_FN void multiply(Left left, const float* right, int right_stride, F
         }
 }
 
-// Rows past the end repeat the last one.
+// The unit directions of LANES rows from `first`, and one over their lengths. Rows past the end repeat the last one.
+static RECON_FN Floats read_directions(const NetworkArgs& a, i64 first, Floats* unit) {
+    Rows rays;
+    RECON_EACH(lane, LANES) {
+        const i64 row = lesser(first + lane, a.count - 1);
+        rays.index[lane] = a.places ? a.places[row * PLACE_SIZE + RAY] : row;
+    }
+    load_columns<3>(a.directions, rays, unit);
+    const Floats inverse_length = 1.f / square_root(dot3(unit, unit) + 1e-30f);
+    RECON_EACH(i, 3) unit[i] *= inverse_length;
+    return inverse_length;
+}
+
+static RECON_FN Rows consecutive(i64 first, i64 count) {
+    Rows rows;
+    RECON_EACH(lane, LANES) rows.index[lane] = first + lane;
+    rows.count = int(lesser<i64>(count, LANES));
+    return rows;
+}
+
 static void read_inputs(const NetworkArgs& a, i64 first, float (*inputs)[INPUTS]) {
     for (int group = 0; group < BLOCK; group += LANES) {
-        Rows rays, block;
-        RECON_EACH(lane, LANES) {
-            const i64 row = lesser(first + group + lane, a.count - 1);
-            std::memcpy(inputs[group + lane], a.features + row * FEATURES, 4 * FEATURES);
-            rays.index[lane] = a.places ? a.places[row * PLACE_SIZE + RAY] : row;
-            block.index[lane] = group + lane;
-        }
-        block.count = LANES;
+        RECON_EACH(lane, LANES)
+            std::memcpy(inputs[group + lane], a.features + lesser(first + group + lane, a.count - 1) * FEATURES, 4 * FEATURES);
         Floats unit[3], basis[1 + SH_REST];
-        load_columns<3>(a.directions, rays, unit);
-        const Floats inverse_length = 1.f / square_root(dot3(unit, unit) + 1e-30f);
-        RECON_EACH(i, 3) unit[i] *= inverse_length;
+        read_directions(a, first + group, unit);
         basis[0] = broadcast(1.f);
         harmonics(unit, basis + 1);
-        write_columns<1 + SH_REST, REPLACE>(inputs[0] + FEATURES, block, basis, INPUTS);
+        write_columns<1 + SH_REST, REPLACE>(inputs[0] + FEATURES, consecutive(group, LANES), basis, INPUTS);
     }
 }
 
@@ -67,15 +76,30 @@ template <int W> static void forward_block(const NetworkArgs& a, i64 first) {
 }
 
 template <int W> struct Transposed {
-    alignas(64) float first[W][FEATURES], second[W][W];
+    alignas(64) float first[W][INPUTS], second[W][W];
 
     explicit Transposed(const float* weights) {
         for (int j = 0; j < W; ++j) {
-            for (int k = 0; k < FEATURES; ++k) first[j][k] = weights[k * W + j];
+            for (int k = 0; k < INPUTS; ++k) first[j][k] = weights[k * W + j];
             for (int k = 0; k < W; ++k) second[j][k] = weights[(INPUTS + k) * W + j];
         }
     }
 };
+
+template <int W> static void directions_backward(const NetworkArgs& a, const Transposed<W>& transposed, i64 first, const float (*d_first)[W]) {
+    alignas(64) float d_harmonics[BLOCK][1 + SH_REST];
+    multiply<BLOCK, W, 1 + SH_REST>([&](int i, int k) { return d_first[i][k]; }, transposed.first[0] + FEATURES, INPUTS,
+                                    [&](int i, int j, Floats sum) { store(&d_harmonics[i][j], sum); });
+    for (int group = 0; group < BLOCK && first + group < a.count; group += LANES) {
+        Floats unit[3], d_basis[1 + SH_REST], d_unit[3];
+        const Floats inverse_length = read_directions(a, first + group, unit);
+        load_columns<1 + SH_REST>(d_harmonics[0], consecutive(group, LANES), d_basis);
+        harmonics_backward(unit, d_basis + 1, d_unit);
+        const Floats along = dot3(d_unit, unit);
+        RECON_EACH(i, 3) d_unit[i] = (d_unit[i] - along * unit[i]) * inverse_length;
+        write_columns<3, REPLACE>(a.d_directions, consecutive(first + group, a.count - first - group), d_unit);
+    }
+}
 
 template <int W> static void backward_block(const NetworkArgs& a, const Transposed<W>& transposed, i64 first, float* d_weights) {
     alignas(64) float inputs[BLOCK][INPUTS], d_logits[BLOCK][OUTPUTS] = {}, d_first[BLOCK][W], d_second[BLOCK][W], d_inputs[BLOCK][FEATURES];
@@ -93,11 +117,12 @@ template <int W> static void backward_block(const NetworkArgs& a, const Transpos
                           [&](int i, int j, Floats sum) { store(&d_second[i][j], where(load(&hidden[i][1][j]) > 0.f, sum)); });
     multiply<BLOCK, W, W>([&](int i, int k) { return d_second[i][k]; }, transposed.second[0], W,
                           [&](int i, int j, Floats sum) { store(&d_first[i][j], where(load(&hidden[i][0][j]) > 0.f, sum)); });
-    multiply<BLOCK, W, FEATURES>([&](int i, int k) { return d_first[i][k]; }, transposed.first[0], FEATURES,
+    multiply<BLOCK, W, FEATURES>([&](int i, int k) { return d_first[i][k]; }, transposed.first[0], INPUTS,
                                  [&](int i, int j, Floats sum) { store(&d_inputs[i][j], sum); });
     multiply<INPUTS, BLOCK, W>([&](int i, int k) { return inputs[k][i]; }, d_first[0], W, add_to(d_weights));
     multiply<W, BLOCK, W>([&](int i, int k) { return hidden[k][0][i]; }, d_second[0], W, add_to(d_weights + INPUTS * W));
     multiply<OUTPUTS, BLOCK, W>([&](int i, int k) { return d_logits[k][i]; }, hidden[0][1], 2 * W, add_to(d_weights + (INPUTS + W) * W));
+    if (a.d_directions) directions_backward(a, transposed, first, d_first);
 
     for (int i = 0; i < rows; ++i) RECON_EACH(c, OUTPUTS) d_inputs[i][c] += d_logits[i][c];
     std::copy_n(d_inputs[0], rows * FEATURES, a.d_features + first * FEATURES);

@@ -3,7 +3,7 @@
 #include "cpu/parallel.h"
 #include "kernels/projection.h"
 
-constexpr i64 RUN = 1024;
+constexpr i64 RUN = CAMERA_RUN;
 constexpr int SH_ROW = 3 * SH_REST;
 
 static RECON_FN Shape<Floats> load_shapes(const ProjectArgs& a, const Rows& rows) {
@@ -48,17 +48,18 @@ RECON_CPU_KERNEL(project, ProjectArgs) {
     });
 }
 
-static void backward_rows(const ProjectBackwardArgs& a, const Rows& rows) {
+template <bool BY_CAMERA> static void backward_rows(const ProjectBackwardArgs& a, const Rows& rows, Floats* camera_sums) {
     const ProjectArgs& f = a.forward;
     for (int lane = 0; lane < LANES && f.degree; ++lane) {
         prefetch_harmonics(f.sh_rest, rows.index[lane]);
         prefetch_harmonics(a.gradients.sh_rest, rows.index[lane]);
     }
-    Floats d_splat[SPLAT_SIZE], color[3], d_dc[3];
+    Floats d_splat[SPLAT_SIZE], color[3], d_dc[3], d_camera[CAMERA_VALUES];
+    RECON_EACH(i, 3) d_camera[POSITION + i] = Floats{};
     load_columns<SPLAT_SIZE>(a.d_splats, rows, d_splat);
     load_columns<3>(f.splats + RED, rows, color, SPLAT_SIZE);
     const Shape<Floats> shape = load_shapes(f, rows);
-    Shape<Floats> d = Projection<Floats>(f.camera, shape, f.blur).backward(f.camera, d_splat);
+    Shape<Floats> d = Projection<Floats>(f.camera, shape, f.blur).backward<BY_CAMERA>(f.camera, shape.mean, d_splat, d_camera);
 
     Floats* d_color = d_splat + RED;
     RECON_EACH(c, 3) {
@@ -74,8 +75,9 @@ static void backward_rows(const ProjectBackwardArgs& a, const Rows& rows) {
             rest[c * SH_REST + k] = d_color[c] * shading.basis[k];
         }
         write_columns<SH_ROW, ADD>(a.gradients.sh_rest, rows, rest);
-        shading.add_mean_gradient(d_basis, f.degree, d.mean);
+        shading.backward(d_basis, f.degree, d.mean, d_camera + POSITION);
     }
+    if constexpr (BY_CAMERA) RECON_EACH(k, CAMERA_VALUES) camera_sums[k] += where(lane_indices() < rows.count, d_camera[k]);
     write_columns<3, ADD>(a.gradients.means, rows, d.mean);
     write_columns<3, ADD>(a.gradients.log_scales, rows, d.log_scale);
     write_columns<4, ADD>(a.gradients.quaternions, rows, d.quaternion);
@@ -89,6 +91,9 @@ static void backward_rows(const ProjectBackwardArgs& a, const Rows& rows) {
 
 RECON_CPU_KERNEL(project_backward, ProjectBackwardArgs) {
     parallel_for(a.forward.count, RUN, [&](i64 begin, i64 end) {
-        for_row_groups(begin, end, [&](i64 row) { return a.seen[row]; }, [&](const Rows& rows) { backward_rows(a, rows); });
+        const auto backward = a.d_camera ? backward_rows<true> : backward_rows<false>;
+        Floats sums[CAMERA_VALUES] = {};
+        for_row_groups(begin, end, [&](i64 row) { return a.seen[row]; }, [&](const Rows& rows) { backward(a, rows, sums); });
+        for (int k = 0; k < CAMERA_VALUES && a.d_camera; ++k) a.d_camera[begin / RUN * CAMERA_VALUES + k] += lane_sum(sums[k]);
     });
 }

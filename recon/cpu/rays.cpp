@@ -2,6 +2,7 @@
 #include "kernels/rays.h"
 
 #include "cpu/parallel.h"
+#include "kernels/ray_loss.h"
 
 // Nearly every read misses the cache, so a run of rays takes each level of the search together.
 RECON_CPU_KERNEL(draw_rays, DrawArgs) {

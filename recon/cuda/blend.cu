@@ -6,8 +6,8 @@
 constexpr int THREADS = 128, PIXELS = 2, QUARTER = TILE_SIDE / 2;
 
 // A splat in its tile's coordinates, with its colour relative to the background.
-struct alignas(16) Brush {
-    float p, q, r, u0, v0, log_opacity, color[3];
+template <int PLANES> struct alignas(16) Brush {
+    float p, q, r, u0, v0, log_opacity, color[PLANES];
     i32 row;
 };
 
@@ -24,17 +24,17 @@ struct Pixel {
         offset = inside ? image_row * a.width + image_column : -1;
     }
 
-    RECON_FN float u(const Brush& brush) const { return fmaf(brush.p, x, fmaf(brush.q, y, -brush.u0)); }
-    RECON_FN float v(const Brush& brush) const { return fmaf(brush.r, y, -brush.v0); }
+    template <int PLANES> RECON_FN float u(const Brush<PLANES>& brush) const { return fmaf(brush.p, x, fmaf(brush.q, y, -brush.u0)); }
+    template <int PLANES> RECON_FN float v(const Brush<PLANES>& brush) const { return fmaf(brush.r, y, -brush.v0); }
 };
 
 // Returns a bit for each quarter of the tile that the splat meets.
-RECON_FN u32 load_brush(const TileBlendArgs& a, i32 row, Brush& brush) {
+template <int PLANES> RECON_FN u32 load_brush(const TileBlendArgs& a, i32 row, Brush<PLANES>& brush) {
     const auto loaded = load_row<SPLAT_SIZE>(a.splats, row);
     const float* splat = loaded.at;
     const float x = splat[X] - float(blockIdx.x * TILE_SIDE), y = splat[Y] - float(blockIdx.y * TILE_SIDE);
-    Brush made = {splat[P], splat[Q], splat[R], fmaf(splat[P], x, splat[Q] * y), splat[R] * y, splat[LOG_OPACITY], {}, row};
-    RECON_EACH(c, 3) made.color[c] = splat[RED + c] - a.background[c];
+    Brush<PLANES> made = {splat[P], splat[Q], splat[R], fmaf(splat[P], x, splat[Q] * y), splat[R] * y, splat[LOG_OPACITY], {}, row};
+    RECON_EACH(c, PLANES) made.color[c] = plane_value(splat, c) - a.background[c];
     brush = made;
 
     u32 quarters = 0;
@@ -51,8 +51,8 @@ RECON_FN u32 load_brush(const TileBlendArgs& a, i32 row, Brush& brush) {
 }
 
 // Calls paint(brush) with whole warps, front to back, until no pixel passes light.
-template <class Paint> RECON_FN void for_brushes(const TileBlendArgs& a, const Pixel* pixels, Paint paint) {
-    __shared__ Brush brushes[THREADS];
+template <int PLANES, class Paint> RECON_FN void for_brushes(const TileBlendArgs& a, const Pixel* pixels, Paint paint) {
+    __shared__ Brush<PLANES> brushes[THREADS];
     __shared__ u32 quarters[THREADS];
     const auto is_lit = [&] { return pixels[0].transmittance + pixels[1].transmittance > 0.f; };
     const i64 tile = i64(blockIdx.y) * gridDim.x + blockIdx.x;
@@ -69,44 +69,61 @@ template <class Paint> RECON_FN void for_brushes(const TileBlendArgs& a, const P
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 8) blend(const __grid_constant__ TileBlendArgs a) {
+template <int PLANES> RECON_FN void blend_tile(const TileBlendArgs& a) {
     Pixel pixels[PIXELS];
-    float colors[PIXELS][3] = {};
+    float colors[PIXELS][PLANES] = {};
     RECON_EACH(i, PIXELS) pixels[i].start(a, i);
-    for_brushes(a, pixels, [&](const Brush brush) {
+    for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
         RECON_EACH(i, PIXELS) {
             Pixel& pixel = pixels[i];
             const Blend<float> turn(pixel.u(brush), pixel.v(brush), brush.log_opacity, a.min_transmittance, pixel.transmittance);
-            RECON_EACH(c, 3) colors[i][c] += turn.weight * brush.color[c];
+            RECON_EACH(c, PLANES) colors[i][c] += turn.weight * brush.color[c];
         }
     });
-    RECON_EACH(i, PIXELS) RECON_EACH(c, 3)
+    RECON_EACH(i, PIXELS) RECON_EACH(c, PLANES)
         if (pixels[i].offset >= 0) a.image[c * a.width * a.height + pixels[i].offset] = colors[i][c] + a.background[c];
 }
 
 // A warp sums each splat's moments over its 64 pixels, and adds them with one atomic instruction.
-extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_backward(const __grid_constant__ TileBlendArgs a) {
+template <int PLANES> RECON_FN void blend_tile_backward(const TileBlendArgs& a) {
+    constexpr int SUMS = PLANES == ALL_PLANES ? MOMENTS : W_DEPTH;
     Pixel pixels[PIXELS];
-    float d_pixels[PIXELS][3] = {}, behind[PIXELS] = {};
+    float d_pixels[PIXELS][PLANES] = {}, behind[PIXELS] = {};
     RECON_EACH(i, PIXELS) {
         pixels[i].start(a, i);
-        RECON_EACH(c, 3) if (pixels[i].offset >= 0) {
+        RECON_EACH(c, PLANES) if (pixels[i].offset >= 0) {
             const i64 at = c * a.width * a.height + pixels[i].offset;
             d_pixels[i][c] = a.d_image[at];
             behind[i] += d_pixels[i][c] * (a.image[at] - a.background[c]);
         }
     }
-    for_brushes(a, pixels, [&](const Brush brush) {
+    for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
         float moments[MOMENTS] = {};
         RECON_EACH(i, PIXELS) {
             const float u = pixels[i].u(brush), v = pixels[i].v(brush);
             const Blend<float> turn(u, v, brush.log_opacity, a.min_transmittance, pixels[i].transmittance);
-            if (turn.weight > 0.f) turn.backward(u, v, d_pixels[i], dot3(d_pixels[i], brush.color), behind[i], moments);
+            if (turn.weight > 0.f) turn.backward(u, v, d_pixels[i], brush.color, behind[i], moments);
         }
         if (!__any_sync(ALL_LANES, moments[W] > 0.f)) return;
-        const float sum = transposed_sums<MOMENTS>(moments);
-        if (lane_index() < MOMENTS) atomicAdd(a.d_splats + i64(brush.row) * SPLAT_SIZE + lane_index(), sum);
+        const float sum = transposed_sums<SUMS>(moments);
+        if (lane_index() < SUMS) atomicAdd(a.d_splats + i64(brush.row) * SPLAT_SIZE + lane_index(), sum);
     });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 8) blend(const __grid_constant__ TileBlendArgs a) {
+    blend_tile<COLOR_PLANES>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_backward(const __grid_constant__ TileBlendArgs a) {
+    blend_tile_backward<COLOR_PLANES>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_with_geometry(const __grid_constant__ TileBlendArgs a) {
+    blend_tile<ALL_PLANES>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_with_geometry_backward(const __grid_constant__ TileBlendArgs a) {
+    blend_tile_backward<ALL_PLANES>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8) moments_to_gradients(const __grid_constant__ TileBlendArgs a) {

@@ -56,12 +56,12 @@ template <int WIDTH> RECON_FN void add_to_row(float* table, i64 row, const float
 }
 
 // Replaces the Gaussian's higher harmonics, in `rest`, by their gradients.
-RECON_FN void backward_row(const ProjectBackwardArgs& a, i64 row, float* rest) {
+template <bool BY_CAMERA> RECON_FN void backward_row(const ProjectBackwardArgs& a, i64 row, float* rest, float* d_camera) {
     const ProjectArgs& f = a.forward;
     const auto splat = load_row<SPLAT_SIZE>(f.splats, row), d_splat = load_row<SPLAT_SIZE>(a.d_splats, row);
     if (a.statistics) add_statistics(a, splat.at, d_splat.at, a.statistics + row * STATISTICS);
     const Shape<float> shape = load_shape(f, row);
-    Shape<float> d = Projection<float>(f.camera, shape, f.blur).backward(f.camera, d_splat.at);
+    Shape<float> d = Projection<float>(f.camera, shape, f.blur).backward<BY_CAMERA>(f.camera, shape.mean, d_splat.at, d_camera);
 
     float d_color[3], d_dc[3];
     RECON_EACH(c, 3) {
@@ -75,7 +75,7 @@ RECON_FN void backward_row(const ProjectBackwardArgs& a, i64 row, float* rest) {
             d_basis[k] += d_color[c] * rest[c * SH_REST + k];
             rest[c * SH_REST + k] = d_color[c] * shading.basis[k];
         }
-        shading.add_mean_gradient(d_basis, f.degree, d.mean);
+        shading.backward(d_basis, f.degree, d.mean, d_camera + POSITION);
     }
     add_to_row<3>(a.gradients.means, row, d.mean);
     add_to_row<3>(a.gradients.log_scales, row, d.log_scale);
@@ -84,12 +84,25 @@ RECON_FN void backward_row(const ProjectBackwardArgs& a, i64 row, float* rest) {
     add_to_row<3>(a.gradients.sh_dc, row, d_dc);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) project_backward(const __grid_constant__ ProjectBackwardArgs a) {
+template <bool BY_CAMERA> RECON_FN void backward_rows(const ProjectBackwardArgs& a) {
     __shared__ float staged[THREADS * SH_ROW];
     const i64 row = thread_number();
     const bool seen = row < a.forward.count && a.seen[row], has_harmonics = seen && a.forward.degree;
     move_harmonics(has_harmonics, [&](int to, i64 from) { staged[to] = a.forward.sh_rest[from]; });
-    if (seen) backward_row(a, row, staged + threadIdx.x * SH_ROW);
+    float d_camera[CAMERA_VALUES] = {};
+    if (seen) backward_row<BY_CAMERA>(a, row, staged + threadIdx.x * SH_ROW, d_camera);
+    if (BY_CAMERA && __any_sync(ALL_LANES, seen)) {
+        const float sum = transposed_sums<CAMERA_VALUES>(d_camera);
+        if (lane_index() < CAMERA_VALUES) atomicAdd(a.d_camera + row / CAMERA_RUN * CAMERA_VALUES + lane_index(), sum);
+    }
     // No other thread adds here. An atomic is used because it does not wait for the old value.
     move_harmonics(has_harmonics, [&](int from, i64 to) { atomicAdd(a.gradients.sh_rest + to, staged[from]); });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) project_backward(const __grid_constant__ ProjectBackwardArgs a) {
+    backward_rows<false>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) project_backward_to_camera(const __grid_constant__ ProjectBackwardArgs a) {
+    backward_rows<true>(a);
 }

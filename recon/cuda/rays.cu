@@ -1,5 +1,6 @@
 // Draws rays and takes their losses, a thread a ray. Neighbours' searches share all but their last reads.
 #include "cuda/warp.cuh"
+#include "kernels/ray_loss.h"
 #include "kernels/rays.h"
 
 constexpr int THREADS = 128;

@@ -1,6 +1,7 @@
 """Cameras and their lenses. Axes are OpenCV's: x right, y down, z forward. Pixel centres are at +0.5."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
@@ -39,16 +40,19 @@ class Lens:
             values, count = (), 0
         object.__setattr__(self, "coefficients", values + (0.0,) * (count - len(values)))
 
-    def distort(self, xy: Tensor) -> Tensor:
-        """(..., 2) to (..., 2). Beyond `max_radius` the polynomials fold back and mean nothing."""
-        if self.kind == "pinhole":
+    def distort(self, xy: Tensor, coefficients: Tensor | None = None) -> Tensor:
+        """(..., 2) to (..., 2). Beyond `max_radius` the polynomials fold back and mean nothing.
+
+        `coefficients` stand in for the lens's own, and take a gradient. A pinhole takes those of `opencv`.
+        """
+        if self.kind == "pinhole" and coefficients is None:
             return xy
+        k = xy.new_tensor(self.coefficients) if coefficients is None else coefficients
         r2 = xy.square().sum(-1, keepdim=True)
         if self.kind == "fisheye":
-            return xy * self._gain(r2)
-        p1, p2 = self.coefficients[2:4]
-        along = 2 * (p2 * xy[..., :1] + p1 * xy[..., 1:])
-        return xy * (self._gain(r2) + along) + r2 * xy.new_tensor([p2, p1])
+            return xy * self._gain(r2, k.unbind())
+        along = 2 * (k[3] * xy[..., :1] + k[2] * xy[..., 1:])
+        return xy * (self._gain(r2, k.unbind()) + along) + r2 * k[2:4].flip(0)
 
     def undistort(self, xy: Tensor) -> Tensor:
         """The inverse of `distort`. Points that the lens does not `cover` go to the rim of those it does."""
@@ -78,20 +82,20 @@ class Lens:
         """The largest undistorted radius up to which the lens is one to one."""
         return math.inf if self.kind == "pinhole" else math.tan(self._profile[0][-1])
 
-    def _gain(self, r2: Tensor) -> Tensor:
+    def _gain(self, r2: Tensor, coefficients: Sequence[float | Tensor]) -> Tensor:
         """Distorted over undistorted radius."""
-        if self.kind == "opencv":
-            k1, k2, _, _, k3, k4, k5, k6 = self.coefficients
+        if self.kind != "fisheye":
+            k1, k2, _, _, k3, k4, k5, k6 = coefficients
             return _series(r2, k1, k2, k3) / _series(r2, k4, k5, k6)
         radius = r2.clamp_min(1e-4).sqrt()
         angle_over_radius = torch.where(r2 < 1e-4, _series(r2, -1 / 3, 1 / 5), radius.atan() / radius)
-        return angle_over_radius * _series(r2 * angle_over_radius.square(), *self.coefficients)
+        return angle_over_radius * _series(r2 * angle_over_radius.square(), *coefficients[:4])
 
     def _newton_step(self, xy: Tensor, target: Tensor) -> Tensor:
         k1, k2, p1, p2, k3, k4, k5, k6 = self.coefficients
         x, y = xy.unbind(-1)
         r2 = x * x + y * y
-        gain = self._gain(r2)
+        gain = self._gain(r2, self.coefficients)
         slope = k1 + r2 * (2 * k2 + 3 * k3 * r2) - gain * (k4 + r2 * (2 * k5 + 3 * k6 * r2))
         slope = 2 * slope / _series(r2, k4, k5, k6)
         xx = gain + slope * x * x + 2 * p1 * y + 6 * p2 * x  # the Jacobian, which is symmetric
@@ -105,12 +109,12 @@ class Lens:
     def _profile(self) -> tuple[Tensor, Tensor]:
         """Ray angles and their distorted radii, for as long as the radius grows."""
         angles = torch.linspace(0, MAX_RAY_ANGLE, 4096, dtype=torch.float64, device="cpu")
-        radii = angles.tan() * self._gain(angles.tan().square())
+        radii = angles.tan() * self._gain(angles.tan().square(), self.coefficients)
         count = max(2, 1 + int((radii.diff() > 0).cumprod(0).sum()))
         return angles[:count], radii[:count]
 
 
-def _series(x: Tensor, *coefficients: float) -> Tensor:
+def _series(x: Tensor, *coefficients: float | Tensor) -> Tensor:
     """1 + c1 x + c2 x² + ..."""
     total = torch.zeros_like(x)
     for coefficient in reversed(coefficients):

@@ -4,21 +4,43 @@ import statistics
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from recon.data.scene import Photo, Scene
-from recon.field.protocol import Color
+from recon.field.protocol import Color, Job
+from recon.field.recipe import SHARED
 from recon.field.sampling import spread_views
+from recon.field.transfers import upload
 
-Backdrop = Literal["transparent", "plain", "none"]
+Kind = Literal["transparent", "plain", "none"]
 
 
-def backdrop_of(scene: Scene, background: Color) -> Backdrop:
-    """An object has alpha around it, or the plain background colour. Other scenes fill their photos.
+class Backdrop:
+    """Unless the photos' backdrop is plain, training uses random ones, which no colour of fog can imitate.
 
-    Unless the backdrop is plain, training can use random backgrounds, which no colour of fog can imitate.
+    Photos with alpha get the run's own background from `transparent_until` on, as their viewers will.
     """
+
+    def __init__(self, job: Job, transparent_until: float) -> None:
+        self.kind, self._job = backdrop_of(job.scene, job.background), job
+        self._random_until = {"plain": 0, "transparent": transparent_until, "none": 1}[self.kind]
+        self._fixed = torch.tensor(job.background, device=job.device)
+
+    def behind_image(self, progress: float, generator: torch.Generator) -> Color:
+        red, green, blue = torch.rand(3, generator=generator).tolist()
+        return (red, green, blue) if progress < self._random_until else self._job.background
+
+    def behind_rays(self, count: int, progress: float, generator: torch.Generator) -> Tensor:
+        """(count, 3), or (3,) if all have the same."""
+        if progress < self._random_until:
+            return upload(torch.rand(count, 3, generator=generator), self._job.device)
+        return self._fixed
+
+
+def backdrop_of(scene: Scene, background: Color) -> Kind:
+    """An object has alpha around it, or the plain background colour. Other scenes fill their photos."""
     photos = [view.photo() for view in spread_views(scene.train, 8)]
-    if statistics.mean(_clear_border(photo, background) for photo in photos) < 0.6:
+    if statistics.mean(_clear_border(photo, background) for photo in photos) < SHARED.clear_border:
         return "none"
     return "transparent" if any(photo.pixels.shape[2] == 4 for photo in photos) else "plain"
 
@@ -28,5 +50,5 @@ def _clear_border(photo: Photo, background: Color) -> float:
     pixels = photo.pixels
     border = torch.cat([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]) / 255
     if border.shape[1] == 4:
-        return float((border[:, 3] < 0.05).float().mean())
-    return float(((border - torch.tensor(background)).abs().amax(1) < 0.02).float().mean())
+        return float((border[:, 3] < SHARED.clear_alpha).float().mean())
+    return float(((border - torch.tensor(background)).abs().amax(1) < SHARED.plain_tolerance).float().mean())

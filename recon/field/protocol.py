@@ -1,7 +1,7 @@
 """A representation is a `Field`, which renders, and a `Learner`, which fits it to photos."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -10,6 +10,9 @@ from recon.data.camera import Camera
 from recon.data.scene import Scene
 from recon.field.optimizer import OptimizerSettings
 from recon.field.ranks import Ranks
+
+if TYPE_CHECKING:
+    from recon.field.objective import Term
 
 Color = tuple[float, float, float]
 State = dict[str, Any]  # only what `torch.load(weights_only=True)` accepts
@@ -44,6 +47,8 @@ class Job:
     batches_per_step: int = 1  # on each rank
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     ranks: Ranks = field(default_factory=Ranks)
+    terms: tuple["Term", ...] = ()  # losses beside the photometric one
+    refine: tuple[Literal["poses", "exposure"], ...] = ()  # what is learnt for each photo
 
     @property
     def batches_of_all_ranks(self) -> int:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/march.h"
+#include "kernels/totals.h"
 
 struct InterpolateArgs {
     SampleArgs samples;
@@ -10,8 +11,6 @@ struct InterpolateArgs {
     float* features;     // (samples, channels)
     i64 channels;
 };
-
-enum RayTotal { ALPHA, DEPTH_SUM, PATH_SUM, DISTORTION, RAY_TOTALS };
 
 struct CompositeArgs {
     SampleArgs samples;

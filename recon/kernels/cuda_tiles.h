@@ -20,10 +20,10 @@ struct TileBlendArgs {
     const float* splats;
     const i32* tile_starts;  // (tiles + 1)
     const i32* owners;       // (pairs), by tile and then by depth
-    float* image;            // (3, height, width)
+    float* image;            // (planes, height, width)
     const float* d_image;    // the rest is for the backward pass
     float* d_splats;         // (count, SPLAT_SIZE): zero at first, then moments, then gradients
     bool* seen;              // (count)
     i64 count, width, height;
-    float background[3], min_transmittance;
+    float background[5], min_transmittance;  // zero behind alpha and depth
 };

@@ -15,6 +15,9 @@ struct CameraArgs {
     i64 lens, width, height;
 };
 
+// Where each member lies in a camera's gradient.
+enum CameraValue { ROTATION = 0, TRANSLATION = 9, POSITION = 12, FOCAL = 15, CENTRE = 17, COEFFICIENTS = 19, CAMERA_VALUES = 27 };
+
 // A value with its derivatives by two inputs. Nested, it carries second derivatives.
 template <class T> struct Dual {
     T value, by[2];
@@ -87,4 +90,33 @@ RECON_FN void jacobian_backward(const CameraArgs& camera, const F* point, const 
     RECON_UNROLL for (int i = 0; i < 2; ++i)
         RECON_UNROLL for (int j = 0; j < 2; ++j)
             RECON_UNROLL for (int k = 0; k < 2; ++k) d_point[k] += d_jacobian[i][j] * out[i].by[j].by[k];
+}
+
+// The coefficients' gradient, from those of the distorted point and of its Jacobian. A pinhole is an OPENCV lens at zero.
+template <class F>
+RECON_FN void coefficients_backward(const CameraArgs& camera, const F* point, const F* d_point, const F (*d_jacobian)[2], F* d_k) {
+    const F zero = constant<F>(0), one = constant<F>(1);
+    const Dual<F> x = {point[0], {one, zero}}, y = {point[1], {zero, one}}, r2 = x * x + y * y;
+    const auto pulled_back = [&](Dual<F> shift_x, Dual<F> shift_y) {  // of a coefficient that shifts the point by this much
+        F sum = d_point[0] * shift_x.value + d_point[1] * shift_y.value;
+        RECON_EACH(j, 2) sum += d_jacobian[0][j] * shift_x.by[j] + d_jacobian[1][j] * shift_y.by[j];
+        return sum;
+    };
+    const float* k = camera.coefficients;
+    if (camera.lens == FISHEYE) {
+        Dual<F> radial = angle_over_radius(r2);
+        const Dual<F> angle2 = radial * radial * r2;
+        RECON_EACH(i, 4) radial = radial * angle2, d_k[i] = pulled_back(x * radial, y * radial), d_k[4 + i] = zero;
+        return;
+    }
+    Dual<F> above = inverse(r2 * (r2 * (r2 * k[7] + k[6]) + k[5]) + 1.f);
+    const Dual<F> minus_radial = (r2 * (r2 * (r2 * k[4] + k[1]) + k[0]) + 1.f) * above * -1.f;
+    RECON_EACH(i, 3) {
+        above = above * r2;
+        const Dual<F> below = above * minus_radial;
+        d_k[i < 2 ? i : 4] = pulled_back(x * above, y * above);
+        d_k[5 + i] = pulled_back(x * below, y * below);
+    }
+    d_k[2] = pulled_back(x * y * 2.f, r2 + y * y * 2.f);
+    d_k[3] = pulled_back(r2 + x * x * 2.f, x * y * 2.f);
 }

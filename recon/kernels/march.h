@@ -54,19 +54,30 @@ struct Segment {
     }
 };
 
+// A ray in a chart's homogeneous coordinates, base + t·slope. It is inside the chart's box from `first` to `last`.
+struct ChartRay {
+    float base[4], slope[4], first, last;
+    int entry_axis = -1;  // of the face that it enters by; none if it starts inside
+
+    RECON_FN ChartRay(const float* chart, const float* origin, const float* direction, float near, float far) : first(near), last(far) {
+        RECON_EACH(i, 4) {
+            base[i] = dot3(chart + 4 * i, origin) + chart[4 * i + 3];
+            slope[i] = dot3(chart + 4 * i, direction);
+        }
+        RECON_EACH(side, 6) {  // inside is where at_zero + t·rate ≥ 0
+            const float sign = side < 3 ? 1.f : -1.f, limit = chart[CHART_LOW + side];
+            const float at_zero = sign * (base[side % 3] - limit * base[3]), rate = sign * (slope[side % 3] - limit * slope[3]);
+            const float crossing = -at_zero / rate;
+            entry_axis = rate > 0.f && crossing > first ? side % 3 : entry_axis;
+            first = rate > 0.f ? greater(crossing, first) : first;
+            last = rate < 0.f ? lesser(crossing, last) : rate > 0.f || at_zero >= 0.f ? last : -1.f;
+        }
+    }
+};
+
 RECON_FN bool clip_to_chart(const MarchArgs& a, i64 ray, const float* chart, Segment& segment) {
-    float base[4], slope[4], first = a.near, last = a.far;
-    RECON_EACH(i, 4) {
-        base[i] = dot3(chart + 4 * i, a.origins + 3 * ray) + chart[4 * i + 3];
-        slope[i] = dot3(chart + 4 * i, a.directions + 3 * ray);
-    }
-    RECON_EACH(side, 6) {  // inside is where at_zero + t·rate ≥ 0
-        const float sign = side < 3 ? 1.f : -1.f, limit = chart[CHART_LOW + side];
-        const float at_zero = sign * (base[side % 3] - limit * base[3]), rate = sign * (slope[side % 3] - limit * slope[3]);
-        const float crossing = -at_zero / rate;
-        first = rate > 0.f ? greater(crossing, first) : first;
-        last = rate < 0.f ? lesser(crossing, last) : rate > 0.f || at_zero >= 0.f ? last : -1.f;
-    }
+    const ChartRay line(chart, a.origins + 3 * ray, a.directions + 3 * ray, a.near, a.far);
+    const float *base = line.base, *slope = line.slope, first = line.first, last = line.last;
     if (!(first < last)) return false;
     segment.t[0] = first, segment.t[1] = last;
     RECON_EACH(end, 2) segment.inverse_w[end] = 1.f / (base[3] + segment.t[end] * slope[3]);

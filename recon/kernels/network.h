@@ -4,6 +4,7 @@
 
 #include "kernels/common.h"
 
+constexpr int BLOCK = 64;  // rows that go through the layers together
 constexpr int FEATURES = 16, INPUTS = 32, OUTPUTS = 4;  // the fourth output is padding
 
 struct NetworkArgs {
@@ -12,9 +13,10 @@ struct NetworkArgs {
     const float* directions;  // (rays, 3), of any length
     const i32* places;        // (count, PLACE_SIZE), which name each row's ray; null if rows are rays
     float* colors;            // (count, OUTPUTS)
-    float* hidden;            // (count rounded up to 64, 2, width), kept for the backward pass; or null
+    float* hidden;            // (count rounded up to BLOCK, 2, width), kept for the backward pass; or null
     const float* d_colors;
     float* d_features;
-    float* d_weights;  // (slices, as weights)
+    float* d_weights;     // (slices, as weights)
+    float* d_directions;  // (count, 3): each row's part of its ray's; or null
     i64 count, width, slices;
 };

@@ -8,6 +8,8 @@
 // The columns of the statistics that the backward pass adds to.
 enum PointStatistic { ERROR_SUM, WEIGHT_SUM, VIEWS, REACH_SUM, STATISTICS };
 
+constexpr i64 CAMERA_RUN = 1024;  // this many Gaussians share one sum of the camera's gradient
+
 struct GaussianArgs {
     float* means;           // (count, 3)
     float* log_scales;      // (count, 3)
@@ -36,6 +38,7 @@ struct ProjectBackwardArgs {
     const bool* seen;        // the rows to process
     GaussianArgs gradients;  // added to
     float* statistics;       // (count, STATISTICS), added to, or null
+    float* d_camera;         // (runs, CAMERA_VALUES), added to, or null
     float size_exponent;
 };
 
@@ -104,13 +107,15 @@ template <class F> struct Projection {
         odds_against = power_of_two(shape.opacity_logit * -LOG2_E);
     }
 
+    RECON_FN F through_lens(int axis) const {
+        F point = distorted[axis].value;
+        RECON_EACH(j, 2) point += distorted[axis].by[j] * (plane[j] - limited[j]);
+        return point;
+    }
+
     // Every column but the colour. NaN and infinity fail the comparisons, and so are culled.
     RECON_FN void write(const CameraArgs& camera, F* splat) const {
-        RECON_EACH(i, 2) {
-            F point = distorted[i].value;
-            RECON_EACH(j, 2) point += distorted[i].by[j] * (plane[j] - limited[j]);
-            splat[X + i] = camera.focal[i] * point + camera.centre[i];
-        }
+        RECON_EACH(i, 2) splat[X + i] = camera.focal[i] * through_lens(i) + camera.centre[i];
         splat[P] = p;
         splat[Q] = -xy / yy * p;
         splat[R] = r;
@@ -126,7 +131,8 @@ template <class F> struct Projection {
         splat[REACH_Y] = visible ? reach_y : zero;
     }
 
-    RECON_FN Shape<F> backward(const CameraArgs& camera, const F* d_splat) const {
+    // With BY_CAMERA, it also writes all of `d_camera` but the position, which only colour depends on.
+    template <bool BY_CAMERA> RECON_FN Shape<F> backward(const CameraArgs& camera, const F* mean, const F* d_splat, F* d_camera) const {
         const F zero = constant<F>(0), inverse_yy = 1.f / yy;
         const F d_p = d_splat[P] - d_splat[Q] * xy * inverse_yy, d_determinant = -0.5f * d_p * p / determinant;
         const F d_xx = d_determinant * yy, d_xy = -d_splat[Q] * p * inverse_yy - 2.f * d_determinant * xy;
@@ -145,14 +151,15 @@ template <class F> struct Projection {
         }
         quaternion_backward(d_rotation, d.quaternion);
 
-        F d_depth = d_splat[DEPTH], d_plane[2] = {zero, zero}, d_limited[2] = {zero, zero}, d_lens[2][2];
+        F d_depth = d_splat[DEPTH], d_plane[2] = {zero, zero}, d_limited[2] = {zero, zero}, d_lens[2][2], d_from_world[2][3];
         RECON_EACH(i, 2) {
             F d_jacobian[3] = {zero, zero, zero};
             RECON_EACH(k, 3) {
-                const F d_from_world = dot3(d_rotated[i], rotation[k]);
-                RECON_EACH(j, 3) d_jacobian[j] += d_from_world * camera.rotation[3 * j + k];
+                d_from_world[i][k] = dot3(d_rotated[i], rotation[k]);
+                RECON_EACH(j, 3) d_jacobian[j] += d_from_world[i][k] * camera.rotation[3 * j + k];
             }
             d_depth -= dot3(d_jacobian, jacobian[i]) * inverse_depth;
+            if constexpr (BY_CAMERA) d_camera[FOCAL + i] = d_splat[X + i] * through_lens(i) + dot3(d_jacobian, jacobian[i]) / camera.focal[i];
             RECON_EACH(j, 2) {
                 d_limited[j] -= d_jacobian[2] * jacobian[i][j];
                 d_plane[j] += camera.focal[i] * d_splat[X + i] * distorted[i].by[j];
@@ -167,6 +174,16 @@ template <class F> struct Projection {
         }
         RECON_EACH(k, 3)
             d.mean[k] = camera.rotation[k] * d_plane[0] + camera.rotation[3 + k] * d_plane[1] + camera.rotation[6 + k] * d_depth;
+        if constexpr (BY_CAMERA) {
+            RECON_EACH(j, 3) {
+                const F d_point = d_camera[TRANSLATION + j] = j < 2 ? d_plane[j % 2] : d_depth;
+                RECON_EACH(k, 3)
+                    d_camera[ROTATION + 3 * j + k] = d_point * mean[k] + jacobian[0][j] * d_from_world[0][k] + jacobian[1][j] * d_from_world[1][k];
+            }
+            F d_distorted[2];
+            RECON_EACH(i, 2) d_camera[CENTRE + i] = d_splat[X + i], d_distorted[i] = camera.focal[i] * d_splat[X + i];
+            coefficients_backward(camera, limited, d_distorted, d_lens, d_camera + COEFFICIENTS);
+        }
         return d;
     }
 
@@ -204,12 +221,15 @@ template <class F> struct Shading {
     }
 
     // `d_basis` is the sum over channels of dL/d(channel) times that channel's coefficients.
-    RECON_FN void add_mean_gradient(F* d_basis, i64 degree, F* d_mean) const {
+    RECON_FN void backward(F* d_basis, i64 degree, F* d_mean, F* d_position) const {
         RECON_EACH(k, SH_REST) if (k >= harmonics_count(degree)) d_basis[k] = constant<F>(0);
         F d_unit[3];
         harmonics_backward(unit, d_basis, d_unit);
         const F along = dot3(d_unit, unit);
-        RECON_EACH(i, 3) d_mean[i] += (d_unit[i] - along * unit[i]) * inverse_distance;
+        RECON_EACH(i, 3) {
+            d_mean[i] += (d_unit[i] - along * unit[i]) * inverse_distance;
+            d_position[i] = (along * unit[i] - d_unit[i]) * inverse_distance;
+        }
     }
 };
 

@@ -4,13 +4,16 @@
 #pragma once
 
 #include "kernels/common.h"
+#include "kernels/totals.h"
 
 // The columns of a splat. Its reach is half its bounding box, and zero if it is culled.
 enum SplatColumn { X, Y, P, Q, R, LOG_OPACITY, RED, GREEN, BLUE, DEPTH, REACH_X, REACH_Y, SPLAT_SIZE };
 // A splat's gradient has the same columns, but for two sums over its pixels that densification reads.
 enum SplatStatistic { ERROR = REACH_X, WEIGHT = REACH_Y };
 // What the backward pass sums over pixels, with g = dL/d ln(alpha) and w the blending weight.
-enum SplatMoment { G_U, G_V, G_UU, G_UV, G_VV, G, W_RED, W_GREEN, W_BLUE, ABSOLUTE_G, W, MOMENTS };
+enum SplatMoment { G_U, G_V, G_UU, G_UV, G_VV, G, W_RED, W_GREEN, W_BLUE, ABSOLUTE_G, W, W_DEPTH, MOMENTS };
+// An image has the planes of its colour and, if its geometry is wanted, two more.
+enum ImagePlane { COLOR_PLANES = 3, ALPHA_PLANE = COLOR_PLANES + ALPHA, DEPTH_PLANE = COLOR_PLANES + DEPTH_SUM, ALL_PLANES };
 
 constexpr float MAX_ALPHA = 0.99f;
 constexpr float LOG_MIN_ALPHA = -7.99435344f;  // log₂(1/255)
@@ -44,9 +47,14 @@ RECON_FN void splat_gradient(const float* splat, const float* moments, float* gr
     gradient[R] = -2 * LN_2 * moments[G_VV] * inverse_r;
     gradient[LOG_OPACITY] = LN_2 * moments[G];
     RECON_UNROLL for (int channel = 0; channel < 3; ++channel) gradient[RED + channel] = moments[W_RED + channel];
-    gradient[DEPTH] = 0.f;
+    gradient[DEPTH] = moments[W_DEPTH];
     gradient[ERROR] = moments[ABSOLUTE_G];
     gradient[WEIGHT] = moments[W];
+}
+
+// What a splat paints into a plane.
+RECON_FN float plane_value(const float* splat, int plane) {
+    return plane == ALPHA_PLANE ? 1.f : splat[plane == DEPTH_PLANE ? DEPTH : RED + plane];
 }
 
 // One splat's turn at a pixel, front to back. Colours are taken relative to the background, so a pixel
@@ -63,8 +71,13 @@ template <class F> struct Blend {
         transmittance = rest >= min_transmittance ? rest : zero;
     }
 
-    // `shade` is dL/d(pixel) · colour; `behind` is that product, blended over this splat and all behind it.
-    RECON_FN void backward(F u, F v, const F* d_pixel, F shade, F& behind, F* moments) const {
+    // `behind` is dL/d(pixel) · colour, blended over this splat and all behind it.
+    template <int PLANES> RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const F* color, F& behind, F* moments) const {
+        F shade = dot3(d_pixel, color);
+        if constexpr (PLANES == ALL_PLANES) {
+            shade += d_pixel[ALPHA_PLANE] + d_pixel[DEPTH_PLANE] * color[DEPTH_PLANE];
+            moments[W_DEPTH] += weight * d_pixel[DEPTH_PLANE];
+        }
         const F own = weight * shade, zero = constant<F>(0);
         behind -= own;
         F g = own - behind * (alpha / (1.f - alpha));
@@ -98,11 +111,12 @@ struct BlendArgs {
     TileArgs tiles;
     u64* masks;            // (pairs): the blocks of its tile that each pair was blended into
     i32* tile_ends;        // (tiles): the pair at which each tile was done
-    float* image;          // (3, height, width)
+    float* image;          // (planes, height, width)
     const float* d_image;  // the rest is for the backward pass
     float* moments;        // (pairs, SPLAT_SIZE), by slot
     u8* blended;           // (pairs), by slot
     float* d_splats;       // (count, SPLAT_SIZE), written where seen
     bool* seen;            // (count)
-    float background[3], min_transmittance;
+    i64 planes;            // COLOR_PLANES or ALL_PLANES
+    float background[5], min_transmittance;  // zero behind alpha and depth
 };

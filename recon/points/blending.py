@@ -20,7 +20,7 @@ Size = tuple[int, int]  # width, height
 
 
 class Blending(Protocol):
-    image: Tensor  # (3, H, W)
+    image: Tensor  # (planes, H, W): colour, and with geometry the sums of alpha and depth
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         """The splats' gradients, and a mask of the splats that were seen. Other rows are undefined."""
@@ -32,21 +32,25 @@ def blend(
     background: Color,
     workspace: Workspace,
     min_transmittance: float = s.MIN_TRANSMITTANCE,
+    geometry: bool = False,
 ) -> Blending:
+    behind = (*background, 0.0, 0.0) if geometry else background
     backend = backend_for(splats)
     if backend == "reference":
-        return _ReferenceBlending(splats, size, background, min_transmittance)
+        return _ReferenceBlending(splats, size, behind, min_transmittance)
     if backend == "cuda":
-        return CudaBlending(splats, size, background, workspace, min_transmittance)
-    return _CpuBlending(splats, size, background, workspace, min_transmittance)
+        return CudaBlending(splats, size, behind, workspace, min_transmittance)
+    return _CpuBlending(splats, size, behind, workspace, min_transmittance)
 
 
 class _ReferenceBlending:
-    def __init__(self, splats: Tensor, size: Size, background: Color, min_transmittance: float) -> None:
+    def __init__(
+        self, splats: Tensor, size: Size, background: tuple[float, ...], min_transmittance: float
+    ) -> None:
         self._splats = splats.detach()
         self._tiles = list(reference.tiles(splats, *size))
         self._options = splats.new_tensor(background), min_transmittance
-        self.image = splats.new_empty(3, size[1], size[0])
+        self.image = splats.new_empty(len(background), size[1], size[0])
         for rows, columns, index in self._tiles:
             self.image[:, rows, columns] = reference.blend_tile(
                 self._splats[index], rows, columns, *self._options
@@ -69,18 +73,24 @@ class _ReferenceBlending:
 
 class _CpuBlending:
     def __init__(
-        self, splats: Tensor, size: Size, background: Color, workspace: Workspace, min_transmittance: float
+        self,
+        splats: Tensor,
+        size: Size,
+        background: tuple[float, ...],
+        workspace: Workspace,
+        min_transmittance: float,
     ) -> None:
         self._workspace, self._count = workspace, len(splats)
         shape = library("tiles")
         tiles = math.ceil(size[0] / shape.tile_width()) * math.ceil(size[1] / shape.tile_height())
         tile_arguments, self._pairs = _list_pairs(splats, size, tiles, workspace)
-        self.image = workspace.take("image", 3, size[1], size[0])
+        self.image = workspace.take("image", len(background), size[1], size[0])
         self._members = {
             "tiles": tile_arguments,
             "masks": workspace.take("masks", self._pairs, dtype=torch.int64),
             "tile_ends": workspace.take("tile_ends", tiles, dtype=torch.int32),
             "image": self.image,
+            "planes": len(background),
             "background": background,
             "min_transmittance": min_transmittance,
         }

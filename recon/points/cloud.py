@@ -74,7 +74,7 @@ class Cloud:
         self._take_views()
 
         clones = len(plan.cloned)
-        separate_clones(self.gaussians, first[:clones], second[:clones], generator)
+        separate_clones(self.gaussians, first[:clones], second[:clones], self._recipe, generator)
         separate_halves(self.gaussians, first[clones:], second[clones:], self._recipe)
         children = torch.zeros_like(order, dtype=torch.bool).index_fill_(0, torch.cat([first, second]), True)
         if self.multipliers is not None:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from recon import cuda
-from recon.field.protocol import Color
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
@@ -21,7 +20,7 @@ class CudaBlending:
         self,
         splats: Tensor,
         size: tuple[int, int],
-        background: Color,
+        background: tuple[float, ...],
         workspace: Workspace,
         min_transmittance: float,
     ) -> None:
@@ -29,7 +28,8 @@ class CudaBlending:
         self._workspace, self._count = workspace, len(splats)
         self._tiles = math.ceil(width / TILE_SIDE), math.ceil(height / TILE_SIDE)
         tile_starts, owners = list_pairs(splats, size, math.prod(self._tiles), workspace)
-        self.image = workspace.take("image", 3, height, width)
+        self.image = workspace.take("image", len(background), height, width)
+        self._kernel = "blend" if len(background) == s.COLOR_PLANES else "blend_with_geometry"
         self._members = {
             "splats": splats,
             "tile_starts": tile_starts,
@@ -42,7 +42,7 @@ class CudaBlending:
             "min_transmittance": min_transmittance,
         }
         arguments = pack("TileBlendArgs", workspace.device, **self._members)
-        cuda.launch("blend", "blend", arguments, self._tiles, cuda.block_size("blend"))
+        cuda.launch("blend", self._kernel, arguments, self._tiles, cuda.block_size("blend"))
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
@@ -51,7 +51,7 @@ class CudaBlending:
         arguments = pack(
             "TileBlendArgs", workspace.device, **self._members, d_image=d_image, d_splats=d_splats, seen=seen
         )
-        cuda.launch("blend", "blend_backward", arguments, self._tiles, cuda.block_size("blend"))
+        cuda.launch("blend", f"{self._kernel}_backward", arguments, self._tiles, cuda.block_size("blend"))
         cuda.launch_threads("blend", "moments_to_gradients", arguments, self._count)
         return d_splats, seen
 

@@ -46,13 +46,17 @@ def plan_densification(
     return Plan(keep.nonzero()[:, 0], parents[small], parents[~small])
 
 
-def separate_clones(gaussians: Gaussians, first: Tensor, second: Tensor, generator: torch.Generator) -> None:
+def separate_clones(
+    gaussians: Gaussians, first: Tensor, second: Tensor, recipe: Recipe, generator: torch.Generator
+) -> None:
     """Makes two copies as opaque together as one was, and nudges them apart."""
     opacity = gaussians.opacity_logits[first].sigmoid()
     noise = (
         torch.randn(len(first), 3, generator=generator).to(opacity.device) * gaussians.log_scales[first].exp()
     )
-    offset = 0.3 * (rotation_matrices(gaussians.quaternions[first]) @ noise[:, :, None])[:, :, 0]
+    offset = (
+        recipe.clone_offset * (rotation_matrices(gaussians.quaternions[first]) @ noise[:, :, None])[:, :, 0]
+    )
     for rows, sign in ((first, 1), (second, -1)):
         gaussians.means[rows] += sign * offset
         gaussians.opacity_logits[rows] = (1 - (1 - opacity).sqrt()).logit(1e-4)

@@ -8,18 +8,16 @@ from torch import Tensor
 from recon.data.scene import Points, View
 from recon.field.sampling import spread_views
 from recon.points.initial import confidence_of
-
-SIDE = 24  # of the grid that is laid over each photo
-MOST_VIEWS = 16
+from recon.points.recipe import Recipe
 
 
-def with_distant_points(points: Points, views: list[View], depth: float) -> Points:
-    """Adds points at `depth` behind the parts of the photos that show no point.
+def with_distant_points(points: Points, views: list[View], recipe: Recipe) -> Points:
+    """Adds points far behind the parts of the photos that show no point.
 
     Without them, the nearest points fill those parts by drifting towards the cameras, where they hide the
     scene from other views.
     """
-    found = [_behind_gaps(points.positions, view, depth) for view in spread_views(views, MOST_VIEWS)]
+    found = [_behind_gaps(points.positions, view, recipe) for view in spread_views(views, recipe.sky_views)]
     positions, colors = map(torch.cat, zip(*found, strict=True))
     own_colors = torch.full((len(points), 3), 0.5) if points.colors is None else points.colors
     return Points(
@@ -29,9 +27,9 @@ def with_distant_points(points: Points, views: list[View], depth: float) -> Poin
     )
 
 
-def _behind_gaps(positions: Tensor, view: View, depth: float) -> tuple[Tensor, Tensor]:
+def _behind_gaps(positions: Tensor, view: View, recipe: Recipe) -> tuple[Tensor, Tensor]:
     camera, photo = view.camera, view.photo()
-    cell = math.sqrt(camera.width * camera.height) / SIDE
+    cell = math.sqrt(camera.width * camera.height) / recipe.sky_side
     grid = camera.resized(math.ceil(camera.width / cell), math.ceil(camera.height / cell))
     size = torch.tensor([grid.width, grid.height])
     places, depths = grid.project(positions)
@@ -45,4 +43,4 @@ def _behind_gaps(positions: Tensor, view: View, depth: float) -> tuple[Tensor, T
     if photo.ignore is not None:
         gaps &= ~photo.ignore[rows, columns]
     origins, directions = grid.rays()
-    return (origins + depth * directions)[gaps], photo.pixels[rows, columns, :3][gaps] / 255
+    return (origins + recipe.sky_depth * directions)[gaps], photo.pixels[rows, columns, :3][gaps] / 255

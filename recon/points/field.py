@@ -9,8 +9,12 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
+from recon.kernels.workspace import Workspace
+from recon.points import splats as s
+from recon.points.blending import blend
 from recon.points.gaussians import ROW_SHAPES, Gaussians
-from recon.points.rasterize import blended_mean, project, rasterize
+from recon.points.projector import Projection
+from recon.points.rasterize import rasterize
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,11 @@ class PointField:
 
     @torch.no_grad()
     def render_rates(self, camera: Camera) -> Tensor:
-        return blended_mean(project(self.gaussians, camera), self._multipliers()[:, 0], camera)[0]
+        workspace = Workspace(self.gaussians.means.device)
+        splats = Projection(self.gaussians.map(Tensor.contiguous), camera, workspace, degree=0).splats
+        splats[:, s.RED] = self._multipliers()[:, 0]
+        planes = blend(splats, (camera.width, camera.height), (0.0, 0.0, 0.0), workspace, geometry=True).image
+        return planes[0] / planes[s.ALPHA_PLANE].clamp(min=1e-6)
 
     def state_dict(self) -> State:
         return {**self.gaussians.map(Tensor.detach).tensors(), "multipliers": self._multipliers()}

@@ -32,7 +32,7 @@ def initial_gaussians(
 ) -> tuple[Gaussians, Tensor]:
     """At most `most` Gaussians, and each one's confidence."""
     # Where there are too many, crowded points are the first to go: they add least.
-    room = _spacing(points.positions) / points.positions.norm(dim=1).clamp(min=1)
+    room = _spacing(points.positions, recipe) / points.positions.norm(dim=1).clamp(min=1)
     luck = torch.empty(len(points)).exponential_(generator=generator)
     chosen = (luck / room**recipe.thinning).argsort(stable=True)[:most]
     means, confidence, count = points.positions[chosen], confidence_of(points)[chosen], len(chosen)
@@ -41,7 +41,7 @@ def initial_gaussians(
     colors = torch.full((count, 3), 0.5) if points.colors is None else points.colors[chosen]
     gaussians = Gaussians(
         means=means,
-        log_scales=(recipe.initial_size * _spacing(means)).log()[:, None].repeat(1, 3),
+        log_scales=(recipe.initial_size * _spacing(means, recipe)).log()[:, None].repeat(1, 3),
         quaternions=torch.nn.functional.normalize(torch.randn(count, 4, generator=generator), dim=1),
         opacity_logits=torch.full((count, 1), recipe.initial_opacity).logit(),
         sh_dc=(colors - 0.5) / SH_0,
@@ -50,17 +50,17 @@ def initial_gaussians(
     return gaussians, confidence
 
 
-def _spacing(means: Tensor) -> Tensor:
+def _spacing(means: Tensor, recipe: Recipe) -> Tensor:
     """The RMS distance to three neighbours, kept to what a camera near the origin would call small."""
     order = spatial_order(means)  # in any other order, a large tree's time goes to cache misses
     ordered = means[order].numpy()
     distances = KDTree(ordered, balanced_tree=False).query(ordered, k=4, workers=torch.get_num_threads())[0]
     spacing = torch.empty(len(means))
     spacing[order] = torch.from_numpy(distances[:, 1:]).square().mean(1).sqrt().float()
-    return spacing.clamp(min=1e-4).minimum(0.05 * means.norm(dim=1).clamp(min=1))
+    return spacing.clamp(min=1e-4).minimum(recipe.largest_spacing * means.norm(dim=1).clamp(min=1))
 
 
-def random_points(views: list[View], count: int, generator: torch.Generator) -> Points:
+def random_points(views: list[View], count: int, recipe: Recipe, generator: torch.Generator) -> Points:
     """Points at random depths behind random opaque pixels, in those pixels' colours."""
     views = spread_views(views, 32)
     positions, colors = [], []
@@ -73,7 +73,7 @@ def random_points(views: list[View], count: int, generator: torch.Generator) -> 
         candidates = usable.nonzero()[:, 0] if usable.any() else torch.arange(len(pixels))
         chosen = candidates[torch.randint(len(candidates), (share,), generator=generator)]
         directions = camera.directions(torch.stack([chosen % camera.width, chosen // camera.width], 1) + 0.5)
-        near, far = view.depth_range or (0.6, 1.6)
+        near, far = view.depth_range or recipe.random_depths
         depth = 1 / torch.empty(share, 1).uniform_(1 / far, 1 / near, generator=generator)
         pose = torch.tensor(camera.world_from_camera, dtype=torch.float32)
         positions.append((directions * depth) @ pose[:3, :3].T + pose[:3, 3])

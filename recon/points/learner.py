@@ -7,24 +7,28 @@ from statistics import mean
 import torch
 from torch import Tensor
 
-from recon.field.backdrop import backdrop_of
+from recon.field.batch import ImageBatch
 from recon.field.memory import check_fits
+from recon.field.objective import Objective
+from recon.field.picture import Feedback, Gradients, Rendered
 from recon.field.protocol import Job, Report, State
 from recon.field.sampling import generator_for, spread_views
 from recon.field.schedule import effort, is_due, ramp
+from recon.field.step import Step
 from recon.field.stored import stored_count, stored_tensor
 from recon.field.transfers import rows_of
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
+from recon.points.batches import ImageBatches
 from recon.points.blending import blend
 from recon.points.cloud import Cloud
 from recon.points.densify import camera_distances, plan_densification, spatial_order
 from recon.points.distant import with_distant_points
 from recon.points.field import PointField
 from recon.points.initial import initial_gaussians, random_points
-from recon.points.lessons import Lessons
-from recon.points.loss import photo_loss
+from recon.points.lens import camera_values
 from recon.points.projector import Projection
+from recon.points.rasterize import split_planes
 from recon.points.recipe import Recipe
 from recon.points.settings import PointSettings
 
@@ -36,6 +40,7 @@ log = logging.getLogger(__name__)
 class PointLearner:
     _statistics: Tensor  # (N, STATISTICS): sums since the last densification
     _history: Tensor  # the same, as means over recent batches
+    _seen: Tensor  # (N,): the points that this step's batches have seen
     _awaiting_harmonics: Tensor  # (N,): the points whose higher bands have a gradient waiting
     _log_scale_limits: Tensor  # (N, 1)
     _events: dict[str, int]
@@ -45,9 +50,10 @@ class PointLearner:
     ) -> None:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
-        self._minutes = effort(job, steps_a_minute=3000)
+        self._minutes = effort(job)
         self._recipe = (recipe or Recipe()).for_length(self._minutes)
-        self._lessons = Lessons(job, settings.coarse_to_fine, self._recipe)
+        self._batches = ImageBatches(job, settings.coarse_to_fine, self._recipe)
+        self.shared = Step(job, Objective(ssim_weight=settings.ssim_weight), state)
         if state is None:
             self._start()
         else:
@@ -58,50 +64,50 @@ class PointLearner:
         return PointField(self._cloud.gaussians, self._cloud.multipliers)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
-        job, recipe = self._job, self._recipe
-        if is_due(step, recipe.interval):
+        if is_due(step, self._recipe.interval):
             self._refine(step, progress)
-        degree = round(
-            self._settings.sh_degree * ramp(progress, recipe.harmonics_from, 3 * recipe.harmonics_from)
-        )
-        seen = torch.zeros_like(self._awaiting_harmonics)
-        terms = sum(self._add_gradients(batch, progress, degree, seen) for batch in job.batches(step))
-        self._update(seen, progress, degree, harmonics_due=is_due(step + 1, recipe.harmonics_interval))
-        l1, dissimilarity, mse = torch.div(terms, job.batches_per_step)
-        return {
-            "loss": l1.lerp(dissimilarity, self._settings.ssim_weight),
-            "mse": mse,
-            "l1": l1,
-            "dssim": dissimilarity,
-        }
+        self._seen = torch.zeros_like(self._awaiting_harmonics)
+        losses = self.shared.take(self, step, progress)
+        self._update(step, progress)
+        return losses
 
-    def _add_gradients(self, batch: int, progress: float, degree: int, seen: Tensor) -> Tensor:
-        workspace, recipe = self._workspace, self._recipe
-        lesson = self._lessons.take(batch, progress, workspace)
-        projection = Projection(self._cloud.gaussians, lesson.camera, workspace, degree, lesson.blur)
-        size = lesson.camera.width, lesson.camera.height
-        # Stopping rays early saves time, but the last steps must see the image nearly as a viewer will.
-        min_transmittance = recipe.min_transmittance * 0.1 ** ramp(progress, 0.85, 0.97)
-        blending = blend(projection.splats, size, lesson.background, workspace, min_transmittance)
-        target = (
-            lesson.target
-            if lesson.ignore is None
-            else torch.where(lesson.ignore, blending.image, lesson.target)
-        )
-        terms, d_image = photo_loss(blending.image, target, self._settings.ssim_weight, workspace)
-        if lesson.ignore is not None:
-            d_image.masked_fill_(lesson.ignore, 0)
-        d_splats, seen_here = blending.backward(d_image)
-        projection.backward(
-            d_splats, seen_here, self._cloud.gradients, self._statistics, recipe.size_exponent
-        )
-        seen |= seen_here
-        return terms
+    def batch(self, number: int, progress: float) -> ImageBatch:
+        return self._batches.take(number, progress, self._workspace)
 
-    def _update(self, seen: Tensor, progress: float, degree: int, harmonics_due: bool) -> None:
+    def render(self, batch: ImageBatch, progress: float, geometry: bool) -> Rendered:
+        camera, pose, recipe, workspace = batch.camera, batch.world_from_camera, self._recipe, self._workspace
+        values = None if pose is None else camera_values(camera, pose)
+        projection = Projection(
+            self._cloud.gaussians, camera, workspace, self._degree(progress), batch.blur, values
+        )
+        background = (0.0, 0.0, 0.0) if geometry else batch.background
+        size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)
+        blending = blend(projection.splats, size, background, workspace, least_light, geometry)
+
+        def backward(feedback: Feedback) -> Gradients:
+            d_planes = feedback.d_color.permute(2, 0, 1)
+            if feedback.d_totals is not None:
+                d_planes = torch.cat([d_planes, feedback.d_totals.permute(2, 0, 1)])
+            d_splats, seen = blending.backward(d_planes.contiguous())
+            d_values = projection.backward(
+                d_splats, seen, self._cloud.gradients, self._statistics, recipe.size_exponent
+            )
+            self._seen |= seen
+            return {} if values is None or d_values is None else {values: d_values}
+
+        color, totals = split_planes(blending.image)
+        return Rendered(color, totals if geometry else None, backward)
+
+    def _degree(self, progress: float) -> int:
+        recipe = self._recipe
+        return round(
+            self._settings.sh_degree * ramp(progress, recipe.harmonics_from, recipe.all_harmonics_at)
+        )
+
+    def _update(self, step: int, progress: float) -> None:
         optimizer, ranks, recipe = self._cloud.optimizer, self._job.ranks, self._recipe
         gradients = self._cloud.gradients.tensors()
-        landing = 1 - 0.95 * ramp(progress, recipe.landing_from, 1)
+        landing = 1 - recipe.landing_drop * ramp(progress, recipe.landing_from, 1)
         mean_decay = recipe.mean_final**progress
         other_decay = recipe.other_final ** ramp(progress, recipe.decay_from, 1)
         for name in gradients:
@@ -109,10 +115,10 @@ class PointLearner:
             trust = min(len(self._job.scene.train) / recipe.harmonics_views, 1) if name == "sh_rest" else 1
             optimizer.scale_rate(name, trust * landing * decay)
         d_harmonics = gradients.pop("sh_rest")
-        rows = dict.fromkeys(gradients, ranks.sum_rows(rows_of(seen), list(gradients.values())))
-        if degree:
-            self._awaiting_harmonics |= seen
-        if degree and harmonics_due:
+        rows = dict.fromkeys(gradients, ranks.sum_rows(rows_of(self._seen), list(gradients.values())))
+        if degree := self._degree(progress):
+            self._awaiting_harmonics |= self._seen
+        if degree and is_due(step + 1, recipe.harmonics_interval):
             rows["sh_rest"] = ranks.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
             self._awaiting_harmonics.zero_()
         optimizer.step(rows)
@@ -135,7 +141,7 @@ class PointLearner:
             target = round(self._first_count + (self._budget - self._first_count) * grown)
             all_seen = step * job.batches_of_all_ranks >= views
             plan = plan_densification(
-                cloud.gaussians, self._history, target, all_seen, self._lessons.side, recipe
+                cloud.gaussians, self._history, target, all_seen, self._batches.side, recipe
             )
             boost = recipe.boost if follows_densification else 1.0
             sources, children = cloud.densify(plan, boost, generator_for(job.seed, "densify", step))
@@ -181,19 +187,20 @@ class PointLearner:
             "budget": self._budget,
             "first_count": self._first_count,
             **self._events,
+            **self.shared.state_dict(),
         }
 
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
-        self._budget = self._settings.max_points or _default_budget(job, self._minutes)
+        self._budget = self._settings.max_points or _default_budget(job, self._minutes, recipe)
         check_fits(self._budget * BYTES_A_POINT, job.device, "points.max_points")
         points, most = job.scene.points, math.ceil(recipe.first_share * self._budget)
         if points is None or not len(points.positions) or self._settings.start == "random":
-            points = random_points(job.scene.train, most, generator)
+            points = random_points(job.scene.train, most, recipe, generator)
         elif points.splat is not None:  # already trained: keep all that the budget allows
             most = self._budget = self._settings.max_points or max(self._budget, len(points.positions))
-        elif backdrop_of(job.scene, job.background) == "none":
-            points = with_distant_points(points, job.scene.train, recipe.sky_depth)
+        elif self._batches.backdrop.kind == "none":
+            points = with_distant_points(points, job.scene.train, recipe)
         gaussians, confidence = initial_gaussians(points, most, recipe, generator)
         order = spatial_order(gaussians.means)
         self._cloud = Cloud(gaussians.map(lambda tensor: tensor[order].to(job.device)), job.optimizer, recipe)
@@ -223,9 +230,11 @@ class PointLearner:
         job.ranks.leave_to_first(*self._running_sums())
 
 
-def _default_budget(job: Job, minutes: float) -> int:
+def _default_budget(job: Job, minutes: float, recipe: Recipe) -> int:
     """As many points as the run has time to fit, but not many more than the subject has pixels."""
     photos = [view.photo().pixels for view in spread_views(job.scene.train, 8)]
     subject = mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
-    affordable = 110_000 * minutes**0.4
-    return int(max(min(affordable, 1.5 * subject, 3_000_000), 100))
+    affordable = recipe.budget * minutes**recipe.budget_exponent
+    return int(
+        max(min(affordable, recipe.points_a_pixel * subject, recipe.most_points), recipe.fewest_points)
+    )

@@ -13,11 +13,14 @@ from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
 from recon.points.gaussians import Gaussians
-from recon.points.lens import camera_arguments
+from recon.points.lens import camera_arguments, camera_values
 
 
 class Projection:
-    """One camera's `splats`, which live in the workspace."""
+    """One camera's `splats`, which live in the workspace.
+
+    `values`, from `camera_values`, stand in for the camera's own. `backward` gives their gradient, if needed.
+    """
 
     def __init__(
         self,
@@ -26,18 +29,22 @@ class Projection:
         workspace: Workspace,
         degree: int = 3,
         blur: float = s.BLUR,
+        values: Tensor | None = None,
     ) -> None:
-        self._inputs = gaussians, camera, degree, blur
+        self._gaussians, self._camera = gaussians, camera
+        self._by_camera = values is not None and values.requires_grad
         self._backend = backend_for(gaussians.means)
         if self._backend == "reference":
+            self._values = (camera_values(camera) if values is None else values.detach()).requires_grad_()
+            self._options = degree, blur
             with torch.no_grad():
-                self.splats = reference.project(*self._inputs)
+                self.splats = reference.project(gaussians, camera, self._values, degree, blur)
             return
         self.splats = workspace.take("splats", len(gaussians), s.SPLAT_SIZE)
         self._arguments = pack(
             "ProjectArgs",
             workspace.device,
-            camera=camera_arguments(camera, workspace.device),
+            camera=camera_arguments(camera, values, workspace.device),
             **gaussians.tensors(),
             splats=self.splats,
             count=len(gaussians),
@@ -53,13 +60,15 @@ class Projection:
         gradients: Gaussians,
         statistics: Tensor | None = None,
         size_exponent: float = 1.0,
-    ) -> None:
-        """Adds to the `seen` rows of `gradients` and of `statistics`."""
+    ) -> Tensor | None:
+        """Adds to the `seen` rows of `gradients` and `statistics`, and returns the gradient of `values`."""
         if self._backend == "reference":
-            self._reference_backward(d_splats, seen, gradients)
+            d_values = self._reference_backward(d_splats, seen, gradients)
             if statistics is not None:
                 self._reference_statistics(d_splats, seen, statistics, size_exponent)
-            return
+            return d_values if self._by_camera else None
+        runs = math.ceil(len(seen) / s.CAMERA_RUN)
+        d_camera = d_splats.new_zeros(runs, s.CAMERA_VALUES) if self._by_camera else None
         arguments = pack(
             "ProjectBackwardArgs",
             seen.device,
@@ -68,9 +77,12 @@ class Projection:
             seen=seen,
             gradients=pack("GaussianArgs", seen.device, **gradients.tensors()),
             statistics=statistics,
+            d_camera=d_camera,
             size_exponent=size_exponent,
         )
-        self._run("project_backward", arguments)
+        own_kernel = self._by_camera and self._backend == "cuda"  # which needs more registers
+        self._run("project_backward_to_camera" if own_kernel else "project_backward", arguments)
+        return None if d_camera is None else d_camera.sum(0).to("cpu", torch.float64)
 
     def _run(self, kernel: str, arguments: Arguments) -> None:
         if self._backend == "cuda":
@@ -79,18 +91,20 @@ class Projection:
             cpu.run("project", kernel, arguments)
 
     @torch.enable_grad()
-    def _reference_backward(self, d_splats: Tensor, seen: Tensor, gradients: Gaussians) -> None:
-        gaussians, camera, degree, blur = self._inputs
-        leaves = gaussians.map(lambda tensor: tensor.detach()[seen].requires_grad_())
-        splats = reference.project(leaves, camera, degree, blur)
-        parts = torch.autograd.grad(splats, list(leaves.tensors().values()), d_splats[seen])
+    def _reference_backward(self, d_splats: Tensor, seen: Tensor, gradients: Gaussians) -> Tensor:
+        leaves = self._gaussians.map(lambda tensor: tensor.detach()[seen].requires_grad_())
+        splats = reference.project(leaves, self._camera, self._values, *self._options)
+        *parts, d_values = torch.autograd.grad(
+            splats, [*leaves.tensors().values(), self._values], d_splats[seen]
+        )
         for total, part in zip(gradients.tensors().values(), parts, strict=True):
             total[seen] += part
+        return d_values
 
     def _reference_statistics(
         self, d_splats: Tensor, seen: Tensor, statistics: Tensor, exponent: float
     ) -> None:
-        camera = self._inputs[1]
+        camera = self._camera
         pixels = math.sqrt(camera.width * camera.height)
         splats, d_splats, rows = self.splats[seen], d_splats[seen], statistics[seen]
         rows[:, s.ERROR_SUM] += (

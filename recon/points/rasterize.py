@@ -7,62 +7,55 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from recon.data.camera import Camera
+from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
-from recon.points.blending import Size, blend
+from recon.points.blending import blend
 from recon.points.gaussians import Gaussians
+from recon.points.lens import camera_values
 from recon.points.projector import Projection
 
 
-def rasterize(gaussians: Gaussians, camera: Camera, background: Color = (0.0, 0.0, 0.0)) -> Rendering:
-    """Renders Gaussians. Colour, depth and alpha are differentiable by every parameter; colour is not
-    clamped."""
-    splats = project(gaussians, camera)
-    color = _Blend.apply(splats, (camera.width, camera.height), tuple(background))
-    depth, alpha = blended_mean(splats, splats[:, s.DEPTH], camera)
-    return Rendering(color.permute(1, 2, 0), depth, alpha)
+def rasterize(
+    gaussians: Gaussians,
+    camera: Camera,
+    background: Color = (0.0, 0.0, 0.0),
+    *,
+    world_from_camera: Tensor | None = None,
+    intrinsics: Tensor | None = None,
+    distortion: Tensor | None = None,
+) -> Rendering:
+    """Renders Gaussians. Colour, depth and alpha are differentiable by every tensor; colour is not clamped.
+
+    The last three stand in for those parts of the camera: its pose as (4, 4) or (3, 4), its (fx, fy, cx, cy),
+    and its lens's coefficients. A pinhole takes the eight of an `opencv` lens.
+    """
+    values = camera_values(camera, world_from_camera, intrinsics, distortion)
+    planes = _Rasterize.apply(camera, tuple(background), values, *gaussians.tensors().values())
+    color, totals = split_planes(planes)
+    return Rendering(color, mean_depth(totals), totals[..., s.ALPHA])
 
 
-def project(gaussians: Gaussians, camera: Camera) -> Tensor:
-    return _Project.apply(camera, *gaussians.tensors().values())
+def split_planes(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """A blended image as colour (H, W, 3) and totals (H, W, 0 or 2)."""
+    pixels = planes.permute(1, 2, 0)
+    return pixels[..., : s.COLOR_PLANES], pixels[..., s.COLOR_PLANES :]
 
 
-def blended_mean(splats: Tensor, values: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
-    """Each pixel's weighted mean of one value a splat, and its alpha."""
-    channels = torch.stack([values, torch.ones_like(values), torch.zeros_like(values)], 1)
-    recoloured = torch.cat([splats[:, : s.RED], channels, splats[:, s.DEPTH :]], 1)
-    total, alpha, _ = _Blend.apply(recoloured, (camera.width, camera.height), (0.0, 0.0, 0.0))
-    return total / alpha.clamp(min=1e-6), alpha
-
-
-class _Project(torch.autograd.Function):
+class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, camera: Camera, *tensors: Tensor) -> Tensor:
+    def forward(context: Any, camera: Camera, background: Color, values: Tensor, *tensors: Tensor) -> Tensor:
         context.save_for_backward(*tensors)
         gaussians = Gaussians(*(tensor.detach().contiguous() for tensor in tensors))
-        context.projection = Projection(gaussians, camera, Workspace(gaussians.means.device))
-        return context.projection.splats.clone()
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, d_splats: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = Gaussians(*(tensor.new_zeros(tensor.shape) for tensor in context.saved_tensors))
-        seen = context.projection.splats[:, s.REACH_X] > 0
-        context.projection.backward(d_splats.contiguous(), seen, gradients)
-        return None, *gradients.tensors().values()
-
-
-class _Blend(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, splats: Tensor, size: Size, background: Color) -> Tensor:
-        context.blending = blend(splats.detach(), size, background, Workspace(splats.device))
+        workspace, size = Workspace(gaussians.means.device), (camera.width, camera.height)
+        context.projection = Projection(gaussians, camera, workspace, values=values)
+        context.blending = blend(context.projection.splats, size, background, workspace, geometry=True)
         return context.blending.image.clone()
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, d_image: Tensor) -> tuple[Tensor | None, ...]:
-        d_splats, seen = context.blending.backward(d_image.contiguous())
-        d_splats = torch.where(seen[:, None], d_splats, 0)
-        d_splats[:, s.ERROR :] = 0
-        return d_splats, None, None
+    def backward(context: Any, d_planes: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = Gaussians(*(tensor.new_zeros(tensor.shape) for tensor in context.saved_tensors))
+        d_values = context.projection.backward(*context.blending.backward(d_planes.contiguous()), gradients)
+        return None, None, d_values, *gradients.tensors().values()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from recon.field.schedule import ramp
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -15,6 +17,7 @@ class Recipe:
     harmonics_rate: float = 0.008
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
+    landing_drop: float = 0.95
     mean_final: float = 0.02
     other_final: float = 0.2
     beta1: float = 0.6  # a point may go unseen for many steps, so long momentum is stale
@@ -22,6 +25,7 @@ class Recipe:
 
     # The higher bands of spherical harmonics.
     harmonics_from: float = 0.03
+    all_harmonics_at: float = 0.09
     harmonics_interval: int = 6  # steps between updates
     harmonics_views: int = 160  # with fewer views they overfit, and learn more slowly in proportion
 
@@ -31,12 +35,26 @@ class Recipe:
     full_size_at: float = 0.85
     size_power: float = 0.7
     random_background_until: float = 0.5  # for photos with alpha
+    # Stopping rays early saves time, but the last steps must see the image nearly as a viewer will.
     min_transmittance: float = 5e-3
+    transmittance_final: float = 0.1
+    transmittance_fall: tuple[float, float] = (0.85, 0.97)
+
+    # The budget, unless it is set.
+    budget: int = 110_000  # of a one-minute run
+    budget_exponent: float = 0.4
+    points_a_pixel: float = 1.5  # of the subject, at most
+    fewest_points: int = 100
+    most_points: int = 3_000_000
 
     # The first points.
     first_share: float = 0.5  # of the budget
     thinning: float = 1.5  # how strongly the choice among too many favours points with room around them
     sky_depth: float = 4.0  # cameras are 1 from the subject
+    sky_side: int = 24  # of the grid over a photo whose empty cells get distant points
+    sky_views: int = 16
+    random_depths: tuple[float, float] = (0.6, 1.6)  # where a view's are unknown
+    largest_spacing: float = 0.05  # of the distance from the origin, or of 1
     initial_opacity: float = 0.2
     initial_size: float = 0.5  # of the distance to the neighbours
 
@@ -52,7 +70,8 @@ class Recipe:
     min_contribution: float = 0.02  # of the median point's
     prune_views_exponent: float = 0.75  # 1 would judge a point only by the views that see it
     clone_below: float = 2.0  # reach, in pixels
-    split_offset: float = 0.8  # in standard deviations
+    clone_offset: float = 0.3  # in standard deviations
+    split_offset: float = 0.8
     split_length: float = 0.55
     split_width: float = 0.9
     split_opacity: float = 0.75
@@ -66,6 +85,9 @@ class Recipe:
     most_multiplier: float = 6.0
     settle_views: float = 20.0
     visibility_exponent: float = 0.5
+
+    def min_transmittance_at(self, progress: float) -> float:
+        return self.min_transmittance * self.transmittance_final ** ramp(progress, *self.transmittance_fall)
 
     def for_length(self, minutes: float) -> Self:
         """The values above suit one minute. A longer run needs no more small steps or resizes than that."""

@@ -1,4 +1,4 @@
-"""The rasterizer and the loss as plain PyTorch formulas: the oracle for the kernels."""
+"""The rasterizer as plain PyTorch formulas: the oracle for the kernels."""
 
 import math
 from collections.abc import Iterator
@@ -10,31 +10,29 @@ from recon.data.camera import Camera
 from recon.field.harmonics import harmonics
 from recon.points import splats as s
 from recon.points.gaussians import SH_0, Gaussians, rotation_matrices
-from recon.points.lens import NEAR, plane_limits
+from recon.points.lens import NEAR, camera_parts, plane_limits
 
 TILE = 32
 
 
-def project(gaussians: Gaussians, camera: Camera, degree: int, blur: float) -> Tensor:
-    """(N, SPLAT_SIZE)."""
+def project(gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, blur: float) -> Tensor:
+    """(N, SPLAT_SIZE). `values` are the camera's, as `camera_values` gives them."""
     like = gaussians.means.new_tensor
-    pose, focal = like(camera.camera_from_world), like([camera.fx, camera.fy])
-    points = gaussians.means @ pose[:3, :3].T + pose[:3, 3]
+    rotation, translation, position, focal, principal, coefficients = camera_parts(
+        values.to(gaussians.means)
+    ).values()
+    rotation = rotation.view(3, 3)
+    points = gaussians.means @ rotation.T + translation
     depth = points[:, 2:].clamp(min=NEAR)
     plane = points[:, :2] / depth
     limited = plane.clamp(*map(like, plane_limits(camera)))
-    distorted, pull_back = torch.func.vjp(camera.lens.distort, limited)[:2]
+    distorted, pull_back = torch.func.vjp(lambda xy: camera.lens.distort(xy, coefficients), limited)[:2]
     lens = torch.stack([pull_back(axis.expand_as(plane))[0] for axis in like([[1, 0], [0, 1]])], 1)
-    centre = focal * (distorted + (lens @ (plane - limited)[:, :, None])[:, :, 0]) + like(
-        [camera.cx, camera.cy]
-    )
+    centre = focal * (distorted + (lens @ (plane - limited)[:, :, None])[:, :, 0]) + principal
 
     jacobian = focal[:, None] * torch.cat([lens, -lens @ limited[:, :, None]], 2) / depth[:, None]
     axes = (
-        jacobian
-        @ pose[:3, :3]
-        @ rotation_matrices(gaussians.quaternions)
-        * gaussians.log_scales.exp()[:, None]
+        jacobian @ rotation @ rotation_matrices(gaussians.quaternions) * gaussians.log_scales.exp()[:, None]
     )
     covariance = axes @ axes.mT
     xx, xy, yy = covariance[:, 0, 0] + blur, covariance[:, 0, 1], covariance[:, 1, 1] + blur
@@ -43,7 +41,7 @@ def project(gaussians: Gaussians, camera: Camera, degree: int, blur: float) -> T
     log_opacity = torch.nn.functional.logsigmoid(gaussians.opacity_logits)
 
     bands = (degree + 1) ** 2 - 1
-    basis = harmonics(torch.nn.functional.normalize(gaussians.means - like(camera.position), dim=1))
+    basis = harmonics(torch.nn.functional.normalize(gaussians.means - position, dim=1))
     color = SH_0 * gaussians.sh_dc + 0.5 + (gaussians.sh_rest * basis[:, None])[:, :, :bands].sum(2)
 
     with torch.no_grad():
@@ -74,7 +72,7 @@ def tiles(splats: Tensor, width: int, height: int) -> Iterator[tuple[slice, slic
 def blend_tile(
     splats: Tensor, rows: slice, columns: slice, background: Tensor, min_transmittance: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The tile's colours (3, h, w), and each splat's ln(alpha) and weight (n, h, w)."""
+    """The tile's planes, as many as `background` has, and each splat's ln(alpha) and weight (n, h, w)."""
     column = splats.T[:, :, None, None]
     dx = torch.arange(columns.start, columns.stop, device=splats.device) + 0.5 - column[s.X]
     dy = torch.arange(rows.start, rows.stop, device=splats.device)[:, None] + 0.5 - column[s.Y]
@@ -83,25 +81,7 @@ def blend_tile(
     alpha = torch.where(log_alpha >= math.log(s.MIN_ALPHA), log_alpha.exp().clamp(max=s.MAX_ALPHA), 0)
     after = torch.cumprod(1 - alpha, 0)
     weights = torch.where(after >= min_transmittance, alpha * after / (1 - alpha), 0)
-    colors = torch.einsum("nhw,nc->chw", weights, splats[:, s.RED : s.BLUE + 1] - background)
+    depth = splats[:, s.DEPTH, None]
+    painted = torch.cat([splats[:, s.RED : s.BLUE + 1], torch.ones_like(depth), depth], 1)
+    colors = torch.einsum("nhw,nc->chw", weights, painted[:, : len(background)] - background)
     return colors + background[:, None, None], log_alpha, weights
-
-
-def photo_loss(image: Tensor, target: Tensor) -> Tensor:
-    """The means of the absolute error, of 1 − SSIM and of the squared error, for (3, H, W) images."""
-    taps = torch.exp(-(torch.arange(-5, 6, device=image.device) ** 2) / (2 * 1.5**2)).to(image.dtype)
-    taps = taps / taps.sum()
-
-    def window_mean(values: Tensor) -> Tensor:
-        down = torch.conv2d(values[:, None], taps.view(1, 1, 11, 1), padding=(5, 0))
-        return torch.conv2d(down, taps.view(1, 1, 1, 11), padding=(0, 5))
-
-    x, y = window_mean(image), window_mean(target)
-    variances = window_mean(image * image + target * target) - x * x - y * y
-    covariance = window_mean(image * target) - x * y
-    ssim = (
-        (2 * x * y + 0.01**2)
-        * (2 * covariance + 0.03**2)
-        / ((x * x + y * y + 0.01**2) * (variances + 0.03**2))
-    )
-    return torch.stack([(image - target).abs().mean(), 1 - ssim.mean(), (image - target).square().mean()])

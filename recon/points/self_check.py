@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera, Lens
+from recon.field.image_loss import make_target, photo_loss
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend
 from recon.points.gaussians import Gaussians
-from recon.points.loss import make_target, photo_loss
+from recon.points.lens import camera_parts, camera_values
 from recon.points.projector import Projection
 
 _COUNT = 211  # more than one block, and more than one batch in the middle tiles
@@ -34,15 +35,27 @@ def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Te
         sh_dc=normal(_COUNT, 3),
         sh_rest=0.3 * normal(_COUNT, 3, 15),
     )
-    workspace = Workspace(gaussians.means.device)
-    gradients, statistics = gaussians.map(torch.zeros_like), gaussians.means.new_zeros(_COUNT, s.STATISTICS)
-    projection = Projection(gaussians, camera, workspace)
-    blending = blend(projection.splats, (camera.width, camera.height), _BACKGROUND, workspace)
-    d_splats, seen = blending.backward(normal(3, camera.height, camera.width))
-    projection.backward(d_splats, seen, gradients, statistics)
-    results = {f"the gradient of {name}": gradient for name, gradient in gradients.tensors().items()}
-    sums = {"errors": statistics[:, s.ERROR_SUM], "weights": statistics[:, s.WEIGHT_SUM]}
-    return {"the image": blending.image, **results, **sums}
+    results: dict[str, Tensor] = {}
+    for name, whole in (("colour alone", False), ("geometry and the camera", True)):
+        workspace = Workspace(gaussians.means.device)
+        gradients, statistics = (
+            gaussians.map(torch.zeros_like),
+            gaussians.means.new_zeros(_COUNT, s.STATISTICS),
+        )
+        projection = Projection(
+            gaussians, camera, workspace, values=camera_values(camera).requires_grad_(whole)
+        )
+        blending = blend(
+            projection.splats, (camera.width, camera.height), _BACKGROUND, workspace, geometry=whole
+        )
+        d_camera = projection.backward(
+            *blending.backward(normal(*blending.image.shape)), gradients, statistics
+        )
+        parts = gradients.tensors() | ({} if d_camera is None else camera_parts(d_camera))
+        found = {"the image": blending.image} | {f"the gradient of {part}": parts[part] for part in parts}
+        found |= {"errors": statistics[:, s.ERROR_SUM], "weights": statistics[:, s.WEIGHT_SUM]}
+        results |= {f"{key} ({name})": value for key, value in found.items()}
+    return results
 
 
 @self_check("photo loss", tolerance=1e-3)

@@ -22,11 +22,17 @@ def find_space(
     scene: Scene, settings: VoxelSettings, background: Color, recipe: Recipe, resolution: int
 ) -> Space:
     kind = kind_of(scene, settings, background)
-    nearest = min((view.depth_range[0] for view in scene.train if view.depth_range), default=0.4)
+    nearest = min(
+        (view.depth_range[0] for view in scene.train if view.depth_range), default=recipe.nearest_depth
+    )
     near = (
         settings.near * scene.transform.scale
         if settings.near
-        else {"bounded": 0.1, "forward": 0.8 * nearest, "unbounded": 0.6 * nearest}[kind]
+        else {
+            "bounded": recipe.object_near,
+            "forward": recipe.forward_near * nearest,
+            "unbounded": recipe.unbounded_near * nearest,
+        }[kind]
     )
     far = settings.far * scene.transform.scale if settings.far else FAR
     near = min(near, far / 2)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from recon import cuda
+from recon.field.dispatch import dispatch
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
 from recon.voxel import samples as s
-from recon.voxel.dispatch import dispatch
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
 

@@ -9,7 +9,7 @@ from recon.data.camera import Camera
 from recon.field.ranks import Ranks
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
-from recon.voxel.field import camera_rays
+from recon.voxel.field import ray_runs
 from recon.voxel.grid import Grid
 from recon.voxel.marching import march
 from recon.voxel.samples import Stepping
@@ -40,7 +40,7 @@ def count_views(
         sparse = camera.resized(math.ceil(camera.width * shrink), math.ceil(camera.height * shrink))
         heaviness = camera.width * camera.height / (sparse.width * sparse.height) * stepping.step / DVGO_STEP
         sums.zero_()
-        for rays in camera_rays(sparse, grid.device):
+        for rays in ray_runs(*sparse.rays(grid.device)):
             samples = march(grid, log_density, rays, stepping, workspace)
             light = samples.values[:, s.LIGHT_LEFT] + samples.values[:, s.SAMPLE_WEIGHT]
             scatter(grid, samples, light, None, Sinks(sums), workspace)

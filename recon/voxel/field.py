@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from recon.data.camera import Camera
 from recon.errors import InputError
+from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
 from recon.kernels.workspace import Workspace
@@ -38,20 +39,23 @@ class VoxelField:
 
     @torch.no_grad()
     def render(self, camera: Camera, background: Color) -> Rendering:
-        outputs = _render(self.values, camera)
-        color, totals, behind = outputs[..., :3], outputs[..., 3:], outputs.new_tensor(background)
+        color, totals = _render(self.values, *camera.rays(self.values.grid.device))
+        behind = color.new_tensor(background)
         if self.fills_gaps:
             behind = inpainted(color, totals[..., s.ALPHA], behind)
         return _finished(color, totals, behind)
 
-    @torch.no_grad()
     def render_rates(self, camera: Camera) -> Tensor:
+        return self.rates_along(*camera.rays(self.values.grid.device))[0]
+
+    @torch.no_grad()
+    def rates_along(self, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean multiplier of what each ray hits, and its totals."""
         rates = torch.ones_like(self.values.log_density) if self.multipliers is None else self.multipliers
         scale = 2 * rates.max() if len(rates) else 1.0  # rates are rendered as a grey between 0 and ½
-        outputs = _render(
-            replace(self.values, features=(rates / scale).logit(1e-4).repeat(1, 4), shading="diffuse"), camera
-        )
-        return scale * outputs[..., 0] / outputs[..., 3 + s.ALPHA].clamp(min=1e-6)
+        greys = replace(self.values, features=(rates / scale).logit(1e-4).repeat(1, 4), shading="diffuse")
+        color, totals = _render(greys, origins, directions)
+        return scale * color[..., 0] / totals[..., s.ALPHA].clamp(min=1e-6), totals
 
     def state_dict(self) -> State:
         values = self.values
@@ -93,8 +97,7 @@ class VoxelField:
 def march_rays(
     field: VoxelField, origins: Tensor, directions: Tensor, background: Color = (0.0, 0.0, 0.0)
 ) -> Rendering:
-    """Renders rays of shape (..., 3). The result is differentiable by `field.parameters()`, but not by
-    the rays.
+    """Renders rays of shape (..., 3). The result is differentiable by them and by `field.parameters()`.
 
     Depth is in lengths of `directions`.
     """
@@ -104,56 +107,53 @@ def march_rays(
             f"{tuple(origins.shape)} and {tuple(directions.shape)}"
         )
     like = field.values.log_density
-    rays = _centred(
-        *(tensor.detach().to(like).reshape(-1, 3).contiguous() for tensor in (origins, directions))
-    )
-    outputs = _March.apply(field.values, rays, *field.parameters()).view(
-        *origins.shape[:-1], 3 + s.RAY_TOTALS
-    )
-    return _finished(outputs[..., :3], outputs[..., 3:], outputs.new_tensor(background))
+    rays = [tensor.to(like).reshape(-1, 3).contiguous() for tensor in (origins, directions)]
+    outputs = _March.apply(field.values, *rays, *field.parameters())
+    color, totals = outputs.view(*origins.shape[:-1], 3 + s.RAY_TOTALS).split([3, s.RAY_TOTALS], -1)
+    return _finished(color, totals, outputs.new_tensor(background))
 
 
 class _March(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: GridValues, rays: Rays, *parameters: Tensor) -> Tensor:
-        context.save_for_backward(*parameters)
-        context.ray_pass = RayPass(
-            values, rays, Workspace(values.grid.device), training=any(context.needs_input_grad)
-        )
+    def forward(
+        context: Any, values: GridValues, origins: Tensor, directions: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        context.save_for_backward(*parameters, origins, directions)
+        rays, needed = _centred(origins.detach(), directions.detach()), context.needs_input_grad
+        workspace = Workspace(values.grid.device)
+        context.ray_pass = RayPass(values, rays, workspace, training=any(needed), by_rays=any(needed[1:3]))
         return torch.cat([context.ray_pass.color, context.ray_pass.totals], 1)
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         d_log_density, d_features = map(torch.zeros_like, context.saved_tensors[:2])
-        d_network = context.ray_pass.backward(
+        found = context.ray_pass.backward(
             d_outputs[:, :3], d_outputs[:, 3:].contiguous(), Sinks(d_log_density, d_features)
         )
-        return None, None, d_log_density, d_features, d_network
+        return None, found.origins, found.directions, d_log_density, d_features, found.network
 
 
 def _centred(origins: Tensor, directions: Tensor) -> Rays:
     return Rays(origins, directions, origins.new_full((len(origins),), 0.5))
 
 
-def camera_rays(camera: Camera, device: torch.device) -> Iterator[Rays]:
-    """A camera's rays, row by row, in batches whose samples fit a CPU's cache or fill a GPU."""
-    origins, directions = (
-        tensor.view(-1, 3).split(1 << 16 if device.type == "cuda" else 1 << 14)
-        for tensor in camera.rays(device)
-    )
-    return map(_centred, origins, directions)
+def ray_runs(origins: Tensor, directions: Tensor) -> Iterator[Rays]:
+    """Rays of shape (..., 3), in runs whose samples fit a CPU's cache or fill a GPU."""
+    length = 1 << 16 if origins.is_cuda else 1 << 14
+    return map(_centred, origins.view(-1, 3).split(length), directions.view(-1, 3).split(length))
 
 
-def _render(values: GridValues, camera: Camera) -> Tensor:
+def _render(values: GridValues, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    """Premultiplied colour, and totals."""
     workspace = Workspace(values.grid.device)
-    passes = (RayPass(values, rays, workspace) for rays in camera_rays(camera, values.grid.device))
-    return torch.cat([torch.cat([one.color, one.totals], 1) for one in passes]).view(
-        camera.height, camera.width, -1
-    )
+    passes = (RayPass(values, rays, workspace) for rays in ray_runs(origins, directions))
+    outputs = torch.cat([torch.cat([one.color, one.totals], 1) for one in passes])
+    color, totals = outputs.view(*origins.shape[:-1], 3 + s.RAY_TOTALS).split([3, s.RAY_TOTALS], -1)
+    return color, totals
 
 
 def _finished(color: Tensor, totals: Tensor, behind: Tensor) -> Rendering:
     alpha = totals[..., s.ALPHA]
     color = color + (1 - alpha[..., None]) * behind
-    return Rendering(color.clamp(0, 1), totals[..., s.DEPTH_SUM] / alpha.clamp(min=1e-6), alpha)
+    return Rendering(color.clamp(0, 1), mean_depth(totals), alpha)

@@ -7,29 +7,31 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from recon.field.backdrop import backdrop_of
+from recon.field.backdrop import Backdrop
 from recon.field.memory import check_fits
+from recon.field.objective import Objective
+from recon.field.picture import Feedback, Gradients, Rendered
 from recon.field.protocol import Job, Report, State
 from recon.field.sampling import generator_for
 from recon.field.schedule import effort, is_due, ramp
+from recon.field.step import Step
 from recon.field.stored import stored_count
 from recon.field.transfers import upload
 from recon.kernels.workspace import Workspace
 from recon.voxel.bounds import kind_of
 from recon.voxel.field import VoxelField
-from recon.voxel.losses import LossWeights, ray_losses
-from recon.voxel.pixels import PixelPool
+from recon.voxel.pixels import DrawnRays, PixelPool
 from recon.voxel.recipe import Recipe, recipe_for
+from recon.voxel.samples import Rays
 from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
+from recon.voxel.space import BRICK
 from recon.voxel.stages import Stages
 from recon.voxel.trainer import GridTrainer
 from recon.voxel.values import GridValues, RayPass
 
 POOL_BYTES = 2**30  # more photos than this take turns in the pool
-POOL_INTERVAL = 1024  # steps between turns
-RENDER_STEP = 0.5  # of a training step, whose coarseness the rays' random offsets average out
 _TALLIES = ("events", "batch_rays", "event_rays", "recent_rays", "recent_samples")
 
 
@@ -39,15 +41,17 @@ class VoxelLearner:
     ) -> None:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
-        self._background = torch.tensor(job.background, device=job.device)
-        self._backdrop = backdrop_of(job.scene, job.background)
         views = job.scene.train
         pixels = sum(view.camera.width * view.camera.height for view in views)
-        minutes = effort(job, steps_a_minute=3000)
-        self._recipe = recipe or recipe_for(kind_of(job.scene, settings, job.background), pixels / minutes)
+        minutes = effort(job)
+        recipe = recipe or recipe_for(kind_of(job.scene, settings, job.background), pixels / minutes)
+        self._recipe, self._backdrop = recipe, Backdrop(job, recipe.random_background_until)
+        self.shared = Step(
+            job, Objective(entropy_weight=recipe.entropy, distortion_weight=recipe.distortion), state
+        )
         self._turns = min(math.ceil(4 * pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views))
         self._turn = 0 if state is None else stored_count(state, "turn", self._turns - 1)
-        finest = settings.resolution or max(min(0.6 * math.sqrt(pixels / len(views)), 1024), 16)
+        finest = settings.resolution or recipe.finest_for(pixels / len(views))
         if state is None:
             self._sizes = _sizes(settings, minutes, finest, self._recipe)
         else:
@@ -63,13 +67,15 @@ class VoxelLearner:
         self._stages = Stages(
             settings, job, self._recipe, resolution, max_voxels, coarse_permille / 1000, finest
         )
-        self._pool = PixelPool(views[self._turn :: self._turns], job.device, self._recipe)
+        self._pool = self._filled_pool()
         if state is None:
             self._trainer = self._stages.start()
-            self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": 1024}
+            self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": recipe.first_rays}
         else:
             values = VoxelField.from_state(state["field"], job.device).values
-            self._trainer = GridTrainer(_restepped(values, 1 / RENDER_STEP), job.optimizer, self._recipe)
+            self._trainer = GridTrainer(
+                _restepped(values, 1 / self._recipe.render_step), job.optimizer, self._recipe
+            )
             self._trainer.load_state_dict(state.get("lattice", {}))
             self._pool.load_state_dict(state.get("pool", {}))
             self._tallies = {key: stored_count(state, key) for key in _TALLIES}
@@ -77,74 +83,97 @@ class VoxelLearner:
 
     @property
     def field(self) -> VoxelField:
-        values = _restepped(self._trainer.values, RENDER_STEP)
-        fills_gaps = values.grid.space.kind == "forward" and self._backdrop == "none"
+        values = _restepped(self._trainer.values, self._recipe.render_step)
+        fills_gaps = values.grid.space.kind == "forward" and self._backdrop.kind == "none"
         return VoxelField(values, self._trainer.tables.multipliers("density"), fills_gaps)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
-        job, recipe = self._job, self._recipe
-        self._keep_house(step, progress)
-        results = [self._add_gradients(batch, progress) for batch in job.batches(step)]
-        d_networks = [d_network for _, d_network in results if d_network is not None]
-        d_network = torch.stack(d_networks).sum(0) if d_networks else None
+        self._keep_house(step)
+        self._change_grid(progress)
+        return self._learn(step, progress, rate_factor=1 - ramp(progress, self._recipe.decay_from, 1))
+
+    def coarse_step(self, step: int, progress: float) -> dict[str, Tensor]:
+        """A step of a run that is all coarse stage: at the full rate, on the first grid."""
+        self._keep_house(step)
+        return self._learn(step, progress, rate_factor=1)
+
+    def _learn(self, step: int, progress: float, rate_factor: float) -> dict[str, Tensor]:
+        self._d_network: Tensor | None = None
+        losses = self.shared.take(self, step, progress)
         masked = self._settings.voxel_rate != "coarse" or self._tallies["events"] > 0
-        rate_factor = 1 - ramp(progress, recipe.decay_from, 1)
-        self._trainer.step(d_network, rate_factor, masked, job.ranks, self._workspace)
-        terms = torch.stack([terms for terms, _ in results]).mean(0)
-        return {"loss": terms.sum(), "mse": terms[0], "entropy": terms[1], "distortion": terms[2]}
+        self._trainer.step(self._d_network, rate_factor, masked, self._job.ranks, self._workspace)
+        return losses
 
-    def _add_gradients(self, number: int, progress: float) -> tuple[Tensor, Tensor | None]:
-        recipe, values, tallies = self._recipe, self._trainer.values, self._tallies
+    def batch(self, number: int, progress: float) -> DrawnRays:
+        count = min(max(self._tallies["batch_rays"], 64), 1 << 20)
         generator = generator_for(self._job.seed, "rays", number)
-        batch = self._pool.draw(min(max(tallies["batch_rays"], 64), 1 << 20), generator)
-        # Thinning would make a GPU wait for the count, and leave too little of the coarse stage's fog.
-        sure_weight = (
-            recipe.sure_weight if values.shading != "diffuse" and self._job.device.type == "cpu" else 0.0
-        )
-        ray_pass = RayPass(values, batch.rays, self._workspace, training=True, sure_weight=sure_weight)
-        rays, background = len(batch.weights), self._background
-        if progress < {"plain": 0, "transparent": recipe.random_background_until, "none": 1}[self._backdrop]:
-            background = upload(torch.rand(rays, 3, generator=generator), self._job.device)
-        point_color = recipe.coarse_point_color if values.shading == "diffuse" else recipe.point_color
-        weights = LossWeights(
-            recipe.entropy, point_color, recipe.distortion / (4 * max(values.grid.space.size))
-        )
-        losses = ray_losses(ray_pass.color, ray_pass.totals, batch, background, weights)
-        per_sample = 1 / max(len(ray_pass.samples), 1)
-        variation = Variation(
-            values.log_density,
-            values.features,
-            recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train)) * per_sample,
-            recipe.feature_variation * per_sample,
-        )
-        d_network = ray_pass.backward(
-            losses.d_color, losses.d_totals, self._trainer.sinks, losses.targets, variation
-        )
-        self._pool.record(batch, losses.errors)
-        tallies["recent_rays"] += rays
-        tallies["recent_samples"] += len(ray_pass.samples)
-        return losses.terms, d_network
+        uniform = upload(torch.rand(3, count, generator=generator), self._job.device)
+        return self._pool.draw(uniform, self._backdrop.behind_rays(count, progress, generator))
 
-    def _keep_house(self, step: int, progress: float) -> None:
-        """All that happens between steps: batch sizes, chances, turns of photos and changes of grid."""
-        job, tallies = self._job, self._tallies
-        if is_due(step, 16):
+    def render(self, batch: DrawnRays, progress: float, geometry: bool) -> Rendered:
+        """Marching gives the geometry for nothing."""
+        values, moved = self._trainer.values, batch.directions.requires_grad
+        # Thinning would make a GPU wait for the count, and leave too little of the coarse stage's fog.
+        thins = values.shading != "diffuse" and self._job.device.type == "cpu"
+        rays = Rays(batch.origins.detach(), batch.directions.detach(), batch.offsets)
+        ray_pass = RayPass(values, rays, self._workspace, True, self._recipe.sure_weight * thins, moved)
+        self._tallies["recent_rays"] += len(batch.weights)
+        self._tallies["recent_samples"] += len(ray_pass.samples)
+
+        def backward(feedback: Feedback) -> Gradients:
+            assert feedback.d_totals is not None and feedback.errors is not None
+            priors = self._priors(values, batch, len(ray_pass.samples))
+            found = ray_pass.backward(
+                feedback.d_color, feedback.d_totals.contiguous(), self._trainer.sinks, *priors
+            )
+            if found.network is not None:
+                self._d_network = (
+                    found.network if self._d_network is None else self._d_network + found.network
+                )
+            self._pool.record(batch, feedback.errors)
+            if found.origins is None or found.directions is None:
+                return {}
+            return {batch.origins: found.origins, batch.directions: found.directions}
+
+        path_across = BRICK * max(values.grid.space.size)
+        return Rendered(ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
+
+    def _priors(self, values: GridValues, batch: DrawnRays, samples: int) -> tuple[Tensor, Variation]:
+        """The losses on single samples, which no picture shows: their own colours, and total variation."""
+        recipe, per_sample = self._recipe, 1 / max(samples, 1)
+        pull = recipe.coarse_point_color if values.shading == "diffuse" else recipe.point_color
+        targets = batch.colors.clone()
+        targets[:, 3].mul_(batch.weights / len(targets)).mul_(pull)
+        density = recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train))
+        weights = density * per_sample, recipe.feature_variation * per_sample
+        return targets, Variation(values.log_density, values.features, *weights)
+
+    def _keep_house(self, step: int) -> None:
+        """What happens between steps: batch sizes, chances and turns of photos."""
+        job, recipe, tallies = self._job, self._recipe, self._tallies
+        if is_due(step, recipe.batch_interval):
             self._exchange_recent(job.ranks.sum)
             rays, samples = tallies["recent_rays"], tallies["recent_samples"]
-            cost = max(samples + 2 * rays, 1)  # a ray costs about two samples
+            cost = max(samples + recipe.ray_cost * rays, 1)
             tallies["batch_rays"] = round(self._batch_samples() * rays / cost)
             tallies["recent_rays"] = tallies["recent_samples"] = 0
-        if is_due(step, 128):
+        if is_due(step, recipe.chance_interval):
             self._pool.refresh(job.ranks)
-        if is_due(step, POOL_INTERVAL) and self._turns > 1:
+        if is_due(step, recipe.pool_interval) and self._turns > 1:
             self._turn = (self._turn + 1) % self._turns
             del self._pool
-            self._pool = PixelPool(job.scene.train[self._turn :: self._turns], job.device, self._recipe)
+            self._pool = self._filled_pool()
+
+    def _filled_pool(self) -> PixelPool:
+        views = self._job.scene.train
+        return PixelPool(views, range(self._turn, len(views), self._turns), self._job.device, self._recipe)
+
+    def _change_grid(self, progress: float) -> None:
+        job, recipe, tallies = self._job, self._recipe, self._tallies
+        # Under a time limit, a slow change of grid must not set off the next, nor overrun the end.
+        has_time = tallies["event_rays"] > recipe.rays_between_events and progress < recipe.events_until
         for at, event in self._stages.events()[tallies["events"] :][:1]:
-            # Under a time limit, a slow change of grid must not set off the next, nor overrun the end.
-            if progress >= at and (
-                job.seconds is None or (tallies["event_rays"] > 200_000 and progress < 0.85)
-            ):
+            if progress >= at and (job.seconds is None or has_time):
                 self._trainer = self._stages.advance(self._trainer, event, tallies["event_rays"])
                 tallies["events"] += 1
                 tallies["event_rays"] = 0
@@ -184,7 +213,7 @@ class VoxelLearner:
             "lattice": self._trainer.state_dict(),
             "pool": self._pool.state_dict(),
         }
-        return {**parts, **self._sizes, **self._tallies, "turn": self._turn}
+        return {**parts, **self._sizes, **self._tallies, **self.shared.state_dict(), "turn": self._turn}
 
 
 def _restepped(values: GridValues, factor: float) -> GridValues:
@@ -192,11 +221,13 @@ def _restepped(values: GridValues, factor: float) -> GridValues:
 
 
 def _sizes(settings: VoxelSettings, minutes: float, finest: float, recipe: Recipe) -> dict[str, int]:
-    resolution = settings.resolution or round(max(min(140 * minutes**0.29, finest), 16))
+    affordable = recipe.resolution * minutes**recipe.resolution_exponent
+    resolution = settings.resolution or round(max(min(affordable, finest), recipe.least_resolution))
+    coarse_share = min(recipe.coarse_share / minutes**recipe.coarse_exponent, recipe.most_coarse_share)
     return {
         "resolution": resolution,
-        "max_voxels": settings.max_voxels or 24 * resolution**2,
-        "coarse_permille": round(1000 * min(recipe.coarse_share / minutes**0.7, 0.25)),
+        "max_voxels": settings.max_voxels or recipe.layers * resolution**2,
+        "coarse_permille": round(1000 * coarse_share),
     }
 
 

@@ -9,33 +9,30 @@ from torch import Tensor
 from recon.cpu.memory import on_huge_pages
 from recon.data.camera import Camera
 from recon.data.scene import View
+from recon.field.batch import RayBatch
+from recon.field.dispatch import dispatch
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
 from recon.field.stored import stored_tensor
-from recon.field.transfers import upload
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
-from recon.voxel.dispatch import dispatch
 from recon.voxel.recipe import Recipe
-from recon.voxel.samples import Rays
 
 SIDE = constants("kernels/rays.h").BLOCK_SIDE  # of a block of pixels
 
 
 @dataclass(frozen=True)
-class Batch:
-    rays: Rays
-    colors: Tensor  # (R, 4): straight RGBA
-    weights: Tensor  # (R,): about 1 on average; 0 for ignored pixels
+class DrawnRays(RayBatch):
+    offsets: Tensor  # (R,) in [0, 1): where in its first step a ray's first sample lies
     blocks: Tensor  # (R,)
 
 
 class PixelPool:
-    """Some views' photos, still 8-bit, in blocks that each keep a running error."""
+    """The `chosen` views' photos, still 8-bit, in blocks that each keep a running error."""
 
-    def __init__(self, views: list[View], device: torch.device, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, all_views: list[View], chosen: range, device: torch.device, recipe: Recipe) -> None:
+        self._recipe, views = recipe, [all_views[number] for number in chosen]
         counts = [
             math.ceil(view.camera.height / SIDE) * math.ceil(view.camera.width / SIDE) for view in views
         ]
@@ -54,31 +51,28 @@ class PixelPool:
             for total, part in zip((pixels, valid), _blocks_of(view), strict=True):
                 total.copy_(part)
         self._planes = torch.cat(tables).to(device)
-        view_rows = torch.repeat_interleave(torch.tensor(counts)).int()
+        view_rows = torch.tensor(chosen, dtype=torch.int32).repeat_interleave(torch.tensor(counts))
         self._cameras = torch.stack([view_rows, torch.cat(plane_rows)], 1).to(device)
         self._poses = (
-            torch.stack([torch.tensor(view.camera.world_from_camera[:3]) for view in views])
+            torch.stack([torch.tensor(view.camera.world_from_camera[:3]) for view in all_views])
             .float()
             .to(device)
         )
-        self._errors = torch.cat(
-            list(map(_expected_errors, self._pixels.split(counts), self._valid.split(counts)))
-        )
+        contrast = torch.cat(list(map(_contrast, self._pixels.split(counts), self._valid.split(counts))))
+        self._errors = recipe.contrast_error * contrast.square() + recipe.plain_error
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
-    def draw(self, count: int, generator: torch.Generator) -> Batch:
-        """Stratified, so the rays come sorted by view and by place."""
-        device = self._pixels.device
-        uniform = upload(torch.rand(3, count, generator=generator), device)
+    def draw(self, uniform: Tensor, backdrop: Tensor) -> DrawnRays:
+        """A ray for each column of (3, R) random numbers. Stratified, so sorted by view and place."""
         if backend_for(uniform) == "reference":
-            return self._reference_draw(uniform)
-        origins, directions = uniform.new_empty(2, count, 3)
-        outputs = {"colors": uniform.new_empty(count, 4), "weights": uniform.new_empty(count)}
-        outputs["blocks"] = uniform.new_empty(count, dtype=torch.int64)
+            return self._reference_draw(uniform, backdrop)
+        count, new = uniform.shape[1], uniform.new_empty
+        (origins, directions), (views, blocks) = new(2, count, 3), new(2, count, dtype=torch.int64)
+        centres, colors, weights = new(count, 2), new(count, 4), new(count)
         arguments = pack(
             "DrawArgs",
-            device,
+            uniform.device,
             cumulative=self._cumulative,
             block_weights=self._weights,
             pixels=self._pixels,
@@ -87,28 +81,34 @@ class PixelPool:
             poses=self._poses,
             planes=self._planes,
             uniform=uniform,
+            blocks=blocks,
+            views=views,
+            centres=centres,
             origins=origins,
             directions=directions,
-            **outputs,
+            colors=colors,
+            weights=weights,
             rays=count,
             block_count=len(self._pixels),
         )
         dispatch("rays", "draw_rays", arguments, uniform, count)
-        return Batch(Rays(origins, directions, uniform[2]), **outputs)
+        return DrawnRays(views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks)
 
-    def _reference_draw(self, uniform: Tensor) -> Batch:
+    def _reference_draw(self, uniform: Tensor, backdrop: Tensor) -> DrawnRays:
         count = uniform.shape[1]
         strata = torch.arange(count, device=uniform.device) + uniform[0].double()
         blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
         pixel = (uniform[1] * SIDE**2).long()
         colors = self._pixels[blocks, pixel].view(torch.uint8).view(-1, 4) / 255
         weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
-        poses, planes = self._poses[self._cameras[blocks, 0]], self._planes[self._cameras[blocks, 1]]
-        plane = planes[:, 0] + planes[:, 1] * (pixel & 7)[:, None] + planes[:, 2] * (pixel >> 3)[:, None]
+        views, inside = self._cameras[blocks, 0].long(), torch.stack([pixel % SIDE, pixel // SIDE], 1)
+        poses, planes = self._poses[views], self._planes[self._cameras[blocks, 1]]
+        plane = planes[:, 0] + planes[:, 1] * inside[:, :1] + planes[:, 2] * inside[:, 1:]
         directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
-        return Batch(Rays(poses[..., 3].contiguous(), directions, uniform[2]), colors, weights, blocks)
+        centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
+        return DrawnRays(views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks)
 
-    def record(self, batch: Batch, errors: Tensor) -> None:
+    def record(self, batch: DrawnRays, errors: Tensor) -> None:
         used = (batch.weights > 0).float()
         self.news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
         self.news[1].index_add_(0, batch.blocks, used)
@@ -117,14 +117,16 @@ class PixelPool:
         """Makes the chances follow the errors recorded since the last call."""
         ranks.sum(self.news)
         total, rays = self.news
-        memory = 3.0  # the old error counts as this many rays
+        memory = self._recipe.error_memory
         self._errors.mul_(memory).add_(total).div_(rays + memory)
         self.news.zero_()
         self._set_chances()
 
     def _set_chances(self) -> None:
         chances = (self._errors + 1e-12) ** self._recipe.draw_exponent
-        chances = (chances / chances.mean()).add_(0.1).div_(1.1)
+        chances = (
+            (chances / chances.mean()).add_(self._recipe.least_chance).div_(1 + self._recipe.least_chance)
+        )
         self._cumulative = chances.cumsum(0, dtype=torch.float64)
         self._weights = chances.pow_(-self._recipe.correction)
 
@@ -137,18 +139,17 @@ class PixelPool:
         self._set_chances()
 
 
-def _expected_errors(blocks: Tensor, valid: Tensor) -> Tensor:
-    """A first guess, from the contrast along each block's diagonal. Plain backdrops then take few rays."""
+def _contrast(blocks: Tensor, valid: Tensor) -> Tensor:
+    """Along each block's diagonal, as a first guess at its error. Plain backdrops then take few rays."""
     diagonals = blocks[:, :: SIDE + 1].T.contiguous().view(torch.uint8).view(SIDE, -1, 4)
     bits = torch.arange(0, SIDE**2, SIDE + 1, device=valid.device)[:, None]
     ignored = (valid >> bits & 1 == 0)[..., None]
     high, low = diagonals.masked_fill(ignored, 0).amax(0), diagonals.masked_fill(ignored, 255).amin(0)
-    contrast = (high - low.minimum(high)).amax(1) / 255
-    return 0.03 * contrast.square() + 5e-5
+    return (high - low.minimum(high)).amax(1) / 255
 
 
 def _block_planes(camera: Camera) -> Tensor:
-    """(blocks, 3, 2): (x/z, y/z) at a block's first pixel, and its change by column and by row.
+    """(blocks, 4, 2): (x/z, y/z) at a block's first pixel, its change by column and by row, and that pixel.
 
     Exact for a pinhole; a lens bends too little within a block to matter.
     """
@@ -156,7 +157,7 @@ def _block_planes(camera: Camera) -> Tensor:
     reach = SIDE - 3  # the chord from pixel 1 to pixel 6 fits a curve better than one from end to end
     planes = camera.directions(first + 1 + torch.tensor([[0, 0], [reach, 0], [0, reach]]))[..., :2]
     slopes = (planes[:, 1:] - planes[:, :1]) / reach
-    return torch.cat([planes[:, :1] - slopes.sum(1, keepdim=True), slopes], 1).float()
+    return torch.cat([planes[:, :1] - slopes.sum(1, keepdim=True), slopes, first], 1).float()
 
 
 def _blocks_of(view: View) -> tuple[Tensor, Tensor]:

@@ -1,21 +1,48 @@
 """The tuned constants of voxel training. They are not settings: a release may change any of them."""
 
+import math
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Recipe:
-    inner_size: float = 0.45  # half the side of an unbounded scene's box, where cameras are 1 from its centre
+    # The space. Cameras are 1 from its centre.
+    inner_size: float = 0.45  # half the side of an unbounded scene's box
+    object_near: float = 0.1
+    forward_near: float = 0.8  # these two are shares of the nearest depth that any view has
+    unbounded_near: float = 0.6
+    nearest_depth: float = 0.4  # where no view has one
+
+    # The final grid, unless it is set.
+    resolution: float = 140  # of a one-minute run
+    resolution_exponent: float = 0.29
+    cells_a_pixel: float = 0.6  # along a side, at most
+    least_resolution: int = 16
+    most_resolution: int = 1024
+    layers: int = 24  # the budget, in squares of the resolution
 
     # The coarse stage.
     coarse_resolution: int = 48
     coarse_share: float = 0.06  # of a one-minute run
+    coarse_exponent: float = 0.7
+    most_coarse_share: float = 0.25
+    solid_density: float = 0.02  # the fine grid is fitted around denser cells
     initial_alpha: float = 1e-4
     alpha_at_points: float = 0.3
     coarse_density_rate: float = 0.4
     coarse_feature_rate: float = 0.2
     coarse_samples: int = 60_000
     coarse_min_alpha: float = 1e-5
+
+    # The coarse stage by itself, which seeds points.
+    seed_steps: float = 245  # for a one-minute run; a longer one takes more, by the root
+    most_seed_steps: int = 600
+    seed_views: int = 40
+    seed_side: int = 96  # of the grid of rays through each
+    seed_min_alpha: float = 1e-3
+    seed_alpha: float = 0.3  # of a ray that gives a point
+    seed_spread: float = 0.01  # in depth, since the surface is only good to about a cell
+    seed_confidence: float = 4.0  # for each factor of e in the rate
 
     # The fine stage. Rates fall in a line from `decay_from`, to nothing at the end.
     first_density: float = 1.0  # at most; an opaque surface passes no gradient to what it hides
@@ -30,21 +57,38 @@ class Recipe:
     width: int = 32
     samples: int = 30_000  # a batch, at least
     samples_a_voxel: float = 0.07  # a larger grid needs larger batches for its voxels to share them
+    first_rays: int = 1024
+    ray_cost: int = 2  # in samples
+    batch_interval: int = 16  # steps between changes of size
     gpu_batch_factor: int = 8  # a GPU's batches are this many times larger; not tuned
     step: float = 1.0  # in cells
+    render_step: float = 0.5  # of a training step, whose coarseness the rays' random offsets average out
     min_alpha: float = 0.005
     min_transmittance: float = 0.01
     surface_share: float = 0.6  # of the budget; a scene that would fill less gets a finer grid
+    first_fine_size: float = 0.75  # of the coarse resolution, at least
     half_size_at: float = 0.05  # of the fine stage
     full_size_at: float = 0.16
+    later_prunes: tuple[float, ...] = (0.1, 0.35)  # after the full size
+    rays_between_events: int = 200_000  # these two hold under a time limit
+    events_until: float = 0.85
+    faintest_kept: float = 0.2  # of `min_alpha`, when cells are halved
     coarse_min_usage: float = 3e-3
     min_usage: float = 0.0003
     usage_exponent: float = 1.5  # a forward scene's usage is divided by this power of the view count
     count_exponent: float = 0.5
+    recounted_views: int = 32
+    recount_rays_a_cell: float = 0.7
 
     # Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction.
     draw_exponent: float = 0.6
     correction: float = 0.3
+    least_chance: float = 0.1  # of the mean
+    chance_interval: int = 128
+    error_memory: float = 3.0  # a block's old error counts as this many rays
+    contrast_error: float = 0.03  # its first is this times its squared contrast, plus the next
+    plain_error: float = 5e-5
+    pool_interval: int = 1024  # steps between turns, where the photos do not all fit
     random_background_until: float = 0.2
 
     # Weights of the other losses, beside the mean squared error.
@@ -55,6 +99,11 @@ class Recipe:
     density_variation: float = 1.75e-4  # with 100 views
     object_density_variation: float = 3e-5  # a bounded scene is seen from all sides, and needs less
     feature_variation: float = 1e-4
+
+    def finest_for(self, pixels_a_photo: float) -> float:
+        return max(
+            min(self.cells_a_pixel * math.sqrt(pixels_a_photo), self.most_resolution), self.least_resolution
+        )
 
     def density_variation_for(self, kind: str, views: int) -> float:
         """Few views leave depth ambiguous and need smoothing; with many, it only blurs."""

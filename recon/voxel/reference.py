@@ -27,15 +27,23 @@ def sum_before(values: Tensor, rays: Tensor) -> Tensor:
     return (running - running[torch.searchsorted(rays.contiguous(), rays.contiguous())]).to(values.dtype)
 
 
+def _clearance(homogeneous: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """(N, 6): how far inside each face of a box a point is, times its w."""
+    point, w = homogeneous.split(3, 1)
+    return torch.cat([point - low * w, high * w - point], 1)
+
+
+def _entry(at_zero: Tensor, rate: Tensor, near: float) -> Tensor:
+    return torch.where(rate > 0, -at_zero / torch.where(rate > 0, rate, 1), 0).amax(1).clamp(min=near)
+
+
 def _points_in_chart(grid: Grid, rays: Rays, chart: Tensor, step: float) -> tuple[Tensor, ...]:
     """Evenly spaced grid points along each ray's part in one chart: their ray, place, depth and path so far;
     and for each ray, that part's first depth and length."""
     matrix, low, high = chart_parts(chart)
     base, slope = rays.origins @ matrix[:, :3].T + matrix[:, 3], rays.directions @ matrix[:, :3].T
-    at_zero, rate = (
-        torch.cat([h[:, :3] - low * h[:, 3:], high * h[:, 3:] - h[:, :3]], 1) for h in (base, slope)
-    )
-    first = torch.where(rate > 0, -at_zero / rate, 0).amax(1).clamp(min=grid.space.near)
+    at_zero, rate = _clearance(base, low, high), _clearance(slope, low, high)
+    first = _entry(at_zero, rate, grid.space.near)
     last = torch.where(rate < 0, -at_zero / rate, torch.inf).amin(1).clamp(max=grid.space.far)
     meets = (first < last) & ((rate != 0) | (at_zero >= 0)).all(1)
     depths = torch.stack([first, last], 1)
@@ -94,6 +102,25 @@ def march(grid: Grid, log_density: Tensor | None, rays: Rays, stepping: Stepping
         starts,
         stepping.step,
     )
+
+
+def follow_rays(grid: Grid, samples: Samples, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
+    """The samples' fractions and depths as functions of their rays. Each keeps its distance, in cells, from
+    where its ray enters its chart."""
+    cells, ray = grid.cells[samples.places[:, s.CELL]], samples.places[:, s.RAY]
+    _, lows, highs = chart_parts(grid.charts)
+    owners = ((cells[:, None] >= lows) & (cells[:, None] < highs)).all(2).int().argmax(1)
+    matrix, low, high = chart_parts(grid.charts[owners].to(origins.dtype))
+    base = (matrix[..., :3] * origins[ray, None]).sum(2) + matrix[..., 3]
+    slope = (matrix[..., :3] * directions[ray, None]).sum(2)
+    first = _entry(_clearance(base, low, high), _clearance(slope, low, high), grid.space.near)
+    (base, base_w), (slope, slope_w) = base.split(3, 1), slope.split(3, 1)
+    start = (base + first[:, None] * slope) / (base_w + first[:, None] * slope_w)
+    unit = torch.nn.functional.normalize(slope * base_w - base * slope_w, dim=1)
+    distance = ((cells + samples.values[:, :3] - start) * unit).sum(1, keepdim=True).detach()
+    places = start + distance * unit
+    depths = ((places * base_w - base) * unit).sum(1) / ((slope - places * slope_w) * unit).sum(1)
+    return places - cells, depths
 
 
 def step_thickness(log_density: Tensor, step: float) -> Tensor:

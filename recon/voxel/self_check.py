@@ -6,11 +6,11 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.data.scene import Photo, View
 from recon.field.ranks import Ranks
+from recon.field.ray_loss import ray_losses
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
-from recon.voxel.losses import LossWeights, ray_losses
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays, Stepping
@@ -46,13 +46,16 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
         usage = log_density.new_zeros(len(grid.cells))
         gradients = torch.zeros_like(log_density), torch.zeros_like(features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        ray_pass = RayPass(values, rays, workspace, training=True)
+        ray_pass = RayPass(values, rays, workspace, training=True, by_rays=True)
         d_totals = 0.1 * normal(_RAYS, s.RAY_TOTALS)
         d_totals[:, s.PATH_SUM] = 0
         variation = Variation(log_density, features, 0.02, 0.01)
-        ray_pass.backward(normal(_RAYS, 3), d_totals, sinks, normal(_RAYS, 4), variation)
+        _, d_origins, d_directions = ray_pass.backward(
+            normal(_RAYS, 3), d_totals, sinks, normal(_RAYS, 4), variation
+        )
         rows = take_touched(touched, workspace)
         found = {"color": ray_pass.color, "totals": ray_pass.totals, **vars(sinks)}
+        found |= {"the origins' gradient": d_origins, "the directions' gradient": d_directions}
         found["touched rows"] = rows[rows >= 0].sort().values
         results |= {f"{name} ({shading})": result for name, result in found.items()}
     return results
@@ -68,13 +71,13 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
         camera = Camera.look_at((width, -20, 5), (0, 0, 0), (0, 0, 1), width, height, 50)
         pixels = torch.randint(256, (height, width, channels), generator=generator, dtype=torch.uint8)
         views.append(View.from_photo("", camera, Photo(pixels, ignore=pixels[..., 0] > 200)))
-    pool, count = PixelPool(views, device, Recipe()), 4 * _RAYS
-    pool.record(pool.draw(_RAYS, generator), uniform(_RAYS))
+    pool, count = PixelPool(views, range(len(views)), device, Recipe()), 4 * _RAYS
+    pool.record(pool.draw(uniform(3, _RAYS), uniform(3)), uniform(_RAYS))
     pool.refresh(Ranks())
-    batch = pool.draw(count, generator)
-    results = {**vars(batch.rays), "colors": batch.colors, "weights": batch.weights, "blocks": batch.blocks}
-    for background in (uniform(3), uniform(count, 3)):
-        rendered = uniform(count, 3), uniform(count, s.RAY_TOTALS)
-        losses = ray_losses(*rendered, batch, background, LossWeights(0.3, 0.1, 0.2))
-        results |= {f"{name} ({background.ndim}D background)": value for name, value in vars(losses).items()}
+    results: dict[str, Tensor] = {}
+    for backdrop in (uniform(3), uniform(count, 3)):
+        batch = pool.draw(uniform(3, count), backdrop)
+        losses = ray_losses(uniform(count, 3), uniform(count, s.RAY_TOTALS), batch, 0.3, 0.2)
+        found = vars(batch) | vars(losses)
+        results |= {f"{name} ({backdrop.ndim}D backdrop)": value for name, value in found.items()}
     return results

@@ -21,8 +21,6 @@ from recon.voxel.shading import CHANNELS, initial_network
 from recon.voxel.trainer import TABLES, GridTrainer
 from recon.voxel.values import GridValues
 
-MOST_COUNTED_VIEWS = 32
-
 
 @dataclass(frozen=True)
 class Stages:
@@ -36,13 +34,16 @@ class Stages:
 
     @property
     def doublings(self) -> int:
-        return min(max(int(math.log2(self.resolution / (0.75 * self.recipe.coarse_resolution))), 0), 3)
+        first = self.recipe.first_fine_size * self.recipe.coarse_resolution
+        return min(max(int(math.log2(self.resolution / first)), 0), 3)
 
     def events(self) -> list[tuple[float, str]]:
         """What happens to the grid, by progress."""
         half, full = self.recipe.half_size_at, self.recipe.full_size_at
         fine = [(at, "upsample") for at in (half / 3, half, full)[3 - self.doublings :]]
-        fine += [(at, "prune") for at in ((half + full) / 2, full + 0.1, full + 0.35)]
+        fine += [
+            (at, "prune") for at in ((half + full) / 2, *(full + later for later in self.recipe.later_prunes))
+        ]
         return [
             (self.coarse_until, "fit"),
             *((self.coarse_until + at * (1 - self.coarse_until), event) for at, event in sorted(fine)),
@@ -108,7 +109,7 @@ class Stages:
 
     def _fine_trainer(self, coarse: GridTrainer, keep: Tensor) -> GridTrainer:
         recipe, old = self.recipe, coarse.values
-        solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(0.02))
+        solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(recipe.solid_density))
         fit = partial(fitted, old.grid, solid if solid.any() else keep, coarse.usage)
         grid, resample, cell_length = fit(self.resolution / 2**self.doublings)
         if (finer := self._room_for_detail(grid)) > 1:
@@ -141,8 +142,17 @@ class Stages:
             trainer.set_counts(self._visible_counts(trainer), self.recipe.count_exponent, TABLES)
 
     def _visible_counts(self, trainer: GridTrainer) -> Tensor:
-        cameras = [view.camera for view in spread_views(self.job.scene.train, MOST_COUNTED_VIEWS)]
-        return count_views(trainer.grid, cameras, self.job.ranks, trainer.values.log_density, 0.7) + 1
+        cameras = [view.camera for view in spread_views(self.job.scene.train, self.recipe.recounted_views)]
+        return (
+            count_views(
+                trainer.grid,
+                cameras,
+                self.job.ranks,
+                trainer.values.log_density,
+                self.recipe.recount_rays_a_cell,
+            )
+            + 1
+        )
 
     def _views_of_cells(self, trainer: GridTrainer) -> Tensor:
         counts = self._visible_counts(trainer)[:, 0]

@@ -107,7 +107,7 @@ class GridTrainer:
         self._start_tallies()
 
     def upsample(self, usage: Tensor, most: int) -> None:
-        faintest = math.log(0.2 * self._stepping.min_alpha / self._stepping.step)
+        faintest = math.log(self._recipe.faintest_kept * self._stepping.min_alpha / self._stepping.step)
         self.grid, resample = upsampled(self.grid, self.values.log_density, usage, faintest, most)
         self.tables.resample(resample)
         self.values.log_density.sub_(math.log(2))  # density is per cell length

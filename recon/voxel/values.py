@@ -1,7 +1,9 @@
 """A voxel field's values, and one pass of rays through them."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from recon.kernels.workspace import Workspace
@@ -9,7 +11,8 @@ from recon.voxel import samples as s
 from recon.voxel.compositing import Composite, interpolate
 from recon.voxel.grid import Grid
 from recon.voxel.marching import march
-from recon.voxel.samples import Rays, Stepping
+from recon.voxel.ray_gradient import RayGradient
+from recon.voxel.samples import Rays, Samples, Stepping
 from recon.voxel.scatter import Sinks, Variation, scatter
 from recon.voxel.shading import CHANNELS, WIDTHS, Shaded, shade_diffuse, shade_harmonics, shade_network
 from recon.voxel.thinning import thin
@@ -34,6 +37,12 @@ class GridValues:
             )
 
 
+class PassGradients(NamedTuple):
+    network: Tensor | None
+    origins: Tensor | None = None
+    directions: Tensor | None = None
+
+
 class RayPass:
     """Each ray's `color` (R, 3), premultiplied by alpha, and its `totals`. Both live in the workspace.
 
@@ -47,8 +56,10 @@ class RayPass:
         workspace: Workspace,
         training: bool = False,
         sure_weight: float = 0.0,
+        by_rays: bool = False,
     ) -> None:
         self._values, self._rays, self._workspace, self._sure_weight = values, rays, workspace, sure_weight
+        self._directions = rays.directions.detach().requires_grad_() if by_rays else rays.directions
         self._shades_samples = values.shading in ("diffuse", "samples")
         self.samples = march(values.grid, values.log_density, rays, values.stepping, workspace)
         self._features = interpolate(values.grid, self.samples, values.features, workspace)
@@ -64,12 +75,12 @@ class RayPass:
         self.totals = self._composite.totals
 
     def _shade(self, features: Tensor, places: Tensor | None, traced: bool) -> Shaded:
-        values, directions = self._values, self._rays.directions
+        values = self._values
         if values.shading == "diffuse":
             return shade_diffuse(features)
         if values.shading == "harmonics":
-            return shade_harmonics(features, directions)
-        return shade_network(values.network, features, directions, places, self._workspace, traced)
+            return shade_harmonics(features, self._directions)
+        return shade_network(values.network, features, self._directions, places, self._workspace, traced)
 
     def backward(
         self,
@@ -78,23 +89,30 @@ class RayPass:
         sinks: Sinks,
         targets: Tensor | None = None,
         variation: Variation | None = None,
-    ) -> Tensor | None:
-        """Adds the grid's gradients to `sinks`, and returns the network's. `targets` is as for
-        `Composite`."""
-        grid, samples, workspace = self._values.grid, self.samples, self._workspace
-        d_padded = d_color.new_zeros(len(d_color), 4)
-        d_padded[:, :3] = d_color
+    ) -> PassGradients:
+        """Adds the grid's gradients to `sinks`, and returns the others. `targets` is as for `Composite`."""
+        values, samples, workspace = self._values, self.samples, self._workspace
+        to_rays = None
+        if self._directions.requires_grad:
+            to_rays = RayGradient(values.grid, values.log_density, values.features, self._rays, workspace)
+
+        def send(samples: Samples, d_log_density: Tensor | None, d_features: Tensor | None) -> None:
+            scatter(values.grid, samples, d_log_density, d_features, sinks, workspace, variation)
+            if to_rays is not None:
+                to_rays.add(samples, d_log_density, d_features, d_totals)
+
+        d_padded = torch.nn.functional.pad(d_color, (0, 1)).contiguous()
         if self._shades_samples:
             d_values, d_log_density = self._composite.backward(d_padded, d_totals, targets)
         else:
             d_totals = d_totals.clone()
             d_totals[:, s.ALPHA] += (d_padded * self._colors).sum(1)
-            d_sums, d_network = self._shade_backward(d_padded * self.totals[:, s.ALPHA, None])
-            d_values, d_log_density = self._composite.backward(d_sums.contiguous(), d_totals)
+            shading = self._shade_backward(d_padded * self.totals[:, s.ALPHA, None])
+            d_values, d_log_density = self._composite.backward(shading.features.contiguous(), d_totals)
 
         shade_backward, unsent = self._shade_backward, d_log_density if not self._sure_weight else None
         if self._sure_weight:
-            scatter(grid, samples, d_log_density, None, sinks, workspace, variation)
+            send(samples, d_log_density, None)
             few = thin(samples, self._sure_weight, workspace)
             if variation:
                 gain = len(samples) / max(len(few.samples), 1)
@@ -105,6 +123,12 @@ class RayPass:
                     self._features.index_select(0, few.kept), samples.places, True
                 )
         if self._shades_samples:
-            d_values, d_network = shade_backward(d_values)
-        scatter(grid, samples, unsent, d_values.contiguous(), sinks, workspace, variation)
-        return d_network
+            shading = shade_backward(d_values)
+            d_values = shading.features
+        send(samples, unsent, d_values.contiguous())
+
+        if to_rays is None:
+            return PassGradients(shading.network)
+        if shading.directions is not None:
+            to_rays.d_directions += shading.directions
+        return PassGradients(shading.network, to_rays.d_origins, to_rays.d_directions)

@@ -71,7 +71,7 @@ def test_the_self_check_notices_a_barrier_removed_from_the_blend(tmp_path, monke
         monkeypatch.setattr(
             blending.CudaBlending, "backward", lambda self, d_image: no_gradients(self._count)
         )
-        assert "the image is off" in run_check(check, "cuda", CPU).problem
+        assert "the image (colour alone) is off" in run_check(check, "cuda", CPU).problem
     assert (tmp_path / "blend.cu", "blend", 128) in emulator.launches
 
 

@@ -14,24 +14,11 @@ from recon.field.schedule import is_due
 from recon.kernels import use_backend
 from recon.points import PointLearner, PointSettings
 from recon.voxel import VoxelField, VoxelLearner, VoxelSettings, march_rays
-from recon.voxel.recipe import Recipe
 from tests.field.scenes import ball_scene, fit, novel_psnr, with_ignored_stripe
 from tests.points.clouds import random_cloud, small_camera
 from tests.points.test_rasterize import outputs_and_gradients
 from tests.training.support import differences
 from tests.voxel.grids import random_rays, random_values
-
-SMALL_GRID = Recipe(coarse_resolution=12, samples=4000, coarse_samples=4000)
-
-
-@pytest.fixture(params=["points", "voxel"])
-def learner_for(request):
-    def make(scene, steps=200, **job):
-        if request.param == "points":
-            return PointLearner(PointSettings(max_points=400), Job(scene, steps=steps, **job))
-        return VoxelLearner(VoxelSettings(resolution=24), Job(scene, steps=steps, **job), recipe=SMALL_GRID)
-
-    return make
 
 
 def test_photos_teach_a_view_that_was_never_seen(learner_for):

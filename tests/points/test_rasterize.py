@@ -16,6 +16,15 @@ from tests.points.clouds import LENSES, assert_near, random_cloud, small_camera
 BACKGROUND = (0.2, 0.9, 0.5)
 
 
+def camera_leaves(camera):
+    parts = {
+        "world_from_camera": camera.world_from_camera,
+        "intrinsics": (camera.fx, camera.fy, camera.cx, camera.cy),
+        "distortion": camera.lens.coefficients or (0.0,) * 8,
+    }
+    return {name: torch.tensor(part, dtype=torch.float64, requires_grad=True) for name, part in parts.items()}
+
+
 def outputs_and_gradients(gaussians, camera, window=(slice(None), slice(None))):
     leaves = gaussians.map(lambda tensor: tensor.clone().requires_grad_())
     rendering = rasterize(leaves, camera, BACKGROUND)
@@ -70,8 +79,35 @@ def test_training_stages_match_the_reference(backend, degree):
 def test_the_reference_matches_finite_differences(lens):
     gaussians = random_cloud(3, spread=0.1, size=-1.5).map(lambda tensor: tensor.double().requires_grad_())
     camera = small_camera(6, 5, lens)
-    inputs = tuple(gaussians.tensors().values())
-    assert torch.autograd.gradcheck(lambda *t: rasterize(Gaussians(*t), camera).color, inputs, fast_mode=True)
+    parts = camera_leaves(camera)
+
+    def render(*tensors):
+        given = dict(zip(parts, tensors[6:], strict=True))
+        return tuple(vars(rasterize(Gaussians(*tensors[:6]), camera, BACKGROUND, **given)).values())
+
+    assert torch.autograd.gradcheck(render, (*gaussians.tensors().values(), *parts.values()), fast_mode=True)
+
+
+@pytest.mark.parametrize("lens", LENSES)
+@pytest.mark.parametrize(("spread", "size"), [(0.35, -3.3), (1.5, -1.5)], ids=["in view", "around it"])
+def test_camera_gradients_match_the_reference(native_backend, lens, spread, size):
+    camera = small_camera(lens=lens)
+
+    def gradients(gaussians):
+        parts = camera_leaves(camera)
+        color, depth, alpha = vars(rasterize(gaussians, camera, BACKGROUND, **parts)).values()
+        loss = color.square().sum() + (depth * alpha).square().sum() + alpha.sum()
+        return torch.autograd.grad(loss, list(parts.values()))
+
+    cloud = random_cloud(203, 2, spread, size)
+    for actual, expected in zip(gradients(cloud), gradients(cloud.map(torch.Tensor.double)), strict=True):
+        assert expected.any()
+        assert_near(actual, expected, 3e-3)
+
+
+def test_a_camera_part_of_the_wrong_shape_is_refused():
+    with pytest.raises(ValueError, match=r"intrinsics has shape \(3, 3\)"):
+        rasterize(random_cloud(4), small_camera(), intrinsics=torch.eye(3))
 
 
 def flat_cloud(depths, opacities, colors, scale):

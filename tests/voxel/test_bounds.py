@@ -47,11 +47,11 @@ def test_settings_override_the_bounds_found_in_the_inputs_units():
 @pytest.mark.parametrize("lens", [Lens(), Lens("fisheye", (0.1, 0, 0, 0))], ids=lambda lens: lens.kind)
 def test_drawn_rays_go_through_their_pixels(backend, lens):
     camera = replace(Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 253, 203, 50), lens=lens, cx=100.0)
-    batch = PixelPool([opaque(camera)], torch.device("cpu"), Recipe()).draw(
-        500, torch.Generator().manual_seed(0)
-    )
+    pool = PixelPool([ball_scene(1).train[0], opaque(camera)], range(1, 2), torch.device("cpu"), Recipe())
+    batch = pool.draw(torch.rand(3, 500, generator=torch.Generator().manual_seed(0)), torch.ones(3))
     real = batch.weights > 0
-    pixels, depths = camera.project((batch.rays.origins + batch.rays.directions)[real])
-    assert 400 < real.sum() < 500
+    pixels, depths = camera.project((batch.origins + batch.directions)[real])
+    assert 400 < real.sum() < 500 and (batch.views == 1).all()
+    torch.testing.assert_close(batch.pixels[real], 255 * batch.colors[real, :2] + 0.5)
     torch.testing.assert_close(pixels, 255 * batch.colors[real, :2] + 0.5, atol=0.15, rtol=0)
     torch.testing.assert_close(depths, torch.ones_like(depths))

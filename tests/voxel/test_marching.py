@@ -50,14 +50,14 @@ def test_a_training_pass_matches_the_reference(backend, shading, width, sure_wei
         touched, usage = torch.zeros(values.grid.rows, dtype=torch.bool), torch.zeros(len(values.grid.cells))
         gradients = torch.zeros_like(values.log_density), torch.zeros_like(values.features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        ray_pass = RayPass(values, rays, workspace(), training=True, sure_weight=sure_weight)
+        ray_pass = RayPass(values, rays, workspace(), training=True, sure_weight=sure_weight, by_rays=True)
         variation = Variation(values.log_density, values.features, 0.02, 0.01)
-        d_network = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
+        found = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
         rows = take_touched(touched, workspace())
         assert not touched.any() and not sinks.feature_gradient[~sinks.shaded].any()
         results = [ray_pass.color, *ray_pass.totals.T, sinks.density_gradient, sinks.feature_gradient, usage]
         results.append(sinks.shaded.float())
-        return rows[rows >= 0], results + ([] if d_network is None else [d_network])
+        return rows[rows >= 0], results + [gradient for gradient in found if gradient is not None]
 
     rows, actual = run()
     with use_backend("reference"):
@@ -78,6 +78,42 @@ def test_march_rays_matches_finite_differences(shading):
 
     assert render(*leaves)[2].max() > 0.5
     assert torch.autograd.gradcheck(render, leaves, fast_mode=True)
+
+
+def by_rays(values, origins, directions):
+    rendering = march_rays(VoxelField(values), origins, directions, (0.3, 0.5, 0.1))
+    return rendering.color, rendering.depth, rendering.alpha
+
+
+def in_double(values):
+    names = "log_density", "features", "network"
+    return replace(values, **{name: getattr(values, name).double() for name in names})
+
+
+@pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
+@pytest.mark.parametrize("shading", ["diffuse", "samples", "rays", "harmonics"])
+def test_ray_gradients_match_finite_differences(kind, shading):
+    values, rays = in_double(random_values(kind, shading, brick_share=0.6)), random_rays(7)
+    leaves = [tensor[1:].double().requires_grad_() for tensor in (rays.origins, rays.directions)]
+    assert by_rays(values, *leaves)[2].max() > 0.5
+    assert torch.autograd.gradcheck(lambda *rays: by_rays(values, *rays), leaves, eps=1e-8, fast_mode=True)
+
+
+@pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
+def test_ray_gradients_match_the_reference(native_backend, kind):
+    values, rays = random_values(kind), random_rays(60)
+
+    def gradients():
+        leaves = [tensor.clone().requires_grad_() for tensor in (rays.origins, rays.directions)]
+        color, depth, alpha = by_rays(values, *leaves)
+        losses = color.square().sum(), (depth * alpha).sum(), alpha.sum()
+        return [part for loss in losses for part in torch.autograd.grad(loss, leaves, retain_graph=True)]
+
+    actual = gradients()
+    with use_backend("reference"):
+        for found, expected in zip(actual, gradients(), strict=True):
+            assert expected.any()
+            assert_near(found, expected)
 
 
 def test_the_distortion_is_the_double_sum():
@@ -132,8 +168,8 @@ def test_nothing_gives_the_background_and_zero_gradients(backend, brick_share, c
 
 def test_broken_rays_stay_inside_the_grid(backend):
     values = random_values("unbounded")
-    values = torch.tensor([0.0, 1.0, math.nan, math.inf, -1e30])
-    vectors = torch.cartesian_prod(values, values, values)
+    numbers = torch.tensor([0.0, 1.0, math.nan, math.inf, -1e30])
+    vectors = torch.cartesian_prod(numbers, numbers, numbers)
     samples = march(
         values.grid,
         values.log_density,

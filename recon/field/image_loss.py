@@ -1,4 +1,4 @@
-"""The photometric loss of a rendered image, L1 + SSIM, with its gradient."""
+"""The fused loss of an image, L1 + SSIM, with its gradient, and the target that it compares with."""
 
 import math
 
@@ -12,7 +12,6 @@ from recon.kernels import backend_for
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
-from recon.points import reference
 
 _CUDA = constants("cuda/photo_loss.cu")
 
@@ -58,7 +57,7 @@ def photo_loss(
     if backend_for(image) == "reference":
         with torch.enable_grad():
             image = image.detach().requires_grad_()
-            terms = reference.photo_loss(image, target)
+            terms = _reference_loss(image, target)
             return terms.detach(), torch.autograd.grad(terms[0].lerp(terms[1], ssim_weight), image)[0]
     _, height, width = image.shape
     on_cuda = backend_for(image) == "cuda"
@@ -89,3 +88,23 @@ def photo_loss(
     else:
         cpu.run("photo_loss", "photo_loss", arguments)
     return sums.sum(0) / image.numel(), d_image
+
+
+def _reference_loss(image: Tensor, target: Tensor) -> Tensor:
+    """The means of the absolute error, of 1 − SSIM and of the squared error, for (3, H, W) images."""
+    taps = torch.exp(-(torch.arange(-5, 6, device=image.device) ** 2) / (2 * 1.5**2)).to(image.dtype)
+    taps = taps / taps.sum()
+
+    def window_mean(values: Tensor) -> Tensor:
+        down = torch.conv2d(values[:, None], taps.view(1, 1, 11, 1), padding=(5, 0))
+        return torch.conv2d(down, taps.view(1, 1, 1, 11), padding=(0, 5))
+
+    x, y = window_mean(image), window_mean(target)
+    variances = window_mean(image * image + target * target) - x * x - y * y
+    covariance = window_mean(image * target) - x * y
+    ssim = (
+        (2 * x * y + 0.01**2)
+        * (2 * covariance + 0.03**2)
+        / ((x * x + y * y + 0.01**2) * (variances + 0.03**2))
+    )
+    return torch.stack([(image - target).abs().mean(), 1 - ssim.mean(), (image - target).square().mean()])

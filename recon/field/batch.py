@@ -1,0 +1,100 @@
+"""What a step trains on: pixels of the training photos, as one image or as loose rays."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.field.protocol import Color
+from recon.field.transfers import upload
+
+
+class Batch(Protocol):
+    """Below, `...` is (H, W) for an image and (R,) for rays."""
+
+    @property
+    def views(self) -> Tensor | int:
+        """Each pixel's number in `scene.train`. A table with a row a view can be indexed with it."""
+
+    @property
+    def pixels(self) -> Tensor:
+        """(..., 2): where in its photo each pixel's centre lies, as (x, y)."""
+
+    @property
+    def target(self) -> Tensor:
+        """(..., 3): the photos, over the backdrop."""
+
+    @property
+    def weights(self) -> Tensor:
+        """(...): about 1 on average, and 0 for ignored pixels."""
+
+    @property
+    def backdrop(self) -> Tensor:
+        """(3,) or (..., 3)."""
+
+    def moved(self, turns: Tensor, shifts: Tensor) -> Self:
+        """As seen by cameras that are turned about their centres and shifted, both in the world's axes.
+
+        `turns` (3, 3) and `shifts` (3,) have a leading axis where `views` has one.
+        """
+
+
+@dataclass(frozen=True)
+class ImageBatch:
+    """One photo, with one pixel for each square of `stride` pixels a side."""
+
+    views: int
+    camera: Camera
+    planes: Tensor  # (3, H, W): the target
+    ignore: Tensor | None  # (1, H, W)
+    background: Color
+    stride: int
+    first_pixel: tuple[float, float]
+    blur: float  # px², which a viewer would add to each splat
+    world_from_camera: Tensor | None = None  # (3, 4), in the place of the camera's own
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        steps = self.camera.pixel_centres(self.planes.device) - 0.5
+        return self.stride * steps + self._on_device(self.first_pixel)
+
+    @property
+    def target(self) -> Tensor:
+        return self.planes.permute(1, 2, 0)
+
+    @cached_property
+    def weights(self) -> Tensor:
+        return torch.ones_like(self.planes[0]) if self.ignore is None else (~self.ignore[0]).float()
+
+    @cached_property
+    def backdrop(self) -> Tensor:
+        return self._on_device(self.background)
+
+    def moved(self, turns: Tensor, shifts: Tensor) -> Self:
+        rotation, position = self._on_device(self.camera.world_from_camera[:3]).split(3, 1)
+        return replace(self, world_from_camera=torch.cat([turns @ rotation, position + shifts[:, None]], 1))
+
+    def _on_device(self, values: object) -> Tensor:
+        return upload(torch.tensor(values, dtype=self.planes.dtype), self.planes.device)
+
+
+@dataclass(frozen=True)
+class RayBatch:
+    views: Tensor  # (R,) int64
+    pixels: Tensor
+    origins: Tensor  # (R, 3)
+    directions: Tensor  # (R, 3); a step of 1 is a depth of 1
+    colors: Tensor  # (R, 4): straight RGBA
+    weights: Tensor
+    backdrop: Tensor
+
+    @cached_property
+    def target(self) -> Tensor:
+        return torch.lerp(self.backdrop, self.colors[:, :3], self.colors[:, 3:])
+
+    def moved(self, turns: Tensor, shifts: Tensor) -> Self:
+        directions = (turns * self.directions[:, None]).sum(2)
+        return replace(self, origins=self.origins + shifts, directions=directions)

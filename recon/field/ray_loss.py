@@ -1,0 +1,67 @@
+"""The fused losses of a batch of rays, with their gradients."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from recon.field.batch import RayBatch
+from recon.field.dispatch import dispatch
+from recon.field.picture import TOTAL
+from recon.kernels import backend_for
+from recon.kernels.structs import pack
+
+
+@dataclass(frozen=True)
+class RayLosses:
+    errors: Tensor  # (R,): squared error
+    terms: Tensor  # the weighted means of the squared error, the background entropy and the distortion
+    d_color: Tensor
+    d_totals: Tensor
+
+
+def ray_losses(
+    color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float
+) -> RayLosses:
+    """`color` is premultiplied. `entropy` and `distortion` are weights, beside the mean squared error."""
+    if backend_for(color) == "reference":
+        return _reference_losses(color, totals, batch, entropy, distortion)
+    rays, new = len(color), color.new_empty
+    errors, terms, d_color, d_totals = new(rays), new(3, rays), new(rays, 3), torch.empty_like(totals)
+    arguments = pack(
+        "RayLossArgs",
+        color.device,
+        color=color.contiguous(),
+        totals=totals,
+        colors=batch.colors,
+        weights=batch.weights,
+        background=batch.backdrop,
+        errors=errors,
+        terms=terms,
+        d_color=d_color,
+        d_totals=d_totals,
+        rays=rays,
+        background_stride=3 * (batch.backdrop.ndim - 1),
+        entropy=entropy,
+        distortion=distortion,
+    )
+    dispatch("rays", "ray_losses", arguments, color, rays)
+    return RayLosses(errors, terms.sum(1), d_color, d_totals)
+
+
+def _reference_losses(
+    color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float
+) -> RayLosses:
+    share, alpha = batch.weights / len(color), totals[:, TOTAL.ALPHA]
+    difference = torch.addcmul(color - batch.target, 1 - alpha[:, None], batch.backdrop)
+    errors = difference.square().mean(1)
+    sure = alpha.clamp(1e-4, 1 - 1e-4)
+    log_opaque, log_clear = sure.log(), (1 - sure).log()
+    entropies = -torch.lerp(log_clear, log_opaque, sure)
+
+    d_color = difference * (share[:, None] * (2 / 3))
+    d_totals = torch.zeros_like(totals)
+    d_totals[:, TOTAL.ALPHA] = (log_clear - log_opaque) * share * entropy - (d_color * batch.backdrop).sum(1)
+    d_totals[:, TOTAL.DISTORTION] = share * distortion
+    terms = torch.stack([errors, entropies * entropy, totals[:, TOTAL.DISTORTION] * distortion]) @ share
+    return RayLosses(errors, terms, d_color, d_totals)

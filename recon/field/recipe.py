@@ -1,0 +1,26 @@
+"""The tuned constants that both fields share. They are not settings: a release may change any of them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SharedRecipe:
+    # Default sizes follow a run's length in minutes of two CPU cores.
+    steps_a_minute: float = 3000
+    gpu_pace: float = 30.0  # not measured
+    thread_exponent: float = 0.8
+
+    # Photos have a backdrop if this share of their borders is clear, or this near the background's colour.
+    clear_border: float = 0.6
+    clear_alpha: float = 0.05
+    plain_tolerance: float = 0.02
+
+    # The per-photo parameters' rates, which fall to a final share.
+    turn_rate: float = 1e-3  # radians
+    shift_rate: float = 3e-4  # cameras are 1 from the subject
+    exposure_rate: float = 0.02
+    photo_final: float = 0.03
+    photo_betas: tuple[float, float] = (0.6, 0.99)
+
+
+SHARED = SharedRecipe()

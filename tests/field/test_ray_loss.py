@@ -1,0 +1,16 @@
+import torch
+
+from recon.field.batch import RayBatch
+from recon.field.picture import TOTAL
+from recon.field.ray_loss import ray_losses
+
+
+def test_gradients_are_those_of_the_reported_terms():
+    values = torch.rand(9, 15, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    color, totals, colors, weights, backdrop = values.split([3, TOTAL.RAY_TOTALS, 4, 1, 3], 1)
+    leaves = [color.clone().requires_grad_(), totals.clone().requires_grad_()]
+    batch = RayBatch(None, None, None, None, colors, weights[:, 0], backdrop)
+    losses = ray_losses(*leaves, batch, entropy=0.3, distortion=0.2)
+    torch.testing.assert_close(
+        (losses.d_color, losses.d_totals), torch.autograd.grad(losses.terms.sum(), leaves)
+    )

@@ -1,0 +1,120 @@
+"""The step that both fields share: further losses, and what is learnt for each photo."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from recon.data.scene import Photo, Scene, View
+from recon.field.objective import Term
+from recon.points import PointField, rasterize
+from recon.voxel import march_rays
+from tests.field.scenes import WHITE, ball_scene, ball_view, fit
+from tests.training.support import differences
+
+TURN = Rotation.from_rotvec(np.array([2, -1, 2]) / 3, degrees=True)
+
+
+def test_a_new_loss_is_a_few_lines(learner_for):
+    def see_through(picture, batch):
+        return (batch.weights * (picture.alpha - 0.5).relu()).mean()
+
+    def most_alpha(*terms):
+        field = fit(learner_for(ball_scene(), terms=terms), 150)
+        return field.render(ball_view(40.5).camera, WHITE).alpha.flatten().quantile(0.9)
+
+    assert most_alpha() > 0.95
+    assert most_alpha(Term("see_through", see_through, lambda progress: 3.0, reads_geometry=True)) < 0.6
+
+
+def test_a_term_is_reported_and_at_weight_zero_is_not_even_read(learner_for):
+    term = Term("bright", lambda picture, batch: 1 + picture.color.mean(), weight=lambda progress: progress)
+    learner, plain = learner_for(ball_scene(4), terms=(term,)), learner_for(ball_scene(4))
+    assert not differences(learner.step(0, 0.0), plain.step(0, 0.0))
+    losses, plain_losses = learner.step(1, 0.01), plain.step(1, 0.01)
+    assert losses["bright"] > 0.01
+    torch.testing.assert_close(losses["loss"], plain_losses["loss"] + losses["bright"])
+
+
+@pytest.mark.parametrize("learner_for", ["points"], indirect=True)  # marching always gives geometry
+def test_a_term_that_reads_geometry_without_saying_so_is_told(learner_for):
+    with pytest.raises(ValueError, match="reads_geometry"):
+        learner_for(ball_scene(4), terms=(Term("far", lambda picture, _: picture.depth.mean()),)).step(0, 0.0)
+
+
+def turned(camera):
+    pose = camera.world_from_camera.copy()
+    pose[:3, :3] = TURN.as_matrix() @ pose[:3, :3]
+    return replace(camera, world_from_camera=pose)
+
+
+def degrees_left(turn):
+    return np.degrees((Rotation.from_rotvec(turn.detach().numpy()) * TURN).magnitude())
+
+
+def color_through(field, camera, turn):
+    rotation = torch.linalg.matrix_exp(torch.linalg.cross(torch.eye(3), turn[None].expand(3, 3)))
+    if isinstance(field, PointField):
+        pose = torch.tensor(camera.world_from_camera[:3]).float()
+        pose = torch.cat([rotation @ pose[:, :3], pose[:, 3:]], 1)
+        return rasterize(field.gaussians, camera, WHITE, world_from_camera=pose).color
+    origins, directions = camera.rays()
+    return march_rays(field, origins, directions @ rotation.T, WHITE).color
+
+
+def test_a_turned_camera_finds_its_way_back_to_a_frozen_field(learner_for):
+    field, view = fit(learner_for(ball_scene(size=48)), 400), ball_view(40.5, size=48)
+    camera, turn = turned(view.camera), torch.zeros(3, requires_grad=True)
+    optimizer = torch.optim.Adam([turn], betas=(0.6, 0.99))
+    for step in range(80):
+        optimizer.param_groups[0]["lr"] = 2e-3 * 0.96**step
+        optimizer.zero_grad()
+        (color_through(field, camera, turn) - view.photo().composite(WHITE)).square().sum().backward()
+        optimizer.step()
+    assert degrees_left(turn) < 0.05
+
+
+def with_first_view(scene, view):
+    return Scene([view, *scene.train[1:]])
+
+
+def test_training_corrects_a_turned_photo(learner_for):
+    scene = ball_scene()
+    camera = turned(turned(turned(scene.train[0].camera)))
+    learner = learner_for(with_first_view(scene, replace(scene.train[0], camera=camera)), refine=("poses",))
+    fit(learner, 900)
+    tables = learner.shared.photos.tables
+    pose = camera.world_from_camera.copy()
+    pose[:3, :3] = Rotation.from_rotvec(tables["turns"][0].detach()).as_matrix() @ pose[:3, :3]
+    pose[:3, 3] += tables["shifts"][0].detach().numpy()
+
+    def miss(camera):
+        return (camera.project(torch.zeros(1, 3))[0] - 12).norm()
+
+    assert miss(replace(camera, world_from_camera=pose)) < 0.4 * miss(camera)
+
+
+def test_training_finds_a_dark_photo(learner_for):
+    scene = ball_scene()
+    pixels = scene.train[0].photo().pixels.clone()
+    pixels[..., :3] //= 2
+    dark = View.from_photo("dark", scene.train[0].camera, Photo(pixels))
+    learner = learner_for(with_first_view(scene, dark), refine=("exposure",))
+    fit(learner, 900)
+    log_gains = learner.shared.photos.tables["log_gains"].detach()
+    assert (log_gains[0] - log_gains[1:].mean(0)).exp().tolist() == pytest.approx([0.5] * 3, abs=0.12)
+
+
+def test_what_is_learnt_for_each_photo_resumes_bit_for_bit(learner_for):
+    options = {"scene": ball_scene(4), "refine": ("poses", "exposure")}
+    first = learner_for(**options)
+    for step in range(6):
+        first.step(step, step / 200)
+    second = learner_for(**options, state=copy.deepcopy(first.state_dict()))
+    for step in range(6, 12):
+        first.step(step, step / 200), second.step(step, step / 200)
+    assert all(table.any() for table in first.shared.photos.tables.values())
+    assert not differences(first.state_dict(), second.state_dict())
