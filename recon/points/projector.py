@@ -35,7 +35,8 @@ class Projection:
         self._by_camera = values is not None and values.requires_grad
         self._backend = backend_for(gaussians.means)
         if self._backend == "reference":
-            self._values = (camera_values(camera) if values is None else values.detach()).requires_grad_()
+            self._values = (camera_values(camera) if values is None else values.detach()).to(gaussians.means)
+            self._values.requires_grad_()
             self._options = degree, blur
             with torch.no_grad():
                 self.splats = reference.project(gaussians, camera, self._values, degree, blur)
@@ -66,7 +67,7 @@ class Projection:
             d_values = self._reference_backward(d_splats, seen, gradients)
             if statistics is not None:
                 self._reference_statistics(d_splats, seen, statistics, size_exponent)
-            return d_values if self._by_camera else None
+            return d_values.cpu().double() if self._by_camera else None
         runs = math.ceil(len(seen) / s.CAMERA_RUN)
         d_camera = d_splats.new_zeros(runs, s.CAMERA_VALUES) if self._by_camera else None
         arguments = pack(

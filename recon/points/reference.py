@@ -18,9 +18,7 @@ TILE = 32
 def project(gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, blur: float) -> Tensor:
     """(N, SPLAT_SIZE). `values` are the camera's, as `camera_values` gives them."""
     like = gaussians.means.new_tensor
-    rotation, translation, position, focal, principal, coefficients = camera_parts(
-        values.to(gaussians.means)
-    ).values()
+    rotation, translation, position, focal, principal, coefficients = camera_parts(values).values()
     rotation = rotation.view(3, 3)
     points = gaussians.means @ rotation.T + translation
     depth = points[:, 2:].clamp(min=NEAR)

@@ -7,11 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import yaml
 from filelock import FileLock, Timeout
 
 from recon.errors import InputError
-from recon.training.settings import Settings
 
 CONFIG_HEADER = b"# The settings of this run, as recon resolved them.\n"
 ELSEWHERE = "choose another folder with --set output=..."
@@ -76,13 +74,9 @@ def restarted_by_torchrun(folder: Path) -> bool:
         return False
 
 
-def write_config(settings: Settings) -> None:
-    unused = {"voxel", "points"} - {settings.model} - settings.model_fields_set
-    tree = settings.model_dump(mode="json", exclude=unused)
-    with atomic_write(settings.folder / "config.yaml") as file:
-        file.write(
-            CONFIG_HEADER + yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, encoding="utf-8")
-        )
+def write_config(folder: Path, config: str) -> None:
+    with atomic_write(folder / "config.yaml") as file:
+        file.write(CONFIG_HEADER + config.encode())
 
 
 def _launcher() -> str | None:

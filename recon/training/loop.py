@@ -25,7 +25,7 @@ from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.results import write_results
 from recon.training.resume import check_same_scene, find_checkpoint, restore_learner
 from recon.training.run import Run
-from recon.training.settings import Settings, resolved
+from recon.training.settings import Settings, as_scene_file, resolved
 from recon.training.signals import Stopped, StopRequest
 
 CHECKPOINT_SECONDS = 60.0
@@ -72,8 +72,7 @@ class _Trainer:
     def __init__(
         self, settings: Settings, resume: bool, device: torch.device, ranks: Ranks, cleanup: ExitStack
     ) -> None:
-        state = from_first_rank(ranks, lambda: _open_folder(settings, resume, cleanup))
-        saved = None if state is None else Checkpoint.from_state(state)
+        saved = _open_folder(settings, resume, ranks, cleanup)
         self.settings, self.scene = settings, _load_scene(settings, ranks)
         if saved is not None:
             check_same_scene(saved, self.scene)
@@ -81,13 +80,14 @@ class _Trainer:
         self.schedule = Schedule(settings.train.steps, settings.train.seconds)
         self.job = job = _job(settings, self.scene, device, ranks)
         self.backend = devices.prepare(device)
-        log_opening(settings, self.scene, job, self.backend, self.position)
+        log_opening(settings.model, settings.folder, self.scene, job, self.backend, self.position)
         self.scene.preload()
         if ranks.rank == 0:
-            write_config(settings)
+            config = as_scene_file(settings)
+            write_config(settings.folder, config)
             events = EventFile(settings.folder / "tensorboard", self.position.step + 1)
             cleanup.enter_context(closing(events))
-            show_scene(events, settings, self.scene, self.position.step + 1)
+            show_scene(events, config, self.scene, self.position.step + 1)
         wait_for_all(ranks)
 
         self.clock = Clock(self.position.seconds)
@@ -168,12 +168,19 @@ class _Trainer:
                     log.warning("%s Training goes on.", error)
 
 
-def _open_folder(settings: Settings, resume: bool, cleanup: ExitStack) -> State | None:
-    """Locks the run folder until `cleanup`, and returns the checkpoint to continue from."""
-    resume = resume or restarted_by_torchrun(settings.folder)
-    cleanup.enter_context(claim(settings.folder, resume))
-    saved = find_checkpoint(settings) if resume else None
-    return None if saved is None else saved.to_state()
+def _open_folder(settings: Settings, resume: bool, ranks: Ranks, cleanup: ExitStack) -> Checkpoint | None:
+    """Rank 0 locks the run folder until `cleanup`, and sends the others the checkpoint to continue from."""
+    saved = None
+
+    def lock_and_read() -> State | None:
+        nonlocal saved
+        resumes = resume or restarted_by_torchrun(settings.folder)
+        cleanup.enter_context(claim(settings.folder, resumes))
+        saved = find_checkpoint(settings) if resumes else None
+        return None if saved is None else saved.to_state()
+
+    state = from_first_rank(ranks, lock_and_read)
+    return saved if ranks.rank == 0 or state is None else Checkpoint.from_state(state)
 
 
 def _load_scene(settings: Settings, ranks: Ranks) -> Scene:

@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -23,14 +24,13 @@ from recon.training.devices import peak_memory_mb
 from recon.training.distributed import DistributedRanks
 from recon.training.events import EventFile
 from recon.training.metrics import ViewResult, psnr, psnr_from_mse, render_against_photo
-from recon.training.settings import Settings
 
 HISTOGRAM_SAMPLES = 20_000
 
 log = logging.getLogger(__name__)
 
 
-def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, position: Position) -> None:
+def log_opening(model: str, folder: Path, scene: Scene, job: Job, backend: str, position: Position) -> None:
     """What was found, and what is about to be done with it."""
     log.info("%s", "\n".join(scene.describe()))
     limits = [f"{job.steps:,} steps"] if job.steps else []
@@ -39,7 +39,7 @@ def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, positi
     processes = f" in each of {job.ranks.size} processes" if job.ranks.size > 1 else ""
     log.info(
         "Training %s for %s on %s (kernels: %s%s)%s",
-        settings.model,
+        model,
         " or ".join(limits),
         job.device,
         backend,
@@ -48,13 +48,13 @@ def log_opening(settings: Settings, scene: Scene, job: Job, backend: str, positi
     )
     if position.step > 0:
         log.info("Resuming from step %s, %.0f%% done", f"{position.step:,}", 100 * position.progress)
-    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(settings.folder / "tensorboard")))
+    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(folder / "tensorboard")))
 
 
-def show_scene(events: EventFile, settings: Settings, scene: Scene, step: int) -> None:
+def show_scene(events: EventFile, config: str, scene: Scene, step: int) -> None:
     events.image(step, "scene/cameras", plot_cameras(scene), "png")
     events.text(step, "scene/summary", "\n".join(scene.describe()))
-    events.text(step, "scene/settings", (settings.folder / "config.yaml").read_text(encoding="utf-8"))
+    events.text(step, "scene/settings", config)
 
 
 class Monitor:

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+import yaml
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
@@ -113,6 +114,14 @@ def resolved(settings: Settings) -> Settings:
         train = train.model_copy(update={"max_minutes": DEFAULT_MINUTES})
     scene, output = settings.scene.model_copy(update=paths), settings.folder.expanduser().resolve()
     return settings.model_copy(update={"scene": scene, "train": train, "output": output})
+
+
+def as_scene_file(settings: Settings) -> str:
+    """The text that `load_settings` reads as these settings."""
+    unused = {"voxel", "points"} - {settings.model} - settings.model_fields_set
+    return yaml.safe_dump(
+        settings.model_dump(mode="json", exclude=unused), sort_keys=False, allow_unicode=True
+    )
 
 
 def dotted(settings: Settings) -> dict[str, Any]:

@@ -77,8 +77,10 @@ def kind_of(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
         return "bounded"
     forwards = np.stack([view.camera.world_from_camera[:3, 2] for view in scene.train])
     mean = forwards.mean(0)
-    narrow = max(float(_corner_directions(view.camera).abs().max()) for view in scene.train) < 1.5
-    agree = (forwards @ mean).min() > np.cos(np.radians(25)) * np.linalg.norm(mean)
+    narrow = (
+        max(float(_corner_directions(view.camera).abs().max()) for view in scene.train) < Recipe.forward_slope
+    )
+    agree = (forwards @ mean).min() > np.cos(np.radians(Recipe.forward_degrees)) * np.linalg.norm(mean)
     return "forward" if agree and narrow and not settings.bounds else "unbounded"
 
 

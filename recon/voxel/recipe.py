@@ -7,6 +7,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Recipe:
     # The space. Cameras are 1 from its centre.
+    forward_degrees: float = 25  # a forward capture's cameras look within this of one direction,
+    forward_slope: float = 1.5  # and see no further aside than this x/z
     inner_size: float = 0.45  # half the side of an unbounded scene's box
     object_near: float = 0.1
     forward_near: float = 0.8  # these two are shares of the nearest depth that any view has

@@ -1,5 +1,7 @@
 """The self-check of the voxel field's kernels."""
 
+from dataclasses import fields
+
 import torch
 from torch import Tensor
 
@@ -78,6 +80,6 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
     for backdrop in (uniform(3), uniform(count, 3)):
         batch = pool.draw(uniform(3, count), backdrop)
         losses = ray_losses(uniform(count, 3), uniform(count, s.RAY_TOTALS), batch, 0.3, 0.2)
-        found = vars(batch) | vars(losses)
+        found = {part.name: getattr(batch, part.name) for part in fields(batch)} | vars(losses)
         results |= {f"{name} ({backdrop.ndim}D backdrop)": value for name, value in found.items()}
     return results

@@ -70,7 +70,7 @@ def _shade_through_torch(
     """In runs of rows. Only the first keeps its activations, so that a surge of samples cannot fill a GPU."""
     with torch.enable_grad():
         basis = reference.direction_basis(directions)
-        basis = basis if places is None else basis.index_select(0, places[:, s.RAY])
+        basis = basis if places is None else basis.index_select(0, places[:, s.RAY].clone())
     weights = weights.detach().requires_grad_(training)
     runs = [run.requires_grad_(training) for run in features.detach().split(_TORCH_RUN)]
     bases = [run.requires_grad_(basis.requires_grad) for run in basis.detach().split(_TORCH_RUN)]

@@ -51,10 +51,6 @@ def turned(camera):
     return replace(camera, world_from_camera=pose)
 
 
-def degrees_left(turn):
-    return np.degrees((Rotation.from_rotvec(turn.detach().numpy()) * TURN).magnitude())
-
-
 def color_through(field, camera, turn):
     rotation = torch.linalg.matrix_exp(torch.linalg.cross(torch.eye(3), turn[None].expand(3, 3)))
     if isinstance(field, PointField):
@@ -65,26 +61,30 @@ def color_through(field, camera, turn):
     return march_rays(field, origins, directions @ rotation.T, WHITE).color
 
 
+def degrees_left_by_fitting(field, true_camera, target):
+    camera, turn = turned(true_camera), torch.zeros(3, requires_grad=True)
+
+    def error():
+        turn.grad = None
+        loss = (color_through(field, camera, turn / 100) - target).square().sum()
+        loss.backward()
+        return loss
+
+    torch.optim.LBFGS([turn], max_iter=30, line_search_fn="strong_wolfe").step(error)
+    return np.degrees((Rotation.from_rotvec(turn.detach().numpy() / 100) * TURN).magnitude())
+
+
 def test_a_turned_camera_finds_its_way_back_to_a_frozen_field(learner_for):
-    field, view = fit(learner_for(ball_scene(size=48)), 400), ball_view(40.5, size=48)
-    camera, turn = turned(view.camera), torch.zeros(3, requires_grad=True)
-    optimizer = torch.optim.Adam([turn], betas=(0.6, 0.99))
-    for step in range(80):
-        optimizer.param_groups[0]["lr"] = 2e-3 * 0.96**step
-        optimizer.zero_grad()
-        (color_through(field, camera, turn) - view.photo().composite(WHITE)).square().sum().backward()
-        optimizer.step()
-    assert degrees_left(turn) < 0.05
-
-
-def with_first_view(scene, view):
-    return Scene([view, *scene.train[1:]])
+    field, camera = fit(learner_for(ball_scene()), 200), ball_view(40.5, size=48).camera
+    assert degrees_left_by_fitting(field, camera, field.render(camera, WHITE).color) < 0.05
 
 
 def test_training_corrects_a_turned_photo(learner_for):
     scene = ball_scene()
     camera = turned(turned(turned(scene.train[0].camera)))
-    learner = learner_for(with_first_view(scene, replace(scene.train[0], camera=camera)), refine=("poses",))
+    learner = learner_for(
+        Scene([replace(scene.train[0], camera=camera), *scene.train[1:]]), refine=("poses",)
+    )
     fit(learner, 900)
     tables = learner.shared.photos.tables
     pose = camera.world_from_camera.copy()
@@ -98,14 +98,14 @@ def test_training_corrects_a_turned_photo(learner_for):
 
 
 def test_training_finds_a_dark_photo(learner_for):
-    scene = ball_scene()
+    scene = ball_scene(4)
     pixels = scene.train[0].photo().pixels.clone()
     pixels[..., :3] //= 2
     dark = View.from_photo("dark", scene.train[0].camera, Photo(pixels))
-    learner = learner_for(with_first_view(scene, dark), refine=("exposure",))
-    fit(learner, 900)
+    learner = learner_for(Scene([dark, *scene.train]), refine=("exposure",))
+    fit(learner, 600)
     log_gains = learner.shared.photos.tables["log_gains"].detach()
-    assert (log_gains[0] - log_gains[1:].mean(0)).exp().tolist() == pytest.approx([0.5] * 3, abs=0.12)
+    assert (log_gains[0] - log_gains[1]).exp().tolist() == pytest.approx([0.5] * 3, abs=0.03)
 
 
 def test_what_is_learnt_for_each_photo_resumes_bit_for_bit(learner_for):

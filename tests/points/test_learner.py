@@ -58,7 +58,7 @@ def test_distant_points_fill_only_what_shows_no_point():
     view = ball_view(0, size=48)
     origins, directions = view.camera.rays()
     lower_half = (origins + directions)[24:].flatten(0, 1)
-    points = with_distant_points(Points(lower_half), [view], depth=4.0)
+    points = with_distant_points(Points(lower_half), [view], Recipe(sky_depth=4.0))
     assert torch.equal(points.positions[: len(lower_half)], lower_half)
     pixels, depths = view.camera.project(points.positions[len(lower_half) :])
     assert len(pixels) == 11 * 24 and pixels[:, 1].max() < 22  # 12 rows of cells, less one as a margin

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from recon.cli import main
 from recon.errors import InputError
 from recon.training.folder import write_config
-from recon.training.settings import FIELDS, load_settings, resolved
+from recon.training.settings import FIELDS, as_scene_file, load_settings, resolved
 
 ROOT = Path(__file__).parents[2]
 LEAST = "model: points\nscene:\n  path: lego\n"
@@ -123,7 +123,7 @@ def test_any_value_is_taken_or_refused_by_name(key, value):
 def test_the_resolved_file_reruns_from_anywhere(load, tmp_path, monkeypatch):
     settings = resolved(load(LEAST + "optimizer: {eps: 1e-15}", f"output={tmp_path}/é: #1"))
     settings.folder.mkdir()
-    write_config(settings)
+    write_config(settings.folder, as_scene_file(settings))
     monkeypatch.chdir(settings.folder)
     assert load_settings("config.yaml").model_dump() == settings.model_dump()
     assert settings.train.max_minutes == 10
