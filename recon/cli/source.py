@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from recon.data import Camera, SceneSettings, Similarity, load_scene
-from recon.data.ply import read_points
+from recon.data.ply import is_antialiased, read_points
 from recon.errors import InputError
 from recon.field.protocol import Color, Field
 from recon.points import Gaussians, PointField
@@ -94,7 +94,8 @@ def open_source(path: Path, args: argparse.Namespace) -> Source:
             transform, up = _framing_transform(points.positions.numpy()), AXES["-y"]
         points, device = transform.to_normalised(points), pick_device(args.device)
         gaussians = Gaussians(means=points.positions, **(points.splat or {}))
-        field: Field = PointField(gaussians.map(lambda tensor: tensor.to(device).contiguous()))
+        gaussians = gaussians.map(lambda tensor: tensor.to(device).contiguous())
+        field: Field = PointField(gaussians, antialiased=is_antialiased(path))
         background = BACKGROUNDS["white"]
     else:
         run = load_run(path, args.device)

@@ -17,7 +17,7 @@ static RECON_FN Shape<Floats> load_shapes(const ProjectArgs& a, const Rows& rows
 
 static void project_shapes(const ProjectArgs& a, const Rows& rows) {
     Floats splat[SPLAT_SIZE] = {};
-    Projection<Floats>(a.camera, load_shapes(a, rows), a.blur).write(a.camera, splat);
+    Projection<Floats>(a, load_shapes(a, rows)).write(a.camera, splat);
     write_columns<SPLAT_SIZE, REPLACE>(a.splats, rows, splat);
 }
 
@@ -59,7 +59,7 @@ template <bool BY_CAMERA> static void backward_rows(const ProjectBackwardArgs& a
     load_columns<SPLAT_SIZE>(a.d_splats, rows, d_splat);
     load_columns<3>(f.splats + RED, rows, color, SPLAT_SIZE);
     const Shape<Floats> shape = load_shapes(f, rows);
-    Shape<Floats> d = Projection<Floats>(f.camera, shape, f.blur).backward<BY_CAMERA>(f.camera, shape.mean, d_splat, d_camera);
+    Shape<Floats> d = Projection<Floats>(f, shape).backward<BY_CAMERA>(f.camera, shape.mean, d_splat, d_camera);
 
     Floats* d_color = d_splat + RED;
     RECON_EACH(c, 3) {

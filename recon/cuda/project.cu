@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) project(const __grid_co
     Shape<float> shape = {};
     if (row < a.count) {
         shape = load_shape(a, row);
-        Projection<float>(a.camera, shape, a.blur).write(a.camera, splat.at);
+        Projection<float>(a, shape).write(a.camera, splat.at);
     }
     const bool visible = splat.at[REACH_X] > 0.f;
     move_harmonics(visible && a.degree, [&](int to, i64 from) { staged[to] = a.sh_rest[from]; });
@@ -61,7 +61,7 @@ template <bool BY_CAMERA> RECON_FN void backward_row(const ProjectBackwardArgs& 
     const auto splat = load_row<SPLAT_SIZE>(f.splats, row), d_splat = load_row<SPLAT_SIZE>(a.d_splats, row);
     if (a.statistics) add_statistics(a, splat.at, d_splat.at, a.statistics + row * STATISTICS);
     const Shape<float> shape = load_shape(f, row);
-    Shape<float> d = Projection<float>(f.camera, shape, f.blur).backward<BY_CAMERA>(f.camera, shape.mean, d_splat.at, d_camera);
+    Shape<float> d = Projection<float>(f, shape).backward<BY_CAMERA>(f.camera, shape.mean, d_splat.at, d_camera);
 
     float d_color[3], d_dc[3];
     RECON_EACH(c, 3) {

@@ -30,6 +30,7 @@ SPLAT_COLUMNS = {
     "opacity_logits": ["opacity"],
     "sh_dc": ["f_dc_0", "f_dc_1", "f_dc_2"],
 }
+ANTIALIASED_COMMENT = "SplatRenderMode: mip"  # as Brush writes and reads it
 
 
 @dataclass
@@ -44,7 +45,7 @@ def read_ply(path: Path) -> dict[str, np.ndarray]:
     """Each vertex property as an (N,) array of its stored type. ASCII floats are read as float64."""
     with limits.reading(path), path.open("rb") as file:
         try:
-            encoding, elements = _read_header(file)
+            encoding, elements, _ = _read_header(file)
             return _read_vertices(file, encoding, elements, path)
         except InputError:
             raise
@@ -97,15 +98,23 @@ def read_points(path: Path) -> Points:
     return points.select(finite)
 
 
-def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
+def is_antialiased(path: Path) -> bool:
+    """Of a file that `read_ply` accepts."""
+    with limits.reading(path), path.open("rb") as file:
+        return ANTIALIASED_COMMENT.lower() in map(str.lower, _read_header(file)[2])
+
+
+def _read_header(file: BinaryIO) -> tuple[str, list[_Element], list[str]]:
+    """The encoding, the elements and the comments."""
     if file.readline(16).decode("utf-8-sig", "replace").strip() != "ply":
         raise ValueError("it does not start with `ply`")
     encoding = ""
     elements: list[_Element] = []
+    comments: list[str] = []
     while file.tell() < limits.MAX_HEADER_BYTES and (line := file.readline(limits.MAX_HEADER_BYTES)):
         match line.decode("utf-8", "replace").split():
             case ["end_header"] if encoding:
-                return encoding, elements
+                return encoding, elements, comments
             case ["format", name, _] if name in BYTE_ORDERS:
                 encoding = name
             case ["element", name, count] if count.isdecimal():
@@ -114,7 +123,9 @@ def _read_header(file: BinaryIO) -> tuple[str, list[_Element]]:
                 elements[-1].has_lists = True
             case ["property", kind, name] if elements and kind in TYPES:
                 elements[-1].properties.append((name, BYTE_ORDERS.get(encoding, "=") + TYPES[kind]))
-            case [] | ["comment" | "obj_info", *_]:
+            case ["comment", *words]:
+                comments.append(" ".join(words))
+            case [] | ["obj_info", *_]:
                 pass
             case _:
                 raise ValueError(f"its header has the line {line[:60].decode('ascii', 'replace').strip()!r}")

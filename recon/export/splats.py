@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
+from recon.data.ply import ANTIALIASED_COMMENT
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.files import replacing
@@ -88,7 +89,8 @@ def write_splat_ply(field: PointField, transform: Similarity, path: Path) -> Non
         *(splats.means, np.zeros((count, 3)), splats.sh_dc, splats.sh_rest.reshape(count, 45)),
         *(splats.opacity_logits, splats.log_scales, splats.quaternions),
     ]
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
+    comments = [f"comment {ANTIALIASED_COMMENT}"] if field.antialiased else []
+    header = ["ply", "format binary_little_endian 1.0", *comments, f"element vertex {count}"]
     header += [f"property float {name}" for name in PLY_PROPERTIES] + ["end_header", ""]
     with replacing(path) as partial, partial.open("wb") as file:
         file.write("\n".join(header).encode("ascii"))
@@ -99,6 +101,8 @@ def write_dot_splat(field: PointField, transform: Similarity, path: Path) -> Non
     """32 bytes a Gaussian and no view-dependent colour. The most visible come first, for streaming."""
     splats = _Splats.of(field, transform)
     _warn_if_coarse(float32_step(transform), transform, path)
+    if field.antialiased:
+        log.warning("%s cannot say that it is antialiased. Tell the viewer, or export PLY or SPZ.", path)
     opacities = expit(splats.opacity_logits)
     rows = np.empty(
         len(splats.means), [("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("wxyz", "u1", 4)]
@@ -154,6 +158,6 @@ def write_spz(field: PointField, transform: Similarity, path: Path) -> None:
         _smallest_three(xyzw),
         _to_bytes((128 * sh / sh_steps).round() * sh_steps + 128),
     ]
-    header = struct.pack("<4sIIBBBB", b"NGSP", 3, len(splats.means), 3, bits, 0, 0)
+    header = struct.pack("<4sIIBBBB", b"NGSP", 3, len(splats.means), 3, bits, field.antialiased, 0)
     with replacing(path) as partial:
         partial.write_bytes(gzip.compress(header + b"".join(c.tobytes() for c in columns), 6, mtime=0))

@@ -29,7 +29,8 @@ struct ProjectArgs {
     const float* sh_rest;
     float* splats;  // (count, SPLAT_SIZE)
     i64 count, degree;
-    float blur;  // px², added to the covariance's diagonal
+    i64 antialiased;  // whether a splat fades as the blur widens it
+    float blur;       // px², added to the covariance's diagonal
 };
 
 struct ProjectBackwardArgs {
@@ -53,9 +54,12 @@ template <class F> struct Projection {
     F jacobian[2][3];    // pixel by camera point
     F from_world[2][3];  // pixel by world point
     F axes[2][3];        // the Gaussian's three axes on the screen
-    F xx, xy, yy, determinant, p, r, odds_against;
+    F xx, xy, yy, determinant, sharp_determinant, p, r, odds_against;
+    bool antialiased;
 
-    RECON_FN Projection(const CameraArgs& camera, const Shape<F>& shape, float blur) {
+    RECON_FN Projection(const ProjectArgs& a, const Shape<F>& shape) : antialiased(a.antialiased) {
+        const CameraArgs& camera = a.camera;
+        const float blur = a.blur;
         F point[3];
         RECON_EACH(i, 3) {
             point[i] = constant<F>(camera.translation[i]);
@@ -97,15 +101,15 @@ template <class F> struct Projection {
         xx = dot3(axes[0], axes[0]) + blur;
         xy = dot3(axes[0], axes[1]);
         yy = dot3(axes[1], axes[1]) + blur;
-        determinant = blur * (xx + yy - blur);  // plus |x axes × y axes|², which cannot cancel
-        RECON_EACH(j, 3) {
-            const F area = axes[0][j] * axes[1][(j + 1) % 3] - axes[1][j] * axes[0][(j + 1) % 3];
-            determinant += area * area;
-        }
+        sharp_determinant = area(0) * area(0) + area(1) * area(1) + area(2) * area(2);  // which cannot cancel
+        determinant = sharp_determinant + blur * (xx + yy - blur);
         p = square_root(0.5f * LOG2_E * yy / determinant);
         r = square_root(0.5f * LOG2_E / yy);
         odds_against = power_of_two(shape.opacity_logit * -LOG2_E);
     }
+
+    // On the screen, between axis j and the next.
+    RECON_FN F area(int j) const { return axes[0][j] * axes[1][(j + 1) % 3] - axes[1][j] * axes[0][(j + 1) % 3]; }
 
     RECON_FN F through_lens(int axis) const {
         F point = distorted[axis].value;
@@ -120,6 +124,7 @@ template <class F> struct Projection {
         splat[Q] = -xy / yy * p;
         splat[R] = r;
         splat[LOG_OPACITY] = -log_two(1.f + odds_against);
+        if (antialiased) splat[LOG_OPACITY] += 0.5f * log_two(sharp_determinant / determinant + 1e-30f);
         splat[DEPTH] = depth;
         const F zero = constant<F>(0), level = greater(splat[LOG_OPACITY] - LOG_MIN_ALPHA, zero) * (2 * LN_2);
         const F reach_x = square_root(level * xx), reach_y = square_root(level * yy);
@@ -134,7 +139,8 @@ template <class F> struct Projection {
     // With BY_CAMERA, it also writes all of `d_camera` but the position, which only colour depends on.
     template <bool BY_CAMERA> RECON_FN Shape<F> backward(const CameraArgs& camera, const F* mean, const F* d_splat, F* d_camera) const {
         const F zero = constant<F>(0), inverse_yy = 1.f / yy;
-        const F d_p = d_splat[P] - d_splat[Q] * xy * inverse_yy, d_determinant = -0.5f * d_p * p / determinant;
+        const F d_fade = antialiased ? d_splat[LOG_OPACITY] * LOG2_E : zero;  // by the log of the opacity's factor
+        const F d_p = d_splat[P] - d_splat[Q] * xy * inverse_yy, d_determinant = -0.5f * (d_p * p + d_fade) / determinant;
         const F d_xx = d_determinant * yy, d_xy = -d_splat[Q] * p * inverse_yy - 2.f * d_determinant * xy;
         const F d_yy = (0.5f * (d_p * p - d_splat[R] * r) + d_splat[Q] * xy * p * inverse_yy) * inverse_yy +
                        d_determinant * xx;
@@ -143,7 +149,12 @@ template <class F> struct Projection {
         d.opacity_logit = d_splat[LOG_OPACITY] * LOG2_E * odds_against / (1.f + odds_against);
         F d_rotated[2][3], d_rotation[3][3];
         RECON_EACH(j, 3) {
-            const F d_x = 2.f * d_xx * axes[0][j] + d_xy * axes[1][j], d_y = 2.f * d_yy * axes[1][j] + d_xy * axes[0][j];
+            F d_x = 2.f * d_xx * axes[0][j] + d_xy * axes[1][j], d_y = 2.f * d_yy * axes[1][j] + d_xy * axes[0][j];
+            if (antialiased) {
+                const int next = (j + 1) % 3, last = (j + 2) % 3;
+                d_x += d_fade * (area(j) * axes[1][next] - area(last) * axes[1][last]) / sharp_determinant;
+                d_y += d_fade * (area(last) * axes[0][last] - area(j) * axes[0][next]) / sharp_determinant;
+            }
             d.log_scale[j] = d_x * axes[0][j] + d_y * axes[1][j];
             d_rotated[0][j] = d_x * scale[j];
             d_rotated[1][j] = d_y * scale[j];

@@ -21,6 +21,7 @@ from recon.points.rasterize import rasterize
 class PointField:
     gaussians: Gaussians
     multipliers: Tensor | None = None  # (N, 1): each point's learning-rate multiplier
+    antialiased: bool = False
 
     @property
     def primitives(self) -> int:
@@ -28,19 +29,21 @@ class PointField:
 
     @torch.no_grad()
     def render(self, camera: Camera, background: Color) -> Rendering:
-        rendering = rasterize(self.gaussians, camera, background)
+        rendering = rasterize(self.gaussians, camera, background, antialiased=self.antialiased)
         return Rendering(rendering.color.clamp(0, 1), rendering.depth, rendering.alpha)
 
     @torch.no_grad()
     def render_rates(self, camera: Camera) -> Tensor:
         workspace = Workspace(self.gaussians.means.device)
-        splats = Projection(self.gaussians.map(Tensor.contiguous), camera, workspace, degree=0).splats
+        gaussians = self.gaussians.map(Tensor.contiguous)
+        splats = Projection(gaussians, camera, workspace, degree=0, antialiased=self.antialiased).splats
         splats[:, s.RED] = self._multipliers()[:, 0]
         planes = blend(splats, (camera.width, camera.height), (0.0, 0.0, 0.0), workspace, geometry=True).image
         return planes[0] / planes[s.ALPHA_PLANE].clamp(min=1e-6)
 
     def state_dict(self) -> State:
-        return {**self.gaussians.map(Tensor.detach).tensors(), "multipliers": self._multipliers()}
+        tensors = self.gaussians.map(Tensor.detach).tensors()
+        return {**tensors, "multipliers": self._multipliers(), "antialiased": self.antialiased}
 
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
@@ -49,7 +52,7 @@ class PointField:
             name: stored_tensor(state, name, (len(multipliers), *row), device)
             for name, row in ROW_SHAPES.items()
         }
-        return cls(Gaussians(**tensors), multipliers)
+        return cls(Gaussians(**tensors), multipliers, state.get("antialiased") is True)
 
     def _multipliers(self) -> Tensor:
         return (

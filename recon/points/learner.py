@@ -61,7 +61,7 @@ class PointLearner:
 
     @property
     def field(self) -> PointField:
-        return PointField(self._cloud.gaussians, self._cloud.multipliers)
+        return PointField(self._cloud.gaussians, self._cloud.multipliers, self._settings.antialiased)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         if is_due(step, self._recipe.interval):
@@ -78,7 +78,13 @@ class PointLearner:
         camera, pose, recipe, workspace = batch.camera, batch.world_from_camera, self._recipe, self._workspace
         values = None if pose is None else camera_values(camera, pose)
         projection = Projection(
-            self._cloud.gaussians, camera, workspace, self._degree(progress), batch.blur, values
+            self._cloud.gaussians,
+            camera,
+            workspace,
+            self._degree(progress),
+            batch.blur,
+            values,
+            self._settings.antialiased,
         )
         background = (0.0, 0.0, 0.0) if geometry else batch.background
         size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)

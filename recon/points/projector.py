@@ -30,6 +30,7 @@ class Projection:
         degree: int = 3,
         blur: float = s.BLUR,
         values: Tensor | None = None,
+        antialiased: bool = False,
     ) -> None:
         self._gaussians, self._camera = gaussians, camera
         self._by_camera = values is not None and values.requires_grad
@@ -37,9 +38,9 @@ class Projection:
         if self._backend == "reference":
             self._values = (camera_values(camera) if values is None else values.detach()).to(gaussians.means)
             self._values.requires_grad_()
-            self._options = degree, blur
+            self._options = degree, blur, antialiased
             with torch.no_grad():
-                self.splats = reference.project(gaussians, camera, self._values, degree, blur)
+                self.splats = reference.project(gaussians, camera, self._values, *self._options)
             return
         self.splats = workspace.take("splats", len(gaussians), s.SPLAT_SIZE)
         self._arguments = pack(
@@ -50,6 +51,7 @@ class Projection:
             splats=self.splats,
             count=len(gaussians),
             degree=degree,
+            antialiased=antialiased,
             blur=blur,
         )
         self._run("project", self._arguments)

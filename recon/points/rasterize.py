@@ -25,14 +25,16 @@ def rasterize(
     world_from_camera: Tensor | None = None,
     intrinsics: Tensor | None = None,
     distortion: Tensor | None = None,
+    antialiased: bool = False,
 ) -> Rendering:
     """Renders Gaussians. Colour, depth and alpha are differentiable by every tensor; colour is not clamped.
 
-    The last three stand in for those parts of the camera: its pose as (4, 4) or (3, 4), its (fx, fy, cx, cy),
-    and its lens's coefficients. A pinhole takes the eight of an `opencv` lens.
+    Three keywords stand in for parts of the camera: its pose as (4, 4) or (3, 4), its (fx, fy, cx, cy), and
+    its lens's coefficients. A pinhole takes the eight of an `opencv` lens. If `antialiased`, a splat keeps
+    its total opacity as the screen's blur widens it.
     """
     values = camera_values(camera, world_from_camera, intrinsics, distortion)
-    planes = _Rasterize.apply(camera, tuple(background), values, *gaussians.tensors().values())
+    planes = _Rasterize.apply(camera, tuple(background), antialiased, values, *gaussians.tensors().values())
     color, totals = split_planes(planes)
     return Rendering(color, mean_depth(totals), totals[..., s.ALPHA])
 
@@ -45,11 +47,13 @@ def split_planes(planes: Tensor) -> tuple[Tensor, Tensor]:
 
 class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, camera: Camera, background: Color, values: Tensor, *tensors: Tensor) -> Tensor:
+    def forward(
+        context: Any, camera: Camera, background: Color, antialiased: bool, values: Tensor, *tensors: Tensor
+    ) -> Tensor:
         context.save_for_backward(*tensors)
         gaussians = Gaussians(*(tensor.detach().contiguous() for tensor in tensors))
         workspace, size = Workspace(gaussians.means.device), (camera.width, camera.height)
-        context.projection = Projection(gaussians, camera, workspace, values=values)
+        context.projection = Projection(gaussians, camera, workspace, values=values, antialiased=antialiased)
         context.blending = blend(context.projection.splats, size, background, workspace, geometry=True)
         return context.blending.image.clone()
 
@@ -58,4 +62,4 @@ class _Rasterize(torch.autograd.Function):
     def backward(context: Any, d_planes: Tensor) -> tuple[Tensor | None, ...]:
         gradients = Gaussians(*(tensor.new_zeros(tensor.shape) for tensor in context.saved_tensors))
         d_values = context.projection.backward(*context.blending.backward(d_planes.contiguous()), gradients)
-        return None, None, d_values, *gradients.tensors().values()
+        return None, None, None, d_values, *gradients.tensors().values()

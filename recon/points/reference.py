@@ -15,7 +15,9 @@ from recon.points.lens import NEAR, camera_parts, plane_limits
 TILE = 32
 
 
-def project(gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, blur: float) -> Tensor:
+def project(
+    gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, blur: float, antialiased: bool
+) -> Tensor:
     """(N, SPLAT_SIZE). `values` are the camera's, as `camera_values` gives them."""
     like = gaussians.means.new_tensor
     rotation, translation, position, focal, principal, coefficients = camera_parts(values).values()
@@ -34,9 +36,12 @@ def project(gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, b
     )
     covariance = axes @ axes.mT
     xx, xy, yy = covariance[:, 0, 0] + blur, covariance[:, 0, 1], covariance[:, 1, 1] + blur
-    determinant = torch.linalg.cross(axes[:, 0], axes[:, 1]).square().sum(1) + blur * (xx + yy - blur)
+    sharp_determinant = torch.linalg.cross(axes[:, 0], axes[:, 1]).square().sum(1)
+    determinant = sharp_determinant + blur * (xx + yy - blur)
     p, r = (yy / determinant / math.log(4)).sqrt(), (yy * math.log(4)).rsqrt()
     log_opacity = torch.nn.functional.logsigmoid(gaussians.opacity_logits)
+    if antialiased:
+        log_opacity = log_opacity + (sharp_determinant / determinant + 1e-30).log()[:, None] / 2
 
     bands = (degree + 1) ** 2 - 1
     basis = harmonics(torch.nn.functional.normalize(gaussians.means - position, dim=1))

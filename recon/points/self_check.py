@@ -36,14 +36,18 @@ def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Te
         sh_rest=0.3 * normal(_COUNT, 3, 15),
     )
     results: dict[str, Tensor] = {}
-    for name, whole in (("colour alone", False), ("geometry and the camera", True)):
+    for name, whole in (("colour alone", False), ("antialiased, with geometry and the camera", True)):
         workspace = Workspace(gaussians.means.device)
         gradients, statistics = (
             gaussians.map(torch.zeros_like),
             gaussians.means.new_zeros(_COUNT, s.STATISTICS),
         )
         projection = Projection(
-            gaussians, camera, workspace, values=camera_values(camera).requires_grad_(whole)
+            gaussians,
+            camera,
+            workspace,
+            values=camera_values(camera).requires_grad_(whole),
+            antialiased=whole,
         )
         blending = blend(
             projection.splats, (camera.width, camera.height), _BACKGROUND, workspace, geometry=whole

@@ -27,3 +27,7 @@ class PointSettings(Section):
 
     coarse_to_fine: bool = True
     """Whether training starts on shrunken photos."""
+
+    antialiased: bool = False
+    """Whether a splat fades as the screen's blur widens it, as in Mip-Splatting. Thin things then keep their
+    look from afar, but a viewer must render the file in that mode too."""

@@ -25,19 +25,19 @@ def camera_leaves(camera):
     return {name: torch.tensor(part, dtype=torch.float64, requires_grad=True) for name, part in parts.items()}
 
 
-def outputs_and_gradients(gaussians, camera, window=(slice(None), slice(None))):
+def outputs_and_gradients(gaussians, camera, window=(slice(None), slice(None)), **options):
     leaves = gaussians.map(lambda tensor: tensor.clone().requires_grad_())
-    rendering = rasterize(leaves, camera, BACKGROUND)
+    rendering = rasterize(leaves, camera, BACKGROUND, **options)
     outputs = [rendering.color[window], (rendering.depth * rendering.alpha)[window], rendering.alpha[window]]
     generator = torch.Generator().manual_seed(1)
     loss = sum((output * torch.randn(output.shape, generator=generator)).sum() for output in outputs)
     return [*outputs, *torch.autograd.grad(loss, list(leaves.tensors().values()))]
 
 
-def assert_matches_reference(gaussians, camera):
-    actual = outputs_and_gradients(gaussians, camera)
+def assert_matches_reference(gaussians, camera, **options):
+    actual = outputs_and_gradients(gaussians, camera, **options)
     with use_backend("reference"):
-        expected = outputs_and_gradients(gaussians.map(torch.Tensor.double), camera)
+        expected = outputs_and_gradients(gaussians.map(torch.Tensor.double), camera, **options)
     for pair in zip(actual, expected, strict=True):
         assert_near(*pair)
 
@@ -54,6 +54,24 @@ def test_outputs_and_gradients_match_the_reference(backend, lens):
 )
 def test_awkward_clouds_match_the_reference(backend, count, spread, size, width, height):
     assert_matches_reference(random_cloud(count, 2, spread, size), small_camera(width, height))
+
+
+@pytest.mark.parametrize("size", [-5, -3.3])
+def test_antialiased_outputs_and_gradients_match_the_reference(backend, size):
+    assert_matches_reference(random_cloud(203, size=size), small_camera(), antialiased=True)
+
+
+def test_an_antialiased_speck_covers_the_same_share_of_a_picture_of_any_size(backend):
+    speck = random_cloud(1, spread=0.01)
+    speck.log_scales.fill_(-4.3)
+    speck.opacity_logits.zero_()
+
+    def growth(**options):
+        small, large = (rasterize(speck, small_camera(side, side), **options) for side in (32, 256))
+        return float(small.alpha.mean() / large.alpha.mean())
+
+    assert growth(antialiased=True) == pytest.approx(1, abs=0.05)
+    assert growth() > 1.5
 
 
 @pytest.mark.parametrize("degree", [0, 1, 2])
