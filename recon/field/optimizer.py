@@ -104,8 +104,12 @@ class FieldOptimizer:
             return self._groups[name]["per_point_lr"]
         return self._optimizer.state[self.params[name]].get("rate")
 
+    @property
+    def is_row_adam(self) -> bool:
+        return isinstance(self._optimizer, RowAdam)
+
     def _carries_rates(self) -> bool:
-        if isinstance(self._optimizer, RowAdam):
+        if self.is_row_adam:
             return True
         if not self._has_warned and is_first_rank():
             logger.warning(
@@ -146,6 +150,12 @@ class FieldOptimizer:
         """Maps parameters, moments, counts and multipliers from (N, C) to (M, C). Zeroes the gradients."""
         with self._without_gradients():
             resample_grid(self._optimizer, self.params, lambda tensor: function(tensor).contiguous())
+
+    def forget(self, names: Sequence[str], rows: Tensor | slice) -> None:
+        """Zeroes the moments of these rows."""
+        for name in names:
+            for moment in filter(_is_moment, self._optimizer.state[self.params[name]].values()):
+                moment[rows] = 0
 
     def state_dict(self) -> dict[str, Any]:
         """Everything but the parameters' values."""

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SharedRecipe:
-    # Default sizes follow a run's length in minutes of two CPU cores.
-    steps_a_minute: float = 3000
-    gpu_pace: float = 30.0  # not measured
-    thread_exponent: float = 0.8
+    # A run's pace is guessed only for its start.
+    guessed_pace: float = 50  # steps a second
+    guess_steps: float = 10  # the guess counts as this many
+
+    memory_share: float = 0.5  # of the device's, for a model of default size
 
     # Photos have a backdrop if this share of their borders is clear, or this near the background's colour.
     clear_border: float = 0.6

@@ -1,6 +1,6 @@
 """Schedules: functions of progress or of the step."""
 
-import torch
+import math
 
 from recon.field.protocol import Job
 from recon.field.recipe import SHARED
@@ -15,16 +15,13 @@ def is_due(step: int, interval: int) -> bool:
     return step > 0 and step % interval == 0
 
 
-def effort(job: Job) -> float:
-    """The run's length in minutes of two CPU cores, the same on every rank. Default model sizes follow it."""
-    if job.steps is not None:
-        return job.steps * job.batches_of_all_ranks / SHARED.steps_a_minute
-    assert job.seconds is not None
-    pace = (
-        SHARED.gpu_pace
-        if job.device.type == "cuda"
-        else (torch.get_num_threads() / 2) ** SHARED.thread_exponent
-    )
-    minutes = torch.tensor([job.seconds / 60 * pace], device=job.device)
-    job.ranks.sum(minutes)
-    return float(minutes)
+def expected_batches(job: Job, step: int, progress: float) -> float:
+    """How many batches the whole run will take, on all ranks. Default sizes and rates follow it.
+
+    Under a time limit it is the pace so far, carried on. A guess stands in until there is a pace.
+    """
+    steps = job.steps or math.inf
+    if job.seconds is not None:
+        guessed_share = SHARED.guess_steps / (SHARED.guessed_pace * job.seconds)
+        steps = min(steps, (step + SHARED.guess_steps) / (progress + guessed_share))
+    return steps * job.batches_of_all_ranks

@@ -26,7 +26,7 @@ class Renderer(Protocol[B]):
 
 class Step:
     def __init__(self, job: Job, objective: Objective, state: State | None = None) -> None:
-        self._job, self._objective, self._workspace = job, objective, Workspace(job.device)
+        self._job, self.objective, self._workspace = job, objective, Workspace(job.device)
         self.photos = PhotoParameters(job, None if state is None else state.get("photos", {}))
 
     def take(self, field: Renderer[B], step: int, progress: float) -> dict[str, Tensor]:
@@ -49,7 +49,7 @@ class Step:
             output.requires_grad_() for output in (rendered.color, rendered.totals) if output is not None
         ]
         picture = Picture(rendered, batch, gains)
-        verdict = self._objective.judge(picture, batch, terms, progress, self._workspace)
+        verdict = self.objective.judge(picture, batch, terms, progress, self._workspace)
 
         d_color, *d_totals = self._backward(verdict.gradients, outputs)
         d_cameras = rendered.backward(Feedback(d_color, d_totals[0] if d_totals else None, verdict.errors))

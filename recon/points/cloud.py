@@ -26,7 +26,13 @@ class Cloud:
         betas = recipe.beta1, recipe.beta2
         tables = {name: tensor.flatten(1) for name, tensor in gaussians.tensors().items()}
         self.optimizer = FieldOptimizer(
-            tables, base_rates(recipe), settings, "PerPointAdam", betas=betas, eps=1e-15, per_row_steps=True
+            tables,
+            base_rates(recipe),
+            settings,
+            "PerPointAdam",
+            betas=betas,
+            eps=1e-15,
+            per_row_steps=recipe.per_row_steps,
         )
         self._take_views()
 
@@ -60,6 +66,19 @@ class Cloud:
             )
             self.multipliers.lerp_(settled[:, None], 1 - (-views[:, None] / recipe.settle_views).exp())
 
+    def fade(self, views: Tensor) -> None:
+        """Lowers the opacity of points that were seen (N, 1) times, so that only the needed ones stay solid.
+
+        It is set against Adam's step, which is about its rate. Another optimizer's may be far smaller.
+        """
+        if self.optimizer.is_row_adam:
+            decay = self._recipe.opacity_decay * self.optimizer.rates()["opacity_logits"]
+            self.gaussians.opacity_logits.sub_(views, alpha=decay)
+
+    def select(self, rows: Tensor) -> None:
+        self.optimizer.select(rows)
+        self._take_views()
+
     def densify(self, plan: Plan, boost: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Children keep their parent's moments and its multiplier, boosted.
 
@@ -70,8 +89,7 @@ class Cloud:
         order = spatial_order(self.gaussians.means[sources])
         new_row = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
         first, second = new_row[torch.searchsorted(plan.kept, parents)], new_row[len(plan.kept) :]
-        self.optimizer.select(sources[order])
-        self._take_views()
+        self.select(sources[order])
 
         clones = len(plan.cloned)
         separate_clones(self.gaussians, first[:clones], second[:clones], self._recipe, generator)

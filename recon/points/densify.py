@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from recon.data.scene import View
-from recon.field.sampling import spread_views
 from recon.points import splats as s
 from recon.points.gaussians import Gaussians, rotation_matrices
 from recon.points.recipe import Recipe
@@ -75,13 +72,6 @@ def separate_halves(gaussians: Gaussians, first: Tensor, second: Tensor, recipe:
         gaussians.means[rows] += sign * recipe.split_offset * axis
         gaussians.log_scales[rows] = log_scales
         gaussians.opacity_logits[rows] = opacity_logits
-
-
-def camera_distances(means: Tensor, views: list[View]) -> Tensor:
-    """(N, 1): how far each point is from the nearest of up to 32 cameras."""
-    positions = np.array([view.camera.position for view in spread_views(views, 32)])
-    cameras = torch.from_numpy(positions).to(means)
-    return torch.cat([torch.cdist(run, cameras).amin(1, keepdim=True) for run in means.split(1 << 15)])
 
 
 def spatial_order(means: Tensor) -> Tensor:

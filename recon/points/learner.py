@@ -2,18 +2,17 @@
 
 import logging
 import math
-from statistics import mean
 
 import torch
 from torch import Tensor
 
+from recon.data.scene import Points
 from recon.field.batch import ImageBatch
-from recon.field.memory import check_fits
 from recon.field.objective import Objective
 from recon.field.picture import Feedback, Gradients, Rendered
 from recon.field.protocol import Job, Report, State
-from recon.field.sampling import generator_for, spread_views
-from recon.field.schedule import effort, is_due, ramp
+from recon.field.sampling import generator_for
+from recon.field.schedule import expected_batches, is_due, ramp
 from recon.field.step import Step
 from recon.field.stored import stored_count, stored_tensor
 from recon.field.transfers import rows_of
@@ -21,8 +20,9 @@ from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.batches import ImageBatches
 from recon.points.blending import blend
+from recon.points.budget import Budget
 from recon.points.cloud import Cloud
-from recon.points.densify import camera_distances, plan_densification, spatial_order
+from recon.points.densify import plan_densification, spatial_order
 from recon.points.distant import with_distant_points
 from recon.points.field import PointField
 from recon.points.initial import initial_gaussians, random_points
@@ -31,8 +31,8 @@ from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
 from recon.points.recipe import Recipe
 from recon.points.settings import PointSettings
+from recon.points.shapes import camera_distances, shorten_needles
 
-BYTES_A_POINT = 1800  # parameters, gradients, moments, tile lists, and the copies that a resize makes
 _EVENTS = ("clones", "splits", "prunes")
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 class PointLearner:
     _statistics: Tensor  # (N, STATISTICS): sums since the last densification
     _history: Tensor  # the same, as means over recent batches
+    _gathered: int  # steps since the last densification
+    _degree: int  # of the harmonics, in this step
     _seen: Tensor  # (N,): the points that this step's batches have seen
     _awaiting_harmonics: Tensor  # (N,): the points whose higher bands have a gradient waiting
     _log_scale_limits: Tensor  # (N, 1)
@@ -50,9 +52,11 @@ class PointLearner:
     ) -> None:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
-        self._minutes = effort(job)
-        self._recipe = (recipe or Recipe()).for_length(self._minutes)
-        self._batches = ImageBatches(job, settings.coarse_to_fine, self._recipe)
+        self._unscaled = recipe or Recipe()
+        self._recipe = self._unscaled.for_work(expected_batches(job, 0, 0))
+        self._budget = Budget(job, settings.max_points)
+        self._focal = max(view.camera.fx for view in job.scene.train)
+        self._batches = ImageBatches(job, settings, self._recipe)
         self.shared = Step(job, Objective(ssim_weight=settings.ssim_weight), state)
         if state is None:
             self._start()
@@ -64,28 +68,26 @@ class PointLearner:
         return PointField(self._cloud.gaussians, self._cloud.multipliers, self._settings.antialiased)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
-        if is_due(step, self._recipe.interval):
+        self._recipe = self._unscaled.for_work(expected_batches(self._job, step, progress))
+        if self._gathered >= self._recipe.interval:
+            self._job.ranks.sum(self._statistics.nan_to_num_(0, 0, 0))
             self._refine(step, progress)
+            self._restart_statistics()
+        self._gathered += 1
+        self._degree = self._degree_at(step, progress)
         self._seen = torch.zeros_like(self._awaiting_harmonics)
         losses = self.shared.take(self, step, progress)
         self._update(step, progress)
         return losses
 
     def batch(self, number: int, progress: float) -> ImageBatch:
-        return self._batches.take(number, progress, self._workspace)
+        return self._batches.take(number, progress, self._recipe, self._workspace)
 
     def render(self, batch: ImageBatch, progress: float, geometry: bool) -> Rendered:
         camera, pose, recipe, workspace = batch.camera, batch.world_from_camera, self._recipe, self._workspace
         values = None if pose is None else camera_values(camera, pose)
-        projection = Projection(
-            self._cloud.gaussians,
-            camera,
-            workspace,
-            self._degree(progress),
-            batch.blur,
-            values,
-            self._settings.antialiased,
-        )
+        gaussians, antialiased = self._cloud.gaussians, self._settings.antialiased
+        projection = Projection(gaussians, camera, workspace, self._degree, batch.blur, values, antialiased)
         background = (0.0, 0.0, 0.0) if geometry else batch.background
         size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)
         blending = blend(projection.splats, size, background, workspace, least_light, geometry)
@@ -94,21 +96,23 @@ class PointLearner:
             d_planes = feedback.d_color.permute(2, 0, 1)
             if feedback.d_totals is not None:
                 d_planes = torch.cat([d_planes, feedback.d_totals.permute(2, 0, 1)])
-            d_splats, seen = blending.backward(d_planes.contiguous())
-            d_values = projection.backward(
-                d_splats, seen, self._cloud.gradients, self._statistics, recipe.size_exponent
-            )
-            self._seen |= seen
+            d_values = self._gather(projection, *blending.backward(d_planes.contiguous()))
             return {} if values is None or d_values is None else {values: d_values}
 
         color, totals = split_planes(blending.image)
         return Rendered(color, totals if geometry else None, backward)
 
-    def _degree(self, progress: float) -> int:
+    def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> Tensor | None:
+        """Adds to the gradients and statistics of the points, and returns the camera's gradient."""
+        self._seen |= seen
+        gradients, exponent = self._cloud.gradients, self._recipe.size_exponent
+        return projection.backward(d_splats, seen, gradients, self._statistics, exponent)
+
+    def _degree_at(self, step: int, progress: float) -> int:
+        """By the step too, so that a lengthened run keeps the bands that it has."""
         recipe = self._recipe
-        return round(
-            self._settings.sh_degree * ramp(progress, recipe.harmonics_from, recipe.all_harmonics_at)
-        )
+        reached = max(progress, step / recipe.short_run)
+        return round(self._settings.sh_degree * ramp(reached, recipe.harmonics_from, recipe.all_harmonics_at))
 
     def _update(self, step: int, progress: float) -> None:
         optimizer, ranks, recipe = self._cloud.optimizer, self._job.ranks, self._recipe
@@ -117,52 +121,62 @@ class PointLearner:
         mean_decay = recipe.mean_final**progress
         other_decay = recipe.other_final ** ramp(progress, recipe.decay_from, 1)
         for name in gradients:
-            decay = mean_decay if name == "means" else other_decay
+            decay = mean_decay if name == "means" else recipe.rate_factor * other_decay
             trust = min(len(self._job.scene.train) / recipe.harmonics_views, 1) if name == "sh_rest" else 1
             optimizer.scale_rate(name, trust * landing * decay)
         d_harmonics = gradients.pop("sh_rest")
         rows = dict.fromkeys(gradients, ranks.sum_rows(rows_of(self._seen), list(gradients.values())))
-        if degree := self._degree(progress):
+        if self._degree:
             self._awaiting_harmonics |= self._seen
-        if degree and is_due(step + 1, recipe.harmonics_interval):
+        if self._degree and is_due(step + 1, recipe.harmonics_interval):
             rows["sh_rest"] = ranks.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
             self._awaiting_harmonics.zero_()
         optimizer.step(rows)
-        self._cloud.gaussians.log_scales.clamp_(max=self._log_scale_limits)
+        self._restrain(step)
+
+    def _restrain(self, step: int) -> None:
+        gaussians, recipe = self._cloud.gaussians, self._recipe
+        gaussians.log_scales.clamp_(max=self._log_scale_limits)
+        if is_due(step + 1, recipe.restraint_interval):
+            least = math.log(recipe.least_pixels / self._focal / recipe.largest_scale)
+            gaussians.log_scales.clamp_(min=self._log_scale_limits + min(least, 0))
+            shorten_needles(gaussians.log_scales, recipe.most_elongation)
+            self._cloud.fade(recipe.restraint_interval * self._history[:, s.VIEWS, None])
 
     def _refine(self, step: int, progress: float) -> None:
         """Acts on the statistics gathered since the last call."""
         job, cloud, recipe = self._job, self._cloud, self._recipe
-        job.ranks.sum(self._statistics.nan_to_num_(0, 0, 0))
         # The history spans about a round of all views, so that no point is judged for not being looked at.
-        batches, views = recipe.interval * job.batches_of_all_ranks, len(job.scene.train)
+        batches, views = self._gathered * job.batches_of_all_ranks, len(job.scene.train)
         self._history.lerp_(
-            self._statistics / batches, max(min(batches / views, 0.5), recipe.interval / step)
+            self._statistics / batches, max(min(batches / views, 0.5), self._gathered / max(step, 1))
         )
         follows_densification = self._settings.point_rate == "densification"
         if follows_densification:
             cloud.relax(self._statistics[:, s.VIEWS], self._history[:, s.VIEWS])
         if progress < recipe.refine_until:
-            count, grown = len(cloud.gaussians), ramp(progress, 0, recipe.grow_until)
-            target = round(self._first_count + (self._budget - self._first_count) * grown)
+            grown = ramp(progress, 0, recipe.grow_until)
+            room = max(self._budget.under(recipe) - self._first_count, 0)
+            target = round(self._first_count + room * grown)
             all_seen = step * job.batches_of_all_ranks >= views
             plan = plan_densification(
                 cloud.gaussians, self._history, target, all_seen, self._batches.side, recipe
             )
             boost = recipe.boost if follows_densification else 1.0
             sources, children = cloud.densify(plan, boost, generator_for(job.seed, "densify", step))
-            self._history = self._history[sources]
+            self._follow(sources, len(plan.cloned), len(plan.split))
             self._history[:, s.ERROR_SUM] *= torch.where(children, recipe.inherited_error, 1.0)
             self._history[:, s.WEIGHT_SUM] /= 1 + children
-            self._awaiting_harmonics = self._awaiting_harmonics[sources]
-            for event, number in zip(
-                _EVENTS, (len(plan.cloned), len(plan.split), count - len(plan.kept)), strict=True
-            ):
-                self._events[event] += number
-        self._statistics = torch.zeros_like(self._history)
-        self._limit_scales()
 
-    def _limit_scales(self) -> None:
+    def _follow(self, sources: Tensor, clones: int, splits: int) -> None:
+        """The cloud's rows have become these."""
+        prunes = len(self._history) + clones + splits - len(sources)
+        self._history, self._awaiting_harmonics = self._history[sources], self._awaiting_harmonics[sources]
+        for event, number in zip(_EVENTS, (clones, splits, prunes), strict=True):
+            self._events[event] += number
+
+    def _restart_statistics(self) -> None:
+        self._statistics, self._gathered = torch.zeros_like(self._history), 0
         distances = camera_distances(self._cloud.gaussians.means, self._job.scene.train)
         self._log_scale_limits = (self._recipe.largest_scale * distances.clamp(min=1e-3)).log()
 
@@ -190,35 +204,37 @@ class PointLearner:
             "history": self._history,
             "awaiting_harmonics": self._awaiting_harmonics,
             "log_scale_limits": self._log_scale_limits,
-            "budget": self._budget,
+            "gathered": self._gathered,
             "first_count": self._first_count,
             **self._events,
             **self.shared.state_dict(),
         }
 
+    def _first_points(self, generator: torch.Generator) -> tuple[Points, int]:
+        """The points to start from, and how many of them to keep at most."""
+        points, views, recipe = self._job.scene.points, self._job.scene.train, self._recipe
+        most = math.ceil(recipe.first_share * self._budget.under(recipe))
+        if not points or self._settings.start == "random":
+            return random_points(views, most, recipe, generator), most
+        if points.splat is not None:  # already trained
+            return points, self._budget.most
+        if self._batches.backdrop.kind == "none":
+            return with_distant_points(points, views, recipe), most
+        return points, most
+
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
-        self._budget = self._settings.max_points or _default_budget(job, self._minutes, recipe)
-        check_fits(self._budget * BYTES_A_POINT, job.device, "points.max_points")
-        points, most = job.scene.points, math.ceil(recipe.first_share * self._budget)
-        if points is None or not len(points.positions) or self._settings.start == "random":
-            points = random_points(job.scene.train, most, recipe, generator)
-        elif points.splat is not None:  # already trained: keep all that the budget allows
-            most = self._budget = self._settings.max_points or max(self._budget, len(points.positions))
-        elif self._batches.backdrop.kind == "none":
-            points = with_distant_points(points, job.scene.train, recipe)
-        gaussians, confidence = initial_gaussians(points, most, recipe, generator)
+        gaussians, confidence = initial_gaussians(*self._first_points(generator), recipe, generator)
         order = spatial_order(gaussians.means)
         self._cloud = Cloud(gaussians.map(lambda tensor: tensor[order].to(job.device)), job.optimizer, recipe)
         if self._settings.point_rate != "none":
             self._cloud.set_confidence(confidence[order].to(job.device))
         count = self._first_count = len(gaussians)
-        self._statistics = torch.zeros(count, s.STATISTICS, device=job.device)
-        self._history = torch.zeros_like(self._statistics)
+        self._history = torch.zeros(count, s.STATISTICS, device=job.device)
         self._awaiting_harmonics = torch.zeros(count, dtype=torch.bool, device=job.device)
         self._events = dict.fromkeys(_EVENTS, 0)
-        self._limit_scales()
-        log.info("Points: %s at first, with a budget of %s", f"{count:,}", f"{self._budget:,}")
+        self._restart_statistics()
+        log.info("Points: %s at first", f"{count:,}")
 
     def _restore(self, state: State) -> None:
         job = self._job
@@ -231,16 +247,7 @@ class PointLearner:
             state, "awaiting_harmonics", (field.primitives,), job.device, torch.bool
         )
         self._log_scale_limits = stored_tensor(state, "log_scale_limits", (field.primitives, 1), job.device)
-        self._budget, self._first_count = stored_count(state, "budget"), stored_count(state, "first_count")
+        self._gathered = stored_count(state, "gathered")
+        self._first_count = stored_count(state, "first_count")
         self._events = {event: stored_count(state, event) for event in _EVENTS}
         job.ranks.leave_to_first(*self._running_sums())
-
-
-def _default_budget(job: Job, minutes: float, recipe: Recipe) -> int:
-    """As many points as the run has time to fit, but not many more than the subject has pixels."""
-    photos = [view.photo().pixels for view in spread_views(job.scene.train, 8)]
-    subject = mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
-    affordable = recipe.budget * minutes**recipe.budget_exponent
-    return int(
-        max(min(affordable, recipe.points_a_pixel * subject, recipe.most_points), recipe.fewest_points)
-    )

@@ -28,11 +28,12 @@ class Projection:
         camera: Camera,
         workspace: Workspace,
         degree: int = 3,
-        blur: float = s.BLUR,
+        blur: float | None = None,
         values: Tensor | None = None,
         antialiased: bool = False,
     ) -> None:
-        self._gaussians, self._camera = gaussians, camera
+        self._gaussians, self.camera = gaussians, camera
+        blur = s.screen_blur(antialiased) if blur is None else blur
         self._by_camera = values is not None and values.requires_grad
         self._backend = backend_for(gaussians.means)
         if self._backend == "reference":
@@ -96,7 +97,7 @@ class Projection:
     @torch.enable_grad()
     def _reference_backward(self, d_splats: Tensor, seen: Tensor, gradients: Gaussians) -> Tensor:
         leaves = self._gaussians.map(lambda tensor: tensor.detach()[seen].requires_grad_())
-        splats = reference.project(leaves, self._camera, self._values, *self._options)
+        splats = reference.project(leaves, self.camera, self._values, *self._options)
         *parts, d_values = torch.autograd.grad(
             splats, [*leaves.tensors().values(), self._values], d_splats[seen]
         )
@@ -107,7 +108,7 @@ class Projection:
     def _reference_statistics(
         self, d_splats: Tensor, seen: Tensor, statistics: Tensor, exponent: float
     ) -> None:
-        camera = self._camera
+        camera = self.camera
         pixels = math.sqrt(camera.width * camera.height)
         splats, d_splats, rows = self.splats[seen], d_splats[seen], statistics[seen]
         rows[:, s.ERROR_SUM] += (

@@ -8,13 +8,18 @@ from recon.field.schedule import ramp
 
 @dataclass(frozen=True)
 class Recipe:
+    """For a run of `short_run` batches. `for_work` scales it to others."""
+
+    short_run: int = 3000
+
     # Learning rates fall to their final share: the means' from the start, the others' from `decay_from`.
     mean_rate: float = 4e-4
     scale_rate: float = 0.04
     rotation_rate: float = 0.025
     opacity_rate: float = 0.1
     color_rate: float = 0.02
-    harmonics_rate: float = 0.008
+    harmonics_rate: float = 0.012
+    rate_factor: float = 1.0  # on all but the means'
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
     landing_drop: float = 0.95
@@ -22,6 +27,7 @@ class Recipe:
     other_final: float = 0.2
     beta1: float = 0.6  # a point may go unseen for many steps, so long momentum is stale
     beta2: float = 0.995
+    per_row_steps: bool = True
 
     # The higher bands of spherical harmonics.
     harmonics_from: float = 0.03
@@ -41,11 +47,9 @@ class Recipe:
     transmittance_fall: tuple[float, float] = (0.85, 0.97)
 
     # The budget, unless it is set.
-    budget: int = 110_000  # of a one-minute run
-    budget_exponent: float = 0.4
-    points_a_pixel: float = 1.5  # of the subject, at most
+    budget: float = 120_000
+    points_a_pixel: float = 3.0  # of the subject, at most
     fewest_points: int = 100
-    most_points: int = 3_000_000
 
     # The first points.
     first_share: float = 0.5  # of the budget
@@ -76,8 +80,12 @@ class Recipe:
     split_width: float = 0.9
     split_opacity: float = 0.75
 
-    # Of the distance to the nearest camera. A larger Gaussian veils the views between the photos.
-    largest_scale: float = 0.2
+    # What a Gaussian may be.
+    largest_scale: float = 0.2  # of its distance from the nearest camera; a larger one veils other views
+    least_pixels: float = 0.05  # a standard deviation, as the nearest camera would see it
+    most_elongation: float = 20  # the longest axis over the second
+    opacity_decay: float = 0.035  # of its rate, in each step that sees the point
+    restraint_interval: int = 8  # steps between applying these last three
 
     # The per-point multiplier.
     doubt: float = 3.0  # what a point of no confidence adds to it
@@ -89,13 +97,17 @@ class Recipe:
     def min_transmittance_at(self, progress: float) -> float:
         return self.min_transmittance * self.transmittance_final ** ramp(progress, *self.transmittance_fall)
 
-    def for_length(self, minutes: float) -> Self:
-        """The values above suit one minute. A longer run needs no more small steps or resizes than that."""
-        longer = max(minutes, 1)
+    def for_work(self, batches: float) -> Self:
+        """A longer run fits more points with smaller steps, and needs hardly more small images or resizes."""
+        length = batches / self.short_run
+        longer = max(length, 1)
         return replace(
             self,
+            budget=self.budget * max(length**0.4, length**0.75),
+            points_a_pixel=self.points_a_pixel * length**0.3,
+            rate_factor=self.rate_factor / longer**0.25,
             first_side=self.first_side * longer**0.2,
             sharp_from=self.sharp_from / longer**0.8,
-            full_size_at=self.full_size_at / longer**0.09,
+            full_size_at=self.full_size_at / longer**0.2,
             interval=round(self.interval * longer**0.3),
         )

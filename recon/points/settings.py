@@ -8,8 +8,12 @@ from recon.section import Section
 
 
 class PointSettings(Section):
+    preset: Literal["none", "3dgs"] = "none"
+    """`3dgs` trains as the paper does, for 30,000 steps unless a length is given. It ignores `point_rate` and
+    `coarse_to_fine`."""
+
     max_points: int | None = Field(default=None, ge=1, lt=2**31)
-    """The point budget. By default it follows the length of the run and the size of the photos."""
+    """The point budget. By default it follows the run's steps, the photos' pixels and the device's memory."""
 
     sh_degree: int = Field(default=3, ge=0, le=3)
     """The highest band of spherical harmonics; 0 makes colour the same from every side."""
@@ -29,5 +33,5 @@ class PointSettings(Section):
     """Whether training starts on shrunken photos."""
 
     antialiased: bool = False
-    """Whether a splat fades as the screen's blur widens it, as in Mip-Splatting. Thin things then keep their
-    look from afar, but a viewer must render the file in that mode too."""
+    """Whether a splat fades as the screen's blur widens it, as in Mip-Splatting. The scene then keeps its
+    look at any zoom, but a viewer must render the file in that mode too."""

@@ -8,13 +8,17 @@ from typing import Any
 from recon.errors import InputError
 from recon.kernels.constants import constants
 
-BLUR = 0.3  # px²
+BLUR, ANTIALIASED_BLUR = 0.3, 0.1  # px²
 MIN_ALPHA = 2 ** constants("kernels/splat.h").LOG_MIN_ALPHA
 MIN_TRANSMITTANCE = 1e-4
 
 
 def __getattr__(name: str) -> Any:
     return getattr(constants("kernels/projection.h"), name)
+
+
+def screen_blur(antialiased: bool) -> float:
+    return ANTIALIASED_BLUR if antialiased else BLUR
 
 
 def check_pair_count(pairs: int) -> None:

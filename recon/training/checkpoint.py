@@ -20,10 +20,11 @@ from recon.errors import InputError
 from recon.field.protocol import State
 from recon.training.clock import Position
 from recon.training.folder import atomic_write
+from recon.training.migrations import migrated
 from recon.training.settings import Settings, settings_from_dict
 
 FORMAT = "recon checkpoint"
-VERSION = 1
+VERSION = 2
 MAX_VALUES = 20_000_000  # numbers, names and tensors; a camera has about 40
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,7 @@ def load_checkpoint(path: Path, build: Callable[[Checkpoint], T]) -> T:
         if state["format"] != FORMAT:
             raise ValueError("another program wrote it")
         if state["version"] <= VERSION:
-            return build(Checkpoint.from_state(state))
+            return build(Checkpoint.from_state(migrated(state)))
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (MemoryError, torch.OutOfMemoryError):

@@ -19,9 +19,11 @@ def field_class(model: str) -> type[Field]:
 
 
 def make_learner(settings: Settings, job: Job, state: State | None = None) -> Learner:
-    start = settings.points.start
-    wants_seeds = start == "voxel" or (start == "auto" and job.scene.points is None)
+    own, start = getattr(settings, settings.model), settings.points.start
+    wants_seeds = start == "voxel" or (start == "auto" and job.scene.points is None and own.preset == "none")
     if settings.model == "points" and state is None and wants_seeds:
         job = replace(job, scene=replace(job.scene, points=seed_points(job)))
     module, _, learner = MODELS[settings.model]
-    return getattr(import_module(module), learner)(getattr(settings, settings.model), job, state)
+    if own.preset != "none":
+        module, learner = f"{module}.published", "PublishedLearner"
+    return getattr(import_module(module), learner)(own, job, state)

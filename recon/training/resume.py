@@ -1,6 +1,7 @@
 """Finding the checkpoint that a run continues from, and making sure that it is the same run."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from recon.data.scene import Scene
 from recon.errors import InputError
 from recon.field.protocol import Job, Learner
 from recon.training.checkpoint import Checkpoint, checkpoint_path, checkpoint_paths, load_newest
-from recon.training.clock import ALMOST_DONE
+from recon.training.clock import Schedule
 from recon.training.folder import ELSEWHERE
 from recon.training.models import make_learner
 from recon.training.settings import LENGTHS, Settings, dotted
@@ -44,7 +45,8 @@ def find_checkpoint(settings: Settings) -> Checkpoint | None:
             f"--config {settings.folder / 'config.yaml'}, or {ELSEWHERE}"
         )
     if any(key in LENGTHS for key in changed):
-        saved.position.progress = min(saved.position.progress, ALMOST_DONE)  # even a finished run goes on
+        schedule = Schedule(settings.train.steps, settings.train.seconds)
+        saved.position.progress = schedule.progress(replace(saved.position, progress=0.0))
     return saved
 
 

@@ -21,6 +21,7 @@ from recon.section import Section
 from recon.voxel import VoxelSettings
 
 DEFAULT_MINUTES = 10.0
+PRESET_STEPS = {"3dgs": 30_000, "dvgo": 25_000}
 LENGTHS = ("train.steps", "train.max_minutes")
 
 
@@ -111,7 +112,8 @@ def resolved(settings: Settings) -> Settings:
     paths = {key: value.expanduser().resolve() for key, value in settings.scene if isinstance(value, Path)}
     train = settings.train
     if train.steps is None and train.max_minutes is None:
-        train = train.model_copy(update={"max_minutes": DEFAULT_MINUTES})
+        steps = PRESET_STEPS.get(getattr(settings, settings.model).preset)
+        train = train.model_copy(update={"steps": steps} if steps else {"max_minutes": DEFAULT_MINUTES})
     scene, output = settings.scene.model_copy(update=paths), settings.folder.expanduser().resolve()
     return settings.model_copy(update={"scene": scene, "train": train, "output": output})
 

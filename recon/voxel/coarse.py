@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon.field.picture import mean_depth
 from recon.field.protocol import Job
-from recon.field.schedule import effort
+from recon.field.schedule import expected_batches
 from recon.voxel import samples as s
 from recon.voxel.field import VoxelField
 from recon.voxel.learner import VoxelLearner
@@ -21,7 +21,11 @@ log = logging.getLogger(__name__)
 
 class CoarseSurface:
     def __init__(self, job: Job, recipe: Recipe) -> None:
-        wanted = recipe.seed_steps * math.sqrt(effort(job)) / job.batches_of_all_ranks
+        wanted = (
+            recipe.seed_steps
+            * math.sqrt(expected_batches(job, 0, 0) / recipe.short_run)
+            / job.batches_of_all_ranks
+        )
         steps = min(math.ceil(wanted), recipe.most_seed_steps)
         log.info("Seeding points from %d steps of a coarse voxel grid", steps)
         settings = VoxelSettings(resolution=recipe.coarse_resolution)

@@ -8,24 +8,22 @@ import torch
 from torch import Tensor
 
 from recon.field.backdrop import Backdrop
-from recon.field.memory import check_fits
 from recon.field.objective import Objective
 from recon.field.picture import Feedback, Gradients, Rendered
 from recon.field.protocol import Job, Report, State
 from recon.field.sampling import generator_for
-from recon.field.schedule import effort, is_due, ramp
+from recon.field.schedule import expected_batches, is_due
 from recon.field.step import Step
 from recon.field.stored import stored_count
 from recon.field.transfers import upload
 from recon.kernels.workspace import Workspace
-from recon.voxel.bounds import kind_of
 from recon.voxel.field import VoxelField
 from recon.voxel.pixels import DrawnRays, PixelPool
-from recon.voxel.recipe import Recipe, recipe_for
+from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays
 from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
-from recon.voxel.shading import CHANNELS
+from recon.voxel.sizes import GridBudget
 from recon.voxel.space import BRICK
 from recon.voxel.stages import Stages
 from recon.voxel.trainer import GridTrainer
@@ -42,31 +40,22 @@ class VoxelLearner:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
         views = job.scene.train
-        pixels = sum(view.camera.width * view.camera.height for view in views)
-        minutes = effort(job)
-        recipe = recipe or recipe_for(kind_of(job.scene, settings, job.background), pixels / minutes)
-        self._recipe, self._backdrop = recipe, Backdrop(job, recipe.random_background_until)
-        self.shared = Step(
-            job, Objective(entropy_weight=recipe.entropy, distortion_weight=recipe.distortion), state
+        self._pixels = sum(view.camera.width * view.camera.height for view in views)
+        self._unscaled = recipe = recipe or Recipe()
+        self._backdrop, self._budget = (
+            Backdrop(job, recipe.random_background_until),
+            GridBudget(settings, job),
         )
-        self._turns = min(math.ceil(4 * pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views))
+        self.shared = Step(job, Objective(), state)
+        self._turns = min(
+            math.ceil(4 * self._pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views)
+        )
         self._turn = 0 if state is None else stored_count(state, "turn", self._turns - 1)
-        finest = settings.resolution or recipe.finest_for(pixels / len(views))
         if state is None:
-            self._sizes = _sizes(settings, minutes, finest, self._recipe)
+            self._plan(expected_batches(job, 0, 0))
         else:
-            self._sizes = {
-                key: stored_count(state, key, 2**31)
-                for key in ("resolution", "max_voxels", "coarse_permille")
-            }
-        resolution, max_voxels, coarse_permille = self._sizes.values()
-        voxel_bytes = 1.3 * 20 * (CHANNELS[settings.shading] + 1) + 200
-        check_fits(
-            max_voxels * voxel_bytes + resolution**3 / 4, job.device, "voxel.resolution or voxel.max_voxels"
-        )
-        self._stages = Stages(
-            settings, job, self._recipe, resolution, max_voxels, coarse_permille / 1000, finest
-        )
+            self._restore_plan(state)
+        self._budget.check(self._stages.sizes)
         self._pool = self._filled_pool()
         if state is None:
             self._trainer = self._stages.start()
@@ -81,6 +70,41 @@ class VoxelLearner:
             self._tallies = {key: stored_count(state, key) for key in _TALLIES}
             self._exchange_recent(job.ranks.leave_to_first, self._trainer.usage, self._pool.news)
 
+    def _plan(self, batches: float) -> None:
+        self._planned_batches = max(round(batches), 1)
+        self._recipe = recipe = self._unscaled.for_work(
+            self._planned_batches, self._batch_factor, self._pixels
+        )
+        self.shared.objective = Objective(entropy_weight=recipe.entropy, distortion_weight=recipe.distortion)
+        self._stages = Stages(self._settings, self._job, recipe, self._budget.under(recipe))
+
+    def _restore_plan(self, state: State) -> None:
+        self._plan(stored_count(state, "planned_batches"))
+        stored = {key: stored_count(state, key, 2**31) for key in ("resolution", "max_voxels")}
+        self._stages = replace(self._stages, sizes=replace(self._stages.sizes, **stored))
+
+    def _follow_the_work(self, step: int, progress: float) -> None:
+        """The coarse stage's pace decides the plan. A run that is lengthened later refines its grid."""
+        old, tallies, recipe = self._stages, self._tallies, self._recipe
+        batches = expected_batches(self._job, step, progress)
+        if tallies["events"] == 0:
+            self._plan(batches)
+        elif (
+            batches > recipe.replan_ratio * self._planned_batches
+            and tallies["events"] >= old.events_to_full_size
+            and tallies["event_rays"] > recipe.rays_between_events
+            and progress < recipe.replan_until
+        ):
+            self._plan(batches)
+            factor = min(self._stages.sizes.resolution / old.sizes.resolution, 2)
+            if factor > 1:
+                self._trainer = self._stages.advance(self._trainer, "upsample", tallies["event_rays"], factor)
+            tallies["events"], tallies["event_rays"] = self._stages.events_to_full_size, 0
+
+    @property
+    def _batch_factor(self) -> int:
+        return self._unscaled.gpu_batch_factor if self._job.device.type == "cuda" else 1
+
     @property
     def field(self) -> VoxelField:
         values = _restepped(self._trainer.values, self._recipe.render_step)
@@ -89,8 +113,11 @@ class VoxelLearner:
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         self._keep_house(step)
+        self._follow_the_work(step, progress)
         self._change_grid(progress)
-        return self._learn(step, progress, rate_factor=1 - ramp(progress, self._recipe.decay_from, 1))
+        return self._learn(
+            step, progress, self._recipe.rate_at(progress, coarse=self._tallies["events"] == 0)
+        )
 
     def coarse_step(self, step: int, progress: float) -> dict[str, Tensor]:
         """A step of a run that is all coarse stage: at the full rate, on the first grid."""
@@ -153,12 +180,10 @@ class VoxelLearner:
         job, recipe, tallies = self._job, self._recipe, self._tallies
         if is_due(step, recipe.batch_interval):
             self._exchange_recent(job.ranks.sum)
-            rays, samples = tallies["recent_rays"], tallies["recent_samples"]
-            cost = max(samples + recipe.ray_cost * rays, 1)
-            tallies["batch_rays"] = round(self._batch_samples() * rays / cost)
+            tallies["batch_rays"] = self._batch_rays(tallies["recent_rays"], tallies["recent_samples"])
             tallies["recent_rays"] = tallies["recent_samples"] = 0
         if is_due(step, recipe.chance_interval):
-            self._pool.refresh(job.ranks)
+            self._pool.refresh(job.ranks, recipe)
         if is_due(step, recipe.pool_interval) and self._turns > 1:
             self._turn = (self._turn + 1) % self._turns
             del self._pool
@@ -179,11 +204,12 @@ class VoxelLearner:
                 tallies["event_rays"] = 0
         tallies["event_rays"] += tallies["batch_rays"] * job.batches_of_all_ranks
 
-    def _batch_samples(self) -> float:
+    def _batch_rays(self, rays: int, samples: int) -> int:
+        """Given that the recent `rays` took these `samples`."""
         recipe = self._recipe
         least = recipe.samples if self._tallies["events"] else recipe.coarse_samples
-        least *= recipe.gpu_batch_factor if self._job.device.type == "cuda" else 1
-        return max(least, recipe.samples_a_voxel * self._trainer.grid.rows)
+        wanted = max(least * self._batch_factor, recipe.samples_a_voxel * self._trainer.grid.rows)
+        return round(wanted * rays / max(samples + recipe.ray_cost * rays, 1))
 
     def report(self) -> Report:
         trainer = self._trainer
@@ -213,22 +239,16 @@ class VoxelLearner:
             "lattice": self._trainer.state_dict(),
             "pool": self._pool.state_dict(),
         }
-        return {**parts, **self._sizes, **self._tallies, **self.shared.state_dict(), "turn": self._turn}
+        plan = {
+            "planned_batches": self._planned_batches,
+            "resolution": self._stages.sizes.resolution,
+            "max_voxels": self._stages.sizes.max_voxels,
+        }
+        return {**parts, **plan, **self._tallies, **self.shared.state_dict(), "turn": self._turn}
 
 
 def _restepped(values: GridValues, factor: float) -> GridValues:
     return replace(values, stepping=values.stepping.scaled(factor))
-
-
-def _sizes(settings: VoxelSettings, minutes: float, finest: float, recipe: Recipe) -> dict[str, int]:
-    affordable = recipe.resolution * minutes**recipe.resolution_exponent
-    resolution = settings.resolution or round(max(min(affordable, finest), recipe.least_resolution))
-    coarse_share = min(recipe.coarse_share / minutes**recipe.coarse_exponent, recipe.most_coarse_share)
-    return {
-        "resolution": resolution,
-        "max_voxels": settings.max_voxels or recipe.layers * resolution**2,
-        "coarse_permille": round(1000 * coarse_share),
-    }
 
 
 def _count_slices(trainer: GridTrainer, counts: Tensor) -> dict[str, Tensor]:

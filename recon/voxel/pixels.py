@@ -113,11 +113,12 @@ class PixelPool:
         self.news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
         self.news[1].index_add_(0, batch.blocks, used)
 
-    def refresh(self, ranks: Ranks) -> None:
+    def refresh(self, ranks: Ranks, recipe: Recipe) -> None:
         """Makes the chances follow the errors recorded since the last call."""
         ranks.sum(self.news)
+        self._recipe = recipe
         total, rays = self.news
-        memory = self._recipe.error_memory
+        memory = recipe.error_memory
         self._errors.mul_(memory).add_(total).div_(rays + memory)
         self.news.zero_()
         self._set_chances()

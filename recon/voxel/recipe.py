@@ -1,11 +1,22 @@
 """The tuned constants of voxel training. They are not settings: a release may change any of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+from recon.field.schedule import ramp
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """For a run of `short_run` batches. `for_work` scales it to others."""
+
+    short_run: int = 3000
+    settling_batches: tuple[float, float] = (1000, 4000)
+    settling_batches_a_pixel: tuple[float, float] = (2e-4, 2e-3)
+    replan_ratio: float = 1.5  # a run that turns out this much longer than planned gets a finer grid,
+    replan_until: float = 0.7  # if it has not come further than this
+
     # The space. Cameras are 1 from its centre.
     forward_degrees: float = 25  # a forward capture's cameras look within this of one direction,
     forward_slope: float = 1.5  # and see no further aside than this x/z
@@ -16,8 +27,7 @@ class Recipe:
     nearest_depth: float = 0.4  # where no view has one
 
     # The final grid, unless it is set.
-    resolution: float = 140  # of a one-minute run
-    resolution_exponent: float = 0.29
+    resolution: float = 140
     cells_a_pixel: float = 0.6  # along a side, at most
     least_resolution: int = 16
     most_resolution: int = 1024
@@ -25,8 +35,7 @@ class Recipe:
 
     # The coarse stage.
     coarse_resolution: int = 48
-    coarse_share: float = 0.06  # of a one-minute run
-    coarse_exponent: float = 0.7
+    coarse_share: float = 0.06
     most_coarse_share: float = 0.25
     solid_density: float = 0.02  # the fine grid is fitted around denser cells
     initial_alpha: float = 1e-4
@@ -37,7 +46,7 @@ class Recipe:
     coarse_min_alpha: float = 1e-5
 
     # The coarse stage by itself, which seeds points.
-    seed_steps: float = 245  # for a one-minute run; a longer one takes more, by the root
+    seed_steps: float = 245  # a longer run takes more, by the root
     most_seed_steps: int = 600
     seed_views: int = 40
     seed_side: int = 96  # of the grid of rays through each
@@ -51,6 +60,7 @@ class Recipe:
     density_rate: float = 0.6
     feature_rate: float = 0.1
     network_rate: float = 0.012
+    rate_factor: float = 1.0  # on those three
     sure_weight: float = 0.15  # a lighter sample only sometimes gives its colour a gradient
     decay_from: float = 0.3
     beta1: float = 0.6
@@ -102,10 +112,35 @@ class Recipe:
     object_density_variation: float = 3e-5  # a bounded scene is seen from all sides, and needs less
     feature_variation: float = 1e-4
 
-    def finest_for(self, pixels_a_photo: float) -> float:
-        return max(
-            min(self.cells_a_pixel * math.sqrt(pixels_a_photo), self.most_resolution), self.least_resolution
+    def for_work(self, batches: float, batch_factor: int, pixels: int) -> Self:
+        """A longer run fits a finer grid, with smaller steps. Its coarse stage takes few more of them.
+
+        One that passes over its pixels often enough to overfit them drops what only speeds learning up.
+        """
+        length = batches / self.short_run
+        settled = min(
+            _log_ramp(batches, *self.settling_batches),
+            _log_ramp(batch_factor * batches / pixels, *self.settling_batches_a_pixel),
         )
+
+        def towards(short: float, long: float) -> float:
+            return short + settled * (long - short)
+
+        return replace(
+            self,
+            resolution=self.resolution * (batch_factor * length) ** 0.29,
+            cells_a_pixel=self.cells_a_pixel * max(4 * length, 1) ** 0.25,
+            coarse_share=min(self.coarse_share / length**0.7, self.most_coarse_share),
+            rate_factor=self.rate_factor / max(2 * length, 1) ** (0.25 * settled),
+            correction=towards(self.correction, 1),
+            entropy=towards(self.entropy, 0),
+            point_color=towards(self.point_color, 0),
+            object_density_variation=towards(self.object_density_variation, self.density_variation),
+            feature_variation=towards(self.feature_variation, 0.3 * self.feature_variation),
+        )
+
+    def rate_at(self, progress: float, coarse: bool) -> float:
+        return 1 if coarse else self.rate_factor * (1 - ramp(progress, self.decay_from, 1))
 
     def density_variation_for(self, kind: str, views: int) -> float:
         """Few views leave depth ambiguous and need smoothing; with many, it only blurs."""
@@ -113,17 +148,5 @@ class Recipe:
         return base * (100 / min(max(views, 10), 300)) ** 0.6
 
 
-def recipe_for(kind: str, pixels_a_minute: float) -> Recipe:
-    """A forward capture's close views hardly fix depth, so a run with time to overfit them goes slowly."""
-    if kind != "forward" or pixels_a_minute > 2e6:
-        return Recipe()
-    return Recipe(
-        density_rate=0.25,
-        feature_rate=0.05,
-        half_size_at=0.15,
-        full_size_at=0.4,
-        correction=1.0,  # its largest errors are the cameras', and must not weigh more
-        entropy=0.0,
-        point_color=0.0,
-        feature_variation=2e-5,
-    )
+def _log_ramp(value: float, start: float, end: float) -> float:
+    return ramp(math.log(value), math.log(start), math.log(end))

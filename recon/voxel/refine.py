@@ -61,22 +61,38 @@ def with_neighbours(grid: Grid, cells: Tensor) -> Tensor:
 
 
 def upsampled(
-    grid: Grid, log_density: Tensor, usage: Tensor, min_log_density: float, most: int
-) -> tuple[Grid, Resampler]:
-    """Halves the cells. Keeps the eighths in which the density passes a minimum, and of those the
-    `most` most used."""
-    corners = torch.tensor(CORNERS, dtype=torch.int32, device=grid.device)
+    grid: Grid, log_density: Tensor, usage: Tensor, min_log_density: float, most: int, factor: float = 2
+) -> tuple[Grid, Resampler, float]:
+    """A grid that is finer by a factor from 1 to 2, with its resampler and its cells' length in old ones.
+
+    A new cell is judged by the eighth of an old one that holds its centre. Those in which the density passes
+    a minimum are kept, and of those the `most` most used.
+    """
+    space, corners = grid.space.refined(factor), torch.tensor(CORNERS, dtype=torch.int32, device=grid.device)
+    scale = (grid.space.cells / space.cells).to(grid.device)
     weights = trilinear_weights((corners[:, None] + corners).flatten(0, 1) / 2).T
     peaks = torch.cat(
         [(log_density[rows, 0] @ weights).view(-1, 8, 8).amax(2) for rows in grid.corners.split(1 << 17)]
     )
+    children = [_cells_by_half(int(count), length) for count, length in zip(space.cells, scale, strict=True)]
+    for axis, by_half in enumerate(children):
+        peaks[(by_half < 0)[2 * grid.cells[:, axis, None] + corners[:, axis]]] = -math.inf
     parents, eighths = (peaks >= min(min_log_density, float(peaks.max()))).nonzero().unbind(1)
     if len(parents) > most:
-        opacity = (peaks[parents, eighths] - math.log(2)).sigmoid()
+        opacity = (peaks[parents, eighths] - math.log(factor)).sigmoid()
         best = (usage[parents] * opacity).topk(most, sorted=False).indices
         parents, eighths = parents[best], eighths[best]
-    new = Grid(grid.space.doubled(), 2 * grid.cells[parents] + corners[eighths])
-    return new, _resampler(grid, new, corners.new_full((3,), 0.5, dtype=torch.float32), corners.new_zeros(3))
+    halves = 2 * grid.cells[parents] + corners[eighths]
+    new = Grid(space, torch.stack([by_half[halves[:, axis]] for axis, by_half in enumerate(children)], 1))
+    return new, _resampler(grid, new, scale, corners.new_zeros(3)), float(scale.mean())
+
+
+def _cells_by_half(count: int, length: Tensor) -> Tensor:
+    """Along one axis, the new cell whose centre lies in each half of an old cell, or -1."""
+    cells = torch.arange(count, dtype=torch.int32, device=length.device)
+    by_half = cells.new_full((2 * count,), -1)
+    by_half[((cells + 0.5) * length * 2).int()] = cells
+    return by_half
 
 
 def _resampler(old: Grid, new: Grid, scale: Tensor, offset: Tensor) -> Resampler:

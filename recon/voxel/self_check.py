@@ -75,7 +75,7 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
         views.append(View.from_photo("", camera, Photo(pixels, ignore=pixels[..., 0] > 200)))
     pool, count = PixelPool(views, range(len(views)), device, Recipe()), 4 * _RAYS
     pool.record(pool.draw(uniform(3, _RAYS), uniform(3)), uniform(_RAYS))
-    pool.refresh(Ranks())
+    pool.refresh(Ranks(), Recipe())
     results: dict[str, Tensor] = {}
     for backdrop in (uniform(3), uniform(count, 3)):
         batch = pool.draw(uniform(3, count), backdrop)

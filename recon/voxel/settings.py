@@ -10,9 +10,13 @@ Corner = tuple[float, float, float]
 
 
 class VoxelSettings(Section):
+    preset: Literal["none", "dvgo"] = "none"
+    """`dvgo` trains with DVGO v2's schedule, for 25,000 steps unless a length is given. It ignores
+    `voxel_rate`."""
+
     resolution: int | None = Field(default=None, ge=8, le=2048)
-    """Cells along a side of the final grid, were it a cube. By default it follows the run's length, the
-    photos' size and how much surface the scene has."""
+    """Cells along a side of the final grid, were it a cube. By default it follows the run's steps, the
+    photos' size, how much surface the scene has and the device's memory."""
 
     max_voxels: int | None = Field(default=None, ge=64, le=2**27)
     """The most cells to keep. By default it follows `resolution`."""

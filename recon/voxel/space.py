@@ -29,8 +29,9 @@ class Space:
     def cells(self) -> Tensor:
         return torch.tensor(self.size) * BRICK
 
-    def doubled(self) -> Self:
-        return replace(self, size=tuple(2 * side for side in self.size))
+    def refined(self, factor: float) -> Self:
+        shape = self.cells.double()
+        return replace(self, size=size_for(self.kind, shape, factor * float(shape.prod()) ** (1 / 3)))
 
     def charts(self) -> Tensor:
         """(charts, CHART_SIZE): each one's matrix from the world to the grid, and its box of cells.

@@ -18,6 +18,7 @@ from recon.voxel.refine import fitted, with_neighbours
 from recon.voxel.samples import Stepping
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS, initial_network
+from recon.voxel.sizes import Sizes
 from recon.voxel.trainer import TABLES, GridTrainer
 from recon.voxel.values import GridValues
 
@@ -27,15 +28,12 @@ class Stages:
     settings: VoxelSettings
     job: Job
     recipe: Recipe
-    resolution: int
-    max_voxels: int
-    coarse_until: float
-    finest: float  # the most that `resolution` may rise to
+    sizes: Sizes
 
     @property
     def doublings(self) -> int:
         first = self.recipe.first_fine_size * self.recipe.coarse_resolution
-        return min(max(int(math.log2(self.resolution / first)), 0), 3)
+        return min(max(int(math.log2(self.sizes.resolution / first)), 0), 3)
 
     def events(self) -> list[tuple[float, str]]:
         """What happens to the grid, by progress."""
@@ -44,15 +42,21 @@ class Stages:
         fine += [
             (at, "prune") for at in ((half + full) / 2, *(full + later for later in self.recipe.later_prunes))
         ]
-        return [
-            (self.coarse_until, "fit"),
-            *((self.coarse_until + at * (1 - self.coarse_until), event) for at, event in sorted(fine)),
-        ]
+        coarse = self.recipe.coarse_share
+        return [(coarse, "fit"), *((coarse + at * (1 - coarse), event) for at, event in sorted(fine))]
+
+    @property
+    def events_to_full_size(self) -> int:
+        return len(self.events()) - len(self.recipe.later_prunes)
 
     def start(self) -> GridTrainer:
         job, recipe = self.job, self.recipe
         space = find_space(
-            job.scene, self.settings, job.background, recipe, min(recipe.coarse_resolution, self.resolution)
+            job.scene,
+            self.settings,
+            job.background,
+            recipe,
+            min(recipe.coarse_resolution, self.sizes.resolution),
         )
         grid = Grid(space, space.all_cells().to(job.device))
         values = GridValues(
@@ -61,7 +65,7 @@ class Stages:
             features=torch.zeros(grid.rows, CHANNELS["diffuse"], device=job.device),
             network=initial_network(recipe.width, generator_for(job.seed, "network")).to(job.device),
             shading="diffuse",
-            stepping=Stepping(1.0, recipe.coarse_min_alpha, recipe.min_transmittance),
+            stepping=Stepping(recipe.step, recipe.coarse_min_alpha, recipe.min_transmittance),
         )
         if job.scene.points is not None:  # a head start, or fog near the cameras can win the race
             cells = grid.locate(job.scene.points.positions.to(job.device))
@@ -84,8 +88,8 @@ class Stages:
             trainer.freeze(frozen[:, 0])
         return trainer
 
-    def advance(self, trainer: GridTrainer, event: str, rays: int) -> GridTrainer:
-        """`rays` were drawn since the last event."""
+    def advance(self, trainer: GridTrainer, event: str, rays: int, factor: float = 2) -> GridTrainer:
+        """`rays` were drawn since the last event. An upsampling refines by `factor`."""
         self.job.ranks.sum(trainer.usage)
         usage, least = trainer.usage, self.recipe.min_usage
         # Few rays reach the edges of a forward capture, yet new views look there.
@@ -104,16 +108,16 @@ class Stages:
         trainer.prune(keep)
         if event == "upsample":
             self._recount(trainer)
-            trainer.upsample(usage[keep], self.max_voxels)
+            trainer.upsample(usage[keep], self.sizes.max_voxels, factor)
         return trainer
 
     def _fine_trainer(self, coarse: GridTrainer, keep: Tensor) -> GridTrainer:
         recipe, old = self.recipe, coarse.values
         solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(recipe.solid_density))
         fit = partial(fitted, old.grid, solid if solid.any() else keep, coarse.usage)
-        grid, resample, cell_length = fit(self.resolution / 2**self.doublings)
+        grid, resample, cell_length = fit(self.sizes.resolution / 2**self.doublings)
         if (finer := self._room_for_detail(grid)) > 1:
-            grid, resample, cell_length = fit(finer * self.resolution / 2**self.doublings)
+            grid, resample, cell_length = fit(finer * self.sizes.resolution / 2**self.doublings)
         features = torch.nn.functional.pad(
             resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)
         )
@@ -133,8 +137,8 @@ class Stages:
     def _room_for_detail(self, first: Grid) -> float:
         """How much finer than planned a scene with little surface, such as one wall, can afford to be."""
         expected = max(len(first.cells), 1) * 4**self.doublings
-        room = math.sqrt(self.recipe.surface_share * self.max_voxels / expected)
-        return min(room, self.finest / self.resolution, 2)
+        room = math.sqrt(self.recipe.surface_share * self.sizes.max_voxels / expected)
+        return min(room, self.sizes.finest / self.sizes.resolution, 2)
 
     def _recount(self, trainer: GridTrainer) -> None:
         """Counts again, now that surfaces hide what lies behind them."""

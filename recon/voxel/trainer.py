@@ -106,11 +106,13 @@ class GridTrainer:
         self.counts = None if self.counts is None else self.counts[rows]
         self._start_tallies()
 
-    def upsample(self, usage: Tensor, most: int) -> None:
+    def upsample(self, usage: Tensor, most: int, factor: float = 2) -> None:
         faintest = math.log(self._recipe.faintest_kept * self._stepping.min_alpha / self._stepping.step)
-        self.grid, resample = upsampled(self.grid, self.values.log_density, usage, faintest, most)
+        self.grid, resample, length = upsampled(
+            self.grid, self.values.log_density, usage, faintest, most, factor
+        )
         self.tables.resample(resample)
-        self.values.log_density.sub_(math.log(2))  # density is per cell length
+        self.values.log_density.add_(math.log(length))  # density is per cell length
         self.counts = None if self.counts is None else resample(self.counts)
         self._start_tallies()
 

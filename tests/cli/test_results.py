@@ -53,6 +53,15 @@ def test_eval_compares_runs_and_a_splat_file_scores_as_its_run(recon_command, sm
     assert len(list(Path("out").glob("*/scores.json"))) == 3
 
 
+def test_an_antialiased_run_and_its_splat_file_score_as_it_was_trained(recon_command, small_capture):
+    settings = ["model=points", f"scene.path={small_capture}", "output=run", "train.steps=30"]
+    settings += ["points.start=random", "points.antialiased=true"]
+    recon_command("train", *(word for setting in settings for word in ("--set", setting)))
+    recon_command("eval", "run", "run/splats.ply", "--scene", small_capture, "--json", "both.json")
+    trained = read("run/metrics.json")["psnr"]
+    assert [row["psnr"] for row in read("both.json")] == pytest.approx([trained] * 2, abs=0.01)
+
+
 def test_eval_warns_of_views_that_were_not_held_out(recon_command, small_runs, small_capture):
     other = Path(shutil.copytree(small_capture, "other"))
     shutil.copy(other / "transforms_train.json", other / "transforms_test.json")

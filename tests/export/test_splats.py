@@ -36,6 +36,16 @@ def test_the_ply_has_the_standard_layout_in_the_inputs_frame(tmp_path):
     np.testing.assert_allclose(rows[:, 58:], torch.nn.functional.normalize(source.quaternions), atol=1e-6)
 
 
+@pytest.mark.parametrize("antialiased", [False, True])
+def test_files_say_whether_they_are_antialiased(tmp_path, caplog, antialiased):
+    field = PointField(random_splats(5).gaussians, antialiased=antialiased)
+    for write, name in ((write_splat_ply, "a.ply"), (write_spz, "a.spz"), (write_dot_splat, "a.splat")):
+        write(field, TRANSFORM, tmp_path / name)
+    assert (b"\ncomment SplatRenderMode: mip\n" in (tmp_path / "a.ply").read_bytes()) == antialiased
+    assert gzip.decompress((tmp_path / "a.spz").read_bytes())[14] == antialiased
+    assert ("cannot say that it is antialiased" in caplog.text) == antialiased
+
+
 @pytest.mark.parametrize(("suffix", "decibels"), [(".ply", 70), (".splat", 48), (".spz", 40)])
 def test_an_independent_reader_gets_the_same_picture(tmp_path, suffix, decibels):
     field, ours, theirs = (

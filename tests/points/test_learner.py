@@ -5,11 +5,14 @@ import pytest
 import torch
 
 from recon.data.scene import Points
+from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.points import PointLearner, PointSettings
+from recon.points.cloud import Cloud
 from recon.points.distant import with_distant_points
 from recon.points.initial import confidence_of
 from recon.points.recipe import Recipe
+from recon.points.shapes import shorten_needles
 from recon.training.seeding import seed_points
 from tests.field.scenes import ball_scene, ball_view, fit
 from tests.points.clouds import random_cloud
@@ -89,3 +92,28 @@ def test_seeds_lie_on_the_surface():
     points = seed_points(Job(ball_scene(8), steps=500))
     assert (points.positions.norm(dim=1) - 0.35).abs().median() < 0.08
     assert points.confidence.isfinite().all() and points.confidence.std() > 0
+
+
+def test_needles_are_shortened_and_discs_stay_flat():
+    scales = torch.tensor([[1e-3, 5.0, 1e-2], [1e-6, 1.0, 1.0], [3.0, 1.0, 2.0]]).log()
+    shorten_needles(scales, 20)
+    torch.testing.assert_close(scales.exp(), torch.tensor([[1e-3, 0.2, 1e-2], [1e-6, 1, 1], [3, 1, 2]]))
+
+
+def test_training_bounds_the_least_size_and_the_elongation():
+    learner, recipe = learner_from(Points(random_cloud(50, spread=0.1).means)), Recipe()
+    learner.field.gaussians.log_scales[:, 1:] = -20
+    gaussians = fit(learner, recipe.restraint_interval).gaussians
+    least, middle, longest = gaussians.log_scales.exp().sort(1).values.T
+    assert (longest / middle).max() < 1.001 * recipe.most_elongation
+    assert least.min() > 0.5 * recipe.least_pixels / ball_view(0).camera.fx
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "fades"), [({}, True), ({"rates": {"opacity": 0}}, False), ({"name": "sgd"}, False)]
+)
+def test_opacity_fades_only_where_the_optimizer_can_restore_it(optimizer, fades):
+    cloud = Cloud(random_cloud(2), OptimizerSettings(**optimizer), Recipe())
+    before = cloud.gaussians.opacity_logits.clone()
+    cloud.fade(torch.tensor([[8.0], [0.0]]))
+    assert (cloud.gaussians.opacity_logits < before)[:, 0].tolist() == [fades, False]

@@ -19,7 +19,7 @@ def shrink_recipes(monkeypatch):
     monkeypatch.setattr("recon.points.learner.Recipe", partial(PointRecipe, interval=25))
     voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
     monkeypatch.setattr("recon.training.seeding.Recipe", voxel)
-    monkeypatch.setattr("recon.voxel.learner.recipe_for", lambda *_: voxel())
+    monkeypatch.setattr("recon.voxel.learner.Recipe", voxel)
 
 
 def signal_at(step, number=signal.SIGTERM):

@@ -111,8 +111,7 @@ def test_a_finished_run_can_be_extended(configure):
         callback=lambda _: marks.append((folder / "metrics.json").exists()),
     )
     assert marks == [False] * 4 and run.metrics["steps"] == 12
-    progress = [progress for _, progress in stored(folder)["learner"]["history"]]
-    assert progress == sorted(progress)
+    assert stored(folder)["learner"]["history"][8:] == [(step, step / 12) for step in range(8, 12)]
 
 
 def test_the_scene_may_move_but_not_change(configure, tiny_scene, tmp_path):

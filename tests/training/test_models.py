@@ -1,6 +1,7 @@
 """Both real fields under the loop: resuming, and the stored format."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ import torch
 from PIL import Image
 
 from recon.errors import InputError
+from recon.points.recipe import Recipe as PointRecipe
 from recon.training.checkpoint import VERSION, checkpoint_path
 from recon.training.loop import train
 from recon.training.models import MODELS
 from recon.training.run import load_run
 from recon.training.settings import dotted, load_settings
+from recon.voxel.recipe import Recipe as VoxelRecipe
 from tests.training.support import SMALL, differences, leaves, signal_at, stored
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
@@ -54,6 +57,25 @@ def test_test_photos_and_previews_leave_no_trace_in_the_model(
     watched = train(configure("watched", scene__path=scene, **options))
     assert not differences(stored(watched.folder)["learner"], stored(plain.folder)["learner"])
     assert watched.metrics["psnr"] != plain.metrics["psnr"]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configure, monkeypatch, model):
+    points = partial(PointRecipe, interval=5, short_run=40)
+    voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
+    monkeypatch.setattr("recon.points.learner.Recipe", points)
+    monkeypatch.setattr("recon.voxel.learner.Recipe", partial(voxel, rays_between_events=1000))
+    options, progress = {"model": model, "points__start": "random"}, []
+    short = train(configure(**options, train__steps=40)).metrics
+    longer = train(
+        configure(**options, train__steps=160),
+        resume=True,
+        callback=lambda now: progress.append(now.progress),
+    ).metrics
+    fresh = train(configure("fresh", **options, train__steps=160)).metrics
+    assert progress == [step / 160 for step in range(41, 161)]
+    assert longer["primitives"] > 1.3 * short["primitives"] and longer["psnr"] > short["psnr"]
+    assert longer["primitives"] > 0.8 * fresh["primitives"]
 
 
 def prepare_to_resume(name, state, folder):

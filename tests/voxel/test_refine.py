@@ -45,8 +45,22 @@ def test_doubling_a_surface_takes_about_four_times_the_cells():
     for scale in (1, 2):
         distance = ((row_positions(grid) - 16.0 * scale).norm(dim=1, keepdim=True) - 11 * scale).abs()
         counts.append(len(grid.cells))
-        grid, _ = upsampled(grid, -distance, torch.ones(len(grid.cells)), -0.3, 10**9)
+        grid, *_ = upsampled(grid, -distance, torch.ones(len(grid.cells)), -0.3, 10**9)
     assert 3 < counts[1] / counts[0] < 5
+
+
+@pytest.mark.parametrize("factor", [1.05, 1.3, 1.5, 1.9, 2])
+@pytest.mark.parametrize(("kind", "size"), [("bounded", (3, 5, 7)), ("unbounded", (6, 6, 9))])
+def test_refining_by_any_factor_leaves_no_hole_and_keeps_values_in_place(kind, size, factor):
+    space = make_space(kind, size=size)
+    grid = Grid(space, space.all_cells())
+    new, resample, length = upsampled(
+        grid, torch.zeros(grid.rows, 1), torch.ones(len(grid.cells)), -1, 10**9, factor
+    )
+    assert torch.equal(new.cells, Grid(new.space, new.space.all_cells()).cells)
+    assert length == pytest.approx(1 / factor, rel=0.15)
+    shares = resample(row_positions(grid) / space.cells)
+    assert ((shares - row_positions(new) / new.space.cells).abs() * space.cells).max() < 0.5
 
 
 @pytest.mark.parametrize("change", ["prune", "upsample"])

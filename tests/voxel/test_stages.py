@@ -1,15 +1,16 @@
 import pytest
 
 from recon.field.protocol import Job
-from recon.voxel.recipe import Recipe, recipe_for
+from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
+from recon.voxel.sizes import Sizes
 from recon.voxel.stages import Stages
 from tests.field.scenes import ball_scene
 from tests.voxel.test_bounds import SCENES
 
 
 def first_fine_side(max_voxels, finest):
-    stages = Stages(VoxelSettings(), Job(ball_scene(4), steps=10), Recipe(), 16, max_voxels, 0.1, finest)
+    stages = Stages(VoxelSettings(), Job(ball_scene(4), steps=10), Recipe(), Sizes(16, max_voxels, finest))
     return float(stages.advance(stages.start(), "fit", rays=0).grid.space.cells.double().log().mean().exp())
 
 
@@ -25,7 +26,7 @@ def test_a_budget_with_room_to_spare_buys_a_finer_grid(max_voxels, finest, gain)
 @pytest.mark.parametrize(("kind", "keeps_all"), [("forward", True), ("bounded", False)])
 def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all):
     def fine_grid(usage_of_the_rest):
-        stages = Stages(VoxelSettings(kind=kind), Job(SCENES[kind], steps=10), Recipe(), 16, 10**6, 0.1, 16)
+        stages = Stages(VoxelSettings(kind=kind), Job(SCENES[kind], steps=10), Recipe(), Sizes(16, 10**6, 16))
         coarse = stages.start()
         coarse.values.log_density.zero_()
         coarse.usage.fill_(usage_of_the_rest)[:8] = 1
@@ -39,15 +40,8 @@ def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all)
 @pytest.mark.parametrize(("exponent", "keeps_all"), [(1.5, True), (0.0, False)])
 def test_a_forward_scene_judges_a_cell_by_the_views_that_see_it(exponent, keeps_all):
     recipe = Recipe(min_usage=0.5, usage_exponent=exponent)
-    stages = Stages(VoxelSettings(), Job(SCENES["forward"], steps=10), recipe, 16, 10**6, 0.1, 16)
+    stages = Stages(VoxelSettings(), Job(SCENES["forward"], steps=10), recipe, Sizes(16, 10**6, 16))
     trainer = stages.start()
     cells = len(trainer.grid.cells)
     trainer.usage.copy_(stages._views_of_cells(trainer) ** 1.5)
     assert (len(stages.advance(trainer, "prune", rays=10**6).grid.cells) == cells) == keeps_all
-
-
-def test_only_a_long_run_on_a_forward_scene_goes_slowly():
-    assert recipe_for("forward", pixels_a_minute=1e6).density_rate < Recipe().density_rate
-    assert (
-        recipe_for("forward", pixels_a_minute=1e7) == recipe_for("bounded", pixels_a_minute=1e6) == Recipe()
-    )

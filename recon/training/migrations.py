@@ -1,0 +1,20 @@
+"""Brings the state of an older checkpoint up to the present format."""
+
+from recon.field.protocol import State
+
+
+def migrated(state: State) -> State:
+    return _from_version_1(state) if state["version"] == 1 else state
+
+
+def _from_version_1(state: State) -> State:
+    """Version 1 fixed its schedules by the length in the settings, and took a minute for 3,000 batches."""
+    learner, train = dict(state["learner"]), state["settings"]["train"]
+    steps = train["steps"] or 3000 * train["max_minutes"]
+    batches = steps * train["batches_per_step"] if train["steps"] else steps
+    if state["settings"]["model"] == "points":
+        interval = round(100 * max(batches / 3000, 1) ** 0.3)
+        learner["gathered"] = (state["position"]["step"] - 1) % interval + 1
+    else:
+        learner["planned_batches"] = round(batches)
+    return state | {"version": 2, "learner": learner}

@@ -1,0 +1,62 @@
+"""Sizes and schedules follow the work that a run does."""
+
+import pytest
+
+from recon.field.protocol import Job
+from recon.field.schedule import expected_batches
+from recon.points.budget import BYTES_A_POINT, Budget
+from recon.points.recipe import Recipe as PointRecipe
+from recon.voxel.recipe import Recipe as VoxelRecipe
+from recon.voxel.settings import VoxelSettings
+from recon.voxel.sizes import GridBudget
+from tests.field.scenes import ball_scene
+
+LENGTHS = (1000, 10_000, 100_000, 1_000_000)
+
+
+@pytest.fixture(scope="module")
+def job():
+    return Job(ball_scene(1, size=1200), steps=1)
+
+
+def with_memory(monkeypatch, gigabytes):
+    monkeypatch.setattr("recon.field.memory._total_bytes", lambda _: gigabytes * 2**30)
+
+
+@pytest.mark.parametrize("steps_a_second", [2, 50, 1000])
+def test_a_time_limit_is_turned_into_steps_by_the_pace_so_far(steps_a_second):
+    job, steps = Job(ball_scene(1), seconds=3600, batches_per_step=2), 3600 * steps_a_second
+    assert expected_batches(job, 2000, 2000 / steps) == pytest.approx(2 * steps, rel=0.1)
+
+
+def test_the_nearer_of_two_limits_decides():
+    job = Job(ball_scene(1), steps=5000, seconds=60)
+    assert expected_batches(job, 1000, 0.2) == pytest.approx(5000, rel=0.01)
+    assert expected_batches(job, 1000, 0.5) == pytest.approx(2000, rel=0.01)
+
+
+def test_the_point_budget_rises_to_millions_and_stops_at_half_the_memory(job, monkeypatch):
+    def budgets(gigabytes):
+        with_memory(monkeypatch, gigabytes)
+        return [Budget(job, None).under(PointRecipe().for_work(batches)) for batches in LENGTHS]
+
+    roomy = budgets(80)
+    assert roomy == sorted(set(roomy)) and roomy[-1] > 3e6
+    assert budgets(2) == [min(budget, 2**30 // BYTES_A_POINT) for budget in roomy]
+
+
+def test_the_grid_gets_finer_and_stays_within_the_memory(job, monkeypatch):
+    def resolutions(gigabytes):
+        with_memory(monkeypatch, gigabytes)
+        budget = GridBudget(VoxelSettings(), job)
+        sizes = [budget.under(VoxelRecipe().for_work(batches, 1, 10**8)) for batches in LENGTHS]
+        budget.check(sizes[-1])
+        return [size.resolution for size in sizes]
+
+    roomy, tight = resolutions(80), resolutions(2)
+    assert roomy == sorted(set(roomy)) and tight[0] == roomy[0] and tight[-1] < roomy[-1] / 2
+
+
+def test_the_coarse_stage_takes_hundreds_of_steps_on_any_device():
+    for batches in LENGTHS:
+        assert 100 < batches * VoxelRecipe().for_work(batches, 8, 10**8).coarse_share < 1500

@@ -1,0 +1,82 @@
+"""The published recipes."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+
+from recon.data.scene import Points
+from recon.field.protocol import Job
+from recon.points import PointSettings, published
+from recon.training.loop import train
+from recon.training.settings import resolved
+from recon.voxel.published import PublishedRecipe
+from tests.field.scenes import ball_scene, fit, novel_psnr
+from tests.points.clouds import random_cloud
+from tests.training.support import differences, signal_at, stored
+
+PRESETS = {
+    "points": {"model": "points", "points__preset": "3dgs", "points__max_points": 400},
+    "voxel": {"model": "voxel", "voxel__preset": "dvgo", "voxel__resolution": 16},
+}
+
+
+@pytest.fixture(autouse=True)
+def short_intervals(monkeypatch):
+    for name, value in {"DENSIFY_AFTER": 10, "RESET_INTERVAL": 40, "RANDOM_POINTS": 200}.items():
+        monkeypatch.setattr(published, name, value)
+    monkeypatch.setattr(published, "PublishedRecipe", partial(published.PublishedRecipe, interval=10))
+    small = partial(PublishedRecipe, coarse_resolution=8, first_rays=256, initial_alpha=1e-2)
+    monkeypatch.setattr("recon.voxel.published.PublishedRecipe", small)
+
+
+def splatting(steps):
+    scene = replace(ball_scene(), points=Points(random_cloud(100, spread=0.2).means))
+    return published.PublishedLearner(PointSettings(), Job(scene, steps=steps))
+
+
+@pytest.mark.parametrize(("model", "steps"), [("points", 30_000), ("voxel", 25_000)])
+def test_a_preset_has_its_published_length_unless_given_another(configure, model, steps):
+    free, timed = (resolved(configure(**PRESETS[model], train__max_minutes=limit)) for limit in (None, 2))
+    assert (free.train.steps, free.train.seconds) == (steps, None)
+    assert (timed.train.steps, timed.train.seconds) == (None, 120)
+
+
+@pytest.mark.parametrize("model", PRESETS)
+def test_a_preset_resumes_bit_for_bit(configure, model):
+    unbroken, broken = (configure(name, **PRESETS[model], train__steps=90) for name in ("unbroken", "broken"))
+    with pytest.raises(KeyboardInterrupt):
+        train(broken, callback=signal_at(25))
+    states = [stored(train(settings, resume=True).folder)["learner"] for settings in (unbroken, broken)]
+    assert not differences(*states)
+
+
+def test_splatting_densifies_in_the_first_half_and_resets_opacity():
+    learner, counts, opacities = splatting(100), [], []
+    for step in range(100):
+        learner.step(step, step / 100)
+        counts.append(learner.field.primitives)
+        opacities.append(float(learner.field.gaussians.opacity_logits.sigmoid().max()))
+    assert counts[9] == 100 < counts[10] < counts[40] == counts[-1]
+    assert opacities[39] > 0.1 and opacities[40] < 0.012
+    events = learner.report().scalars
+    clones, splits, prunes = (events[f"densification/{name}"] for name in ("clones", "splits", "prunes"))
+    assert counts[-1] == 100 + clones + splits - prunes
+
+
+def test_splatting_learns_with_the_published_rates():
+    learner = splatting(300)
+    before = novel_psnr(learner.field)
+    assert novel_psnr(fit(learner, 300)) > before + 5
+    rates = learner.report().scalars
+    positions = torch.tensor([view.camera.position.tolist() for view in ball_scene().train])
+    extent = 1.1 * float((positions - positions.mean(0)).norm(dim=1).max())
+    assert rates["rates/means"] == pytest.approx(1.6e-6 * extent, rel=0.03)
+    assert (rates["rates/sh_dc"], rates["rates/sh_rest"]) == (2.5e-3, 2.5e-3 / 20)
+
+
+def test_dvgo_keeps_its_batch_size_and_ends_at_a_tenth_of_its_rates(configure):
+    state = stored(train(configure(**PRESETS["voxel"], train__steps=90)).folder)["learner"]
+    assert state["batch_rays"] == 256
+    assert state["lattice"]["tables"]["params"]["density"]["lr"] == pytest.approx(0.01, rel=0.05)
