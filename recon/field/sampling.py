@@ -3,6 +3,7 @@
 import hashlib
 import math
 from functools import lru_cache
+from statistics import mean
 
 import torch
 
@@ -22,6 +23,12 @@ def shuffled_index(seed: int, number: int, count: int) -> int:
 @lru_cache(maxsize=4)
 def _shuffle(seed: int, epoch: int, count: int) -> list[int]:
     return torch.randperm(count, generator=generator_for(seed, "views", epoch)).tolist()
+
+
+def subject_pixels(views: list[View]) -> float:
+    """How many pixels of a typical photo are not transparent."""
+    photos = [view.photo().pixels for view in spread_views(views, 8)]
+    return mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
 
 
 def spread_views(views: list[View], most: int) -> list[View]:

@@ -1,10 +1,8 @@
 """How many points a run may have."""
 
-from statistics import mean
-
 from recon.field.memory import check_fits, model_bytes
 from recon.field.protocol import Job
-from recon.field.sampling import spread_views
+from recon.field.sampling import subject_pixels
 from recon.points.recipe import Recipe
 
 BYTES_A_POINT = 1800  # parameters, gradients, moments, tile lists, and the copies that a resize makes
@@ -16,10 +14,7 @@ class Budget:
             check_fits(max_points * BYTES_A_POINT, job.device, "points.max_points")
         self.most = max_points or int(model_bytes(job) / BYTES_A_POINT)
         self._is_set = max_points is not None
-        photos = [view.photo().pixels for view in spread_views(job.scene.train, 8)]
-        self._subject_pixels = mean(
-            int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos
-        )
+        self._subject_pixels = subject_pixels(job.scene.train)
 
     def under(self, recipe: Recipe) -> int:
         """As many as the run has the steps to fit, the subject has the pixels for, and memory holds."""

@@ -14,7 +14,7 @@ from recon.voxel.settings import VoxelSettings
 class PublishedRecipe(Recipe):
     replan_ratio: float = math.inf
     resolution: float = 160
-    cells_a_pixel: float = math.inf
+    cells_a_pixel: float = 160  # no limit
     layers: int = 160  # no budget
     surface_share: float = 0.0
     coarse_resolution: int = 100

@@ -28,7 +28,7 @@ class Recipe:
 
     # The final grid, unless it is set.
     resolution: float = 140
-    cells_a_pixel: float = 0.6  # along a side, at most
+    cells_a_pixel: float = 1.4  # along a side of the subject, at most; a finer grid overfits
     least_resolution: int = 16
     most_resolution: int = 1024
     layers: int = 24  # the budget, in squares of the resolution
@@ -122,21 +122,15 @@ class Recipe:
             _log_ramp(batches, *self.settling_batches),
             _log_ramp(batch_factor * batches / pixels, *self.settling_batches_a_pixel),
         )
-
-        def towards(short: float, long: float) -> float:
-            return short + settled * (long - short)
-
         return replace(
             self,
             resolution=self.resolution * (batch_factor * length) ** 0.29,
-            cells_a_pixel=self.cells_a_pixel * max(4 * length, 1) ** 0.25,
+            cells_a_pixel=self.cells_a_pixel * length**0.1,
             coarse_share=min(self.coarse_share / length**0.7, self.most_coarse_share),
             rate_factor=self.rate_factor / max(2 * length, 1) ** (0.25 * settled),
-            correction=towards(self.correction, 1),
-            entropy=towards(self.entropy, 0),
-            point_color=towards(self.point_color, 0),
-            object_density_variation=towards(self.object_density_variation, self.density_variation),
-            feature_variation=towards(self.feature_variation, 0.3 * self.feature_variation),
+            correction=self.correction + settled * (1 - self.correction),
+            entropy=(1 - settled) * self.entropy,
+            point_color=(1 - settled) * self.point_color,
         )
 
     def rate_at(self, progress: float, coarse: bool) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from recon.field.memory import check_fits, model_bytes
 from recon.field.protocol import Job
+from recon.field.sampling import subject_pixels
 from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
@@ -19,8 +20,8 @@ class Sizes:
 
 class GridBudget:
     def __init__(self, settings: VoxelSettings, job: Job) -> None:
-        self._settings, self._job, views = settings, job, job.scene.train
-        self._side = math.sqrt(sum(view.camera.width * view.camera.height for view in views) / len(views))
+        self._settings, self._job = settings, job
+        self._side = math.sqrt(subject_pixels(job.scene.train))
         self._voxel_bytes = 1.3 * 20 * (CHANNELS[settings.shading] + 1) + 200
         self._most_voxels = model_bytes(job) / self._voxel_bytes
 
