@@ -13,14 +13,14 @@ from scripts.validation import scene_settings, train_and_score
 pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_SCENES is not set")
 
 STEPS = 1000
-ALLOWED_LOSS = 0.3  # dB
+ALLOWED_LOSS = 0.25  # dB
 RECORDED = {  # PSNR
     ("points", "lego"): 31.87,
     ("points", "garden"): 28.15,
     ("points", "horns"): 27.88,
-    ("voxel", "lego"): 32.03,
-    ("voxel", "garden"): 26.08,
-    ("voxel", "horns"): 25.99,
+    ("voxel", "lego"): 32.10,
+    ("voxel", "garden"): 26.05,
+    ("voxel", "horns"): 25.94,
 }
 
 

@@ -101,13 +101,14 @@ class Recipe:
         """A longer run fits more points with smaller steps, and needs hardly more small images or resizes."""
         length = batches / self.short_run
         longer = max(length, 1)
+        roomy = max(length / 4, 1)  # on its first, small images, a timed run seems 4 times as long
         return replace(
             self,
             budget=self.budget * max(length**0.4, length**0.75),
             points_a_pixel=self.points_a_pixel * length**0.3,
             rate_factor=self.rate_factor / longer**0.25,
-            first_side=self.first_side * longer**0.2,
-            sharp_from=self.sharp_from / longer**0.8,
-            full_size_at=self.full_size_at / longer**0.2,
+            first_side=self.first_side * roomy**0.2,
+            sharp_from=self.sharp_from / roomy**0.8,
+            full_size_at=self.full_size_at / roomy**0.2,
             interval=round(self.interval * longer**0.3),
         )

@@ -27,7 +27,7 @@ class Recipe:
     nearest_depth: float = 0.4  # where no view has one
 
     # The final grid, unless it is set.
-    resolution: float = 140
+    resolution: float = 155
     cells_a_pixel: float = 1.4  # along a side of the subject, at most; a finer grid overfits
     least_resolution: int = 16
     most_resolution: int = 1024
