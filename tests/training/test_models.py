@@ -63,8 +63,11 @@ def test_test_photos_and_previews_leave_no_trace_in_the_model(
 def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configure, monkeypatch, model):
     points = partial(PointRecipe, interval=5, short_run=40)
     voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
+    limited_by_steps = partial(
+        voxel, resolution=16, cells_a_pixel=10, surface_share=0, rays_between_events=1000
+    )
     monkeypatch.setattr("recon.points.learner.Recipe", points)
-    monkeypatch.setattr("recon.voxel.learner.Recipe", partial(voxel, rays_between_events=1000))
+    monkeypatch.setattr("recon.voxel.learner.Recipe", limited_by_steps)
     options, progress = {"model": model, "points__start": "random"}, []
     short = train(configure(**options, train__steps=40)).metrics
     longer = train(
