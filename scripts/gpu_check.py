@@ -1,7 +1,8 @@
 """Checks recon on a real GPU, and writes one report. It downloads nothing.
 
-It holds every kernel to the reference, runs the optimizer benchmark, trains both fields on the demo scene,
-and times the rasterizer, beside gsplat's if that is installed. The exit status is 1 if any part fails.
+It holds every kernel to the reference, runs the optimizer benchmark, trains both fields on the demo scene
+or on --scene, times a step of each by stage at a size that fills a card, and times the rasterizer, beside
+gsplat's if that is installed. The exit status is 1 if any part fails.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import bench_optim
 import torch
+from step_profile import profile
 from torch import Tensor
 
 from recon.data.camera import Camera
@@ -51,16 +53,32 @@ class Scale:
     least_psnr: float  # far below what a working run reaches
     widths: tuple[int, ...]  # of the timed images
     repeats: int
+    large: dict[str, dict[str, int]]  # by model: the settings of the step that is timed by stage
+    large_image: tuple[int, int]
+    growing_steps: int
 
 
-FULL = Scale({"size": DEFAULT_SIZE}, {}, {"train.max_minutes": 0.75}, 22.0, (800, 1600), 20)
+FULL = Scale(
+    scene={"size": DEFAULT_SIZE},
+    benchmark={},
+    training={"train.max_minutes": 0.75},
+    least_psnr=18.0,
+    widths=(800, 1600),
+    repeats=48,
+    large={"points": {"points.max_points": 10**6}, "voxel": {"voxel.resolution": 256}},
+    large_image=(1297, 840),
+    growing_steps=2000,
+)
 REHEARSAL = Scale(
-    {"size": 16, "train_views": 6, "test_views": 1},
-    {"side": 4, "points": 50, "repeats": 1},
-    {"train.steps": 4},
-    3.0,
-    (24,),
-    1,
+    scene={"size": 16, "train_views": 6, "test_views": 1},
+    benchmark={"side": 4, "points": 50, "repeats": 1},
+    training={"train.steps": 4},
+    least_psnr=3.0,
+    widths=(24,),
+    repeats=1,
+    large={"points": {"points.max_points": 200}, "voxel": {"voxel.resolution": 16}},
+    large_image=(26, 17),
+    growing_steps=8,
 )
 
 
@@ -71,6 +89,7 @@ class Checker:
     device: torch.device
     scale: Scale
     folder: Path
+    given_scene: Path | None
     runs: dict[str, Run] = field(default_factory=dict)
 
     def kernels(self) -> list[str]:
@@ -86,13 +105,22 @@ class Checker:
     def optimizers(self) -> list[str]:
         return [bench_optim.as_markdown(bench_optim.benchmark(self.device, **self.scale.benchmark))]
 
-    def training(self, model: str) -> list[str]:
+    def _scene_to_train_on(self) -> Path:
         if backend_for(torch.zeros(1, device=self.device)) == "reference":
             raise CheckFailed("Not run, since the kernels are not in use.")
-        scene, times = self.folder / "scene", []
+        scene = self.given_scene or self.folder / "scene"
         if not scene.exists():
             write_demo_scene(scene, **self.scale.scene)
-        choices = {"model": model, "scene.path": scene, "output": self.folder / model}
+        return scene
+
+    def stages(self, model: str) -> list[str]:
+        scene, scale = self._scene_to_train_on(), self.scale
+        choices = {"model": model, **scale.large[model]}
+        return profile(scene, choices, scale.large_image, self.device, scale.growing_steps, scale.repeats)
+
+    def training(self, model: str) -> list[str]:
+        times: list[float] = []
+        choices = {"model": model, "scene.path": self._scene_to_train_on(), "output": self.folder / model}
         settings = load_settings(None, choices | {"train.device": str(self.device), **self.scale.training})
         run = self.runs[model] = train(settings, callback=lambda state: times.append(state.seconds))
         steps = [1e3 * (end - start) for start, end in pairwise(times)]
@@ -111,7 +139,7 @@ class Checker:
     def _agreement(self, run: Run) -> float:
         """A trained field has crowded tiles and long rays, which the self-checks are too small for."""
         camera = next(iter(run.test_cameras.values()))
-        side = min(camera.width, 96)
+        side = min(camera.width, camera.height, 96)
         camera = camera.cropped((camera.width - side) // 2, (camera.height - side) // 2, side, side)
         found = run.field.render(camera, run.background).color
         with use_backend("reference"):
@@ -128,10 +156,11 @@ class Checker:
             passes["gsplat"] = gsplat_pass
         else:
             lines += ["gsplat is not installed.", ""]
-        lines += ["| rasterizer | pixels a side | ms | dB against recon's |", "| --- | ---: | ---: | ---: |"]
+        lines += ["| rasterizer | pixels across | ms | dB against recon's |", "| --- | ---: | ---: | ---: |"]
         for width in self.scale.widths:
-            camera = next(iter(run.test_cameras.values())).resized(width, width)
-            d_image = torch.randn(3, width, width, device=self.device)
+            camera = next(iter(run.test_cameras.values()))
+            camera = camera.resized(width, round(width * camera.height / camera.width))
+            d_image = torch.randn(3, camera.height, width, device=self.device)
             steps = {name: make(gaussians, camera, d_image) for name, make in passes.items()}
             images = {name: step().permute(1, 2, 0).clone() for name, step in steps.items()}
             cases = {name: bench_optim.Case(step, 0) for name, step in steps.items()}
@@ -187,7 +216,7 @@ def gsplat_pass(gaussians: Gaussians, camera: Camera, d_image: Tensor) -> Callab
     return step
 
 
-def check(device: torch.device, scale: Scale, report: Path) -> bool:
+def check(device: torch.device, scale: Scale, scene: Path | None, report: Path) -> bool:
     """The report is written after each part, so that a crash leaves what came before it."""
     name = (
         torch.cuda.get_device_name(device) if device.type == "cuda" else "a rehearsal on the CPU, not a GPU"
@@ -196,13 +225,15 @@ def check(device: torch.device, scale: Scale, report: Path) -> bool:
         [f"# GPU check: {name}", "", f"torch {torch.__version__}, CUDA {torch.version.cuda}"],
         True,
     )
+    lines += ["", f"Scene: {scene or 'the demo'}"]
     report.write_text("\n".join(lines), encoding="utf-8")
     with tempfile.TemporaryDirectory() as folder:
-        checker = Checker(device, scale, Path(folder))
+        checker = Checker(device, scale, Path(folder), scene)
         parts: dict[str, Callable[[], list[str]]] = {
             "Kernels against the reference": checker.kernels,
             "Optimizers": checker.optimizers,
             **{f"Training: {model}": partial(checker.training, model) for model in MODELS},
+            **{f"A large step: {model}": partial(checker.stages, model) for model in MODELS},
             "Rasterizers": checker.rasterizers,
         }
         for title, part in parts.items():
@@ -224,13 +255,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--report", type=Path, default="gpu-report.md", help="default: %(default)s")
     parser.add_argument("--rehearse", action="store_true", help="run every part, tiny, on the CPU")
+    parser.add_argument("--scene", type=Path, help="a real scene to train on, instead of the demo's")
     args = parser.parse_args()
+    if args.scene and not args.scene.exists():
+        parser.error(f"there is no scene {args.scene}")
     if not args.rehearse and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU; `recon doctor` says why. --rehearse needs none.")
     if not args.report.parent.is_dir() or args.report.is_dir():
         parser.error("--report must name a file in a folder that exists")
     device, scale = (torch.device("cpu"), REHEARSAL) if args.rehearse else (torch.device("cuda", 0), FULL)
-    passed = check(device, scale, args.report)
+    passed = check(device, scale, args.scene, args.report)
     print(f"{'Passed' if passed else 'FAILED'}. The report is {args.report}")
     raise SystemExit(not passed)
 

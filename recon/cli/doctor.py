@@ -11,7 +11,9 @@ import torch
 from recon import cpu
 from recon.cpu import build
 from recon.cpu.library import library
-from recon.cuda.compiler import nvrtc_version
+from recon.cuda import nvrtc
+from recon.cuda.diagnosis import why_unusable
+from recon.cuda.errors import CudaError
 from recon.kernels import Backend
 from recon.kernels.cache import cache_folder
 from recon.kernels.checks import CHECKS, run_check
@@ -32,12 +34,11 @@ def run(args: argparse.Namespace) -> None:
         _show("kernel cache", cache_folder())
     except OSError as error:
         _show("kernel cache", f"{error}; set RECON_CACHE to a folder that you can write")
-    healthy = [_report_cpu(), *(_report_gpu(index) for index in range(torch.cuda.device_count()))]
-    if len(healthy) == 1:
-        reason = (
-            "torch finds no GPU or no driver" if torch.version.cuda else "this torch is built without CUDA"
-        )
-        print(f"\ncuda: none ({reason})")
+    healthy = [_report_cpu()]
+    if torch.cuda.is_available():
+        healthy += map(_report_gpu, range(torch.cuda.device_count()))
+    else:
+        print(f"\ncuda: none. {why_unusable(0) or 'No NVIDIA driver reports a card.'}")
         _show("compiler", _nvrtc())
     if not all(healthy):
         raise SystemExit(1)
@@ -68,15 +69,18 @@ def _report_gpu(index: int) -> bool:
     if torch.version.hip:
         _show("back end", "reference (slow), since the kernels are for NVIDIA's GPUs")
         return True
+    if problem := why_unusable(index):
+        _show("problem", problem)
+        return False
     _show("compiler", _nvrtc())
     return _report_checks("cuda", torch.device("cuda", index))
 
 
 def _nvrtc() -> str:
     try:
-        return f"NVRTC {nvrtc_version()}"
-    except (ImportError, RuntimeError, OSError) as error:
-        return f"no NVRTC ({error})"
+        return f"NVRTC {nvrtc.installed().version}"
+    except CudaError as error:
+        return str(error)
 
 
 def _report_checks(backend: Backend, device: torch.device) -> bool:

@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) interpolate(const __gri
     store_row(a.features, thread_number(), sum);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4) composite(const __grid_constant__ CompositeArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) composite(const __grid_constant__ CompositeArgs a) {
     const i64 ray = thread_number() / RAY_LANES;
     if (ray >= a.samples.rays) return;
     const i64 first = a.samples.starts[ray], end = a.samples.starts[ray + 1];

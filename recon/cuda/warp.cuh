@@ -3,6 +3,11 @@
 
 #include "kernels/common.h"
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700  // only a hint, which older cards cannot take
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 

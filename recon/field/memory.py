@@ -1,4 +1,4 @@
-"""How much memory a model may take."""
+"""How much memory a model and its photos may take."""
 
 import os
 
@@ -9,23 +9,29 @@ from recon.field.protocol import Job
 from recon.field.recipe import SHARED
 
 
+def usable_bytes(device: torch.device) -> int:
+    """On a GPU, what is free or already this process's: a desktop or another job may hold the rest."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def check_fits(needed: float, device: torch.device, setting: str) -> None:
-    if needed > (total := _total_bytes(device)):
+    if needed > (usable := usable_bytes(device)):
         raise InputError(
             f"training needs about {needed / 2**30:,.1f} GiB, and {device} "
-            f"has {total / 2**30:,.1f}; lower {setting}"
+            f"has {usable / 2**30:,.1f}; lower {setting}"
         )
 
 
+def least_usable_bytes(job: Job) -> float:
+    """The rank with the least memory decides for all."""
+    usable = torch.zeros(job.ranks.size, device=job.device)
+    usable[job.ranks.rank] = usable_bytes(job.device)
+    job.ranks.sum(usable)
+    return float(usable.min())
+
+
 def model_bytes(job: Job) -> float:
-    """The most that a model of default size takes. The rank with the least memory decides for all."""
-    totals = torch.zeros(job.ranks.size, device=job.device)
-    totals[job.ranks.rank] = _total_bytes(job.device)
-    job.ranks.sum(totals)
-    return SHARED.memory_share * float(totals.min())
-
-
-def _total_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The most that a model of default size takes."""
+    return SHARED.model_share * least_usable_bytes(job)

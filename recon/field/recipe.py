@@ -9,7 +9,8 @@ class SharedRecipe:
     guessed_pace: float = 50  # steps a second
     guess_steps: float = 10  # the guess counts as this many
 
-    memory_share: float = 0.5  # of the device's, for a model of default size
+    model_share: float = 0.5  # of the device's memory, for a model of default size
+    photo_share: float = 0.25  # of a GPU's
 
     # Photos have a backdrop if this share of their borders is clear, or this near the background's colour.
     clear_border: float = 0.6

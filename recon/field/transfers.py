@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from recon.data.scene import Photo, View
-
-PHOTO_SHARE = 0.25  # of a GPU's memory
+from recon.field.memory import usable_bytes
+from recon.field.recipe import SHARED
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
@@ -33,9 +33,7 @@ class DevicePhotos:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._kept: dict[View, Photo] = {}
-        self._room = 0.0
-        if device.type == "cuda":
-            self._room = PHOTO_SHARE * torch.cuda.get_device_properties(device).total_memory
+        self._room = SHARED.photo_share * usable_bytes(device) if device.type == "cuda" else 0.0
 
     def get(self, view: View) -> Photo:
         if view in self._kept:

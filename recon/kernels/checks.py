@@ -47,8 +47,6 @@ def run_check(check: Check, backend: Backend, device: torch.device) -> Outcome:
         found = _results(check, backend, device)
     except torch.OutOfMemoryError:
         raise  # says nothing about the kernels
-    except ImportError as error:
-        return Outcome(torch.nan, f"{error}; `pip install cuda-bindings` in the version of torch's CUDA")
     except (RuntimeError, OSError, ValueError) as error:
         return Outcome(torch.nan, f"{type(error).__name__}: {error}")
     worst = 0.0

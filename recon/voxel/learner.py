@@ -1,6 +1,5 @@
 """Fits a voxel grid to photos."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,13 +22,12 @@ from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays
 from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
-from recon.voxel.sizes import GridBudget
+from recon.voxel.sizes import GridBudget, batch_factor, pool_turns
 from recon.voxel.space import BRICK
 from recon.voxel.stages import Stages
 from recon.voxel.trainer import GridTrainer
 from recon.voxel.values import GridValues, RayPass
 
-POOL_BYTES = 2**30  # more photos than this take turns in the pool
 _TALLIES = ("events", "batch_rays", "event_rays", "recent_rays", "recent_samples")
 
 
@@ -47,10 +45,8 @@ class VoxelLearner:
             GridBudget(settings, job),
         )
         self.shared = Step(job, Objective(), state)
-        self._turns = min(
-            math.ceil(4 * self._pixels / min(POOL_BYTES, job.scene.cache_bytes or 1)), len(views)
-        )
-        self._turn = 0 if state is None else stored_count(state, "turn", self._turns - 1)
+        self._turns, self._batch_factor = pool_turns(job, self._pixels), batch_factor(job, recipe)
+        self._turn = 0 if state is None else stored_count(state, "turn", len(views) - 1) % self._turns
         if state is None:
             self._plan(expected_batches(job, 0, 0))
         else:
@@ -100,10 +96,6 @@ class VoxelLearner:
             if factor > 1:
                 self._trainer = self._stages.advance(self._trainer, "upsample", tallies["event_rays"], factor)
             tallies["events"], tallies["event_rays"] = self._stages.events_to_full_size, 0
-
-    @property
-    def _batch_factor(self) -> int:
-        return self._unscaled.gpu_batch_factor if self._job.device.type == "cuda" else 1
 
     @property
     def field(self) -> VoxelField:

@@ -135,9 +135,12 @@ class PixelPool:
         return {"errors": self._errors, "news": self.news}
 
     def load_state_dict(self, state: State) -> None:
-        self._errors = stored_tensor(state, "errors", self._errors.shape, self._errors.device).clamp_(0, 1e3)
-        self.news = stored_tensor(state, "news", self.news.shape, self._errors.device).clamp_(min=0)
-        self._set_chances()
+        """A pool of another size, on a device with other memory, starts afresh as it does at each turn."""
+        errors = stored_tensor(state, "errors", (None,), self._errors.device).clamp_(0, 1e3)
+        news = stored_tensor(state, "news", (2, len(errors)), self._errors.device).clamp_(min=0)
+        if len(errors) == len(self._errors):
+            self._errors, self.news = errors, news
+            self._set_chances()
 
 
 def _contrast(blocks: Tensor, valid: Tensor) -> Tensor:

@@ -72,7 +72,8 @@ class Recipe:
     first_rays: int = 1024
     ray_cost: int = 2  # in samples
     batch_interval: int = 16  # steps between changes of size
-    gpu_batch_factor: int = 8  # a GPU's batches are this many times larger; not tuned
+    gpu_batch_bytes: int = 2**28  # a GPU's batches grow by the root of its memory over this; not tuned
+    most_batch_factor: int = 16
     step: float = 1.0  # in cells
     render_step: float = 0.5  # of a training step, whose coarseness the rays' random offsets average out
     min_alpha: float = 0.005

@@ -1,14 +1,17 @@
-"""How large a grid a run may have."""
+"""How large a grid, a batch and a pool of photos a run may have."""
 
 import math
 from dataclasses import dataclass
 
-from recon.field.memory import check_fits, model_bytes
+from recon.field.memory import check_fits, least_usable_bytes, model_bytes
 from recon.field.protocol import Job
+from recon.field.recipe import SHARED
 from recon.field.sampling import subject_pixels
 from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
+
+HOST_POOL_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,24 @@ class GridBudget:
         resolution = self._settings.resolution or affordable
         return Sizes(resolution, self._settings.max_voxels or recipe.layers * resolution**2, finest)
 
+    def bytes_for(self, sizes: Sizes) -> float:
+        return sizes.max_voxels * self._voxel_bytes + sizes.resolution**3 / 4
+
     def check(self, sizes: Sizes) -> None:
-        needed = sizes.max_voxels * self._voxel_bytes + sizes.resolution**3 / 4
-        check_fits(needed, self._job.device, "voxel.resolution or voxel.max_voxels")
+        check_fits(self.bytes_for(sizes), self._job.device, "voxel.resolution or voxel.max_voxels")
+
+
+def pool_turns(job: Job, pixels: int) -> int:
+    """Photos that do not all fit in the pool take turns."""
+    room: float = min(HOST_POOL_BYTES, job.scene.cache_bytes or 1)
+    if job.device.type == "cuda":
+        room = SHARED.photo_share * least_usable_bytes(job)
+    return min(math.ceil(4 * pixels / room), len(job.scene.train))
+
+
+def batch_factor(job: Job, recipe: Recipe) -> int:
+    """How many times a CPU's batch. A card with more memory has more cores to fill, too."""
+    if job.device.type != "cuda":
+        return 1
+    factor = math.sqrt(least_usable_bytes(job) / recipe.gpu_batch_bytes)
+    return min(max(round(factor), 1), recipe.most_batch_factor)

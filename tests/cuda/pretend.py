@@ -7,7 +7,6 @@ real one on the CPU, but those made on or moved to "cuda" say that they are ther
 import traceback
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -124,7 +123,7 @@ class PretendGpu(TorchFunctionMode):
 
 
 @contextmanager
-def pretend_gpu(memory=2**33):
+def pretend_gpu(free=2**33):
     with emulate() as emulator:
 
         def enqueue(source, kernel, arguments, blocks, threads):
@@ -134,7 +133,8 @@ def pretend_gpu(memory=2**33):
         with (
             mock.patch.object(driver, "enqueue", enqueue),
             mock.patch("torch.cuda._lazy_init"),
-            mock.patch("torch.cuda.get_device_properties", return_value=SimpleNamespace(total_memory=memory)),
+            mock.patch("torch.cuda.mem_get_info", return_value=(free, 4 * free)),
+            mock.patch("torch.cuda.memory_reserved", return_value=0),
             PretendGpu() as gpu,
         ):
             yield gpu

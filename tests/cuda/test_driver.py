@@ -1,26 +1,23 @@
-"""The launcher and compiler, with the real `cuda.bindings` and NVRTC but no GPU."""
+"""The launcher and compiler, with the real NVRTC but no GPU."""
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 from recon import cuda
-from recon.cpu.build import compiler
-from recon.cuda import compiler as nvrtc
-from recon.kernels.cache import PACKAGE
+from recon.cuda import compiler, nvrtc
+from recon.cuda.errors import CudaError
 from recon.kernels.structs import pack
 
 LAUNCHES = """
 import ctypes, sys, types, torch
 from recon import cuda
-from recon.cuda import compiler
+from recon.cuda import driver
 from recon.kernels.structs import pack
 
-compiler.cached_image(compiler.SOURCES / "adam.cu", "sm_75")  # NVRTC would ask the driver for more
-ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+driver._library = lambda: ctypes.CDLL(sys.argv[1])
 torch.cuda.get_device_capability = lambda index: (7, 5)
 torch.cuda.current_device = lambda: 1
 torch.cuda.current_stream = lambda index: types.SimpleNamespace(cuda_stream=index << 40)
@@ -28,29 +25,48 @@ for device, blocks, threads in (("cuda:1", (2, 3, 4), (5, 6)), ("cuda:0", 7, 256
     cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device(device), width=2**33), blocks, threads)
 try:
     cuda.launch("adam", "missing", pack("AdamArgs", torch.device("cuda:0")), 1, 1)
-except compiler.CudaError as error:
+except driver.CudaError as error:
     print(error, file=sys.stderr)
 """
 
 
-def test_launches_reach_the_driver_in_the_tensors_context_and_torchs_stream(tmp_path):
-    mock, source = tmp_path / "libcuda.so.1", Path(__file__).with_name("mock_driver.cpp")
-    flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{PACKAGE}"]
-    subprocess.run([*compiler(), *flags, source, "-o", mock], check=True)
-    result = subprocess.run([sys.executable, "-c", LAUNCHES, mock], capture_output=True, text=True)
+def test_launches_reach_the_driver_in_the_tensors_context_and_torchs_stream(mock_driver):
+    result = subprocess.run([sys.executable, "-c", LAUNCHES, mock_driver], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines() == [
-        "load ELF in context 101",
-        f"launch 2,3,4 of 5,6,1 in context 101 on stream {1 << 40} with width {2**33}",
+        "load ELF on device 1",
+        f"launch 2,3,4 of 5,6,1 on device 1 and stream {1 << 40} with width {2**33}",
         "pop to depth 0",
-        "load ELF in context 100",
-        f"launch 7,1,1 of 256,1,1 in context 100 on stream 0 with width {2**33}",
+        "load ELF on device 0",
+        f"launch 7,1,1 of 256,1,1 on device 0 and stream 0 with width {2**33}",
         "pop to depth 0",
-        f"launch 1,1,1 of 32,1,1 in context 101 on stream {1 << 40} with width {2**33}",
+        f"launch 1,1,1 of 32,1,1 on device 1 and stream {1 << 40} with width {2**33}",
         "pop to depth 0",
         "pop to depth 0",
     ]
     assert "CUDA_ERROR_NOT_FOUND" in result.stderr
+
+
+@pytest.mark.parametrize("built_for", ["12.4", "13.0"])
+def test_nvrtc_is_of_torchs_own_major_version(monkeypatch, built_for):
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    assert nvrtc.installed.__wrapped__().version[:3] == built_for[:3]
+
+
+def test_a_missing_nvrtc_is_named(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "99.0")
+    with pytest.raises(CudaError, match=r"NVRTC does not load.*libnvrtc\.so\.99"):
+        nvrtc.installed.__wrapped__()
+
+
+def test_nvrtc_is_found_inside_a_windows_wheel(monkeypatch, tmp_path):
+    (folder := tmp_path / "lib").mkdir()
+    for name in ("caffe2_nvrtc", "nvrtc-builtins64_124", "nvrtc64_120_0.alt", "nvrtc64_120_0"):
+        (folder / f"{name}.dll").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "__file__", str(tmp_path / "__init__.py"))
+        patch.setattr(sys, "platform", "win32")
+        assert nvrtc.copies_of("12") == [folder / "nvrtc64_120_0.dll"] and not nvrtc.copies_of("13")
 
 
 def test_cpu_tensors_never_reach_a_gpu():
@@ -59,21 +75,21 @@ def test_cpu_tensors_never_reach_a_gpu():
 
 
 def test_targets():
-    assert nvrtc.target_for((9, 0)) == "sm_90"
-    assert nvrtc.target_for((7, 9)) == "compute_75"
-    with pytest.raises(nvrtc.CudaError, match="sm_30"):
-        nvrtc.target_for((3, 0))
+    assert compiler.target_for((9, 0)) == "sm_90"
+    assert compiler.target_for((7, 9)) == "compute_75"
+    with pytest.raises(CudaError, match="sm_30"):
+        compiler.target_for((3, 0))
 
 
 def test_images_are_cached_by_source_and_target(tmp_path, monkeypatch):
     monkeypatch.setenv("RECON_CACHE", str(tmp_path))
     (source := tmp_path / "one.cu").write_text('extern "C" __global__ void first() {}')
-    cubin, ptx = nvrtc.cached_image(source, "sm_90"), nvrtc.cached_image(source, "compute_75")
+    cubin, ptx = compiler.cached_image(source, "sm_90"), compiler.cached_image(source, "compute_75")
     assert cubin.startswith(b"\x7fELF")
     assert b".entry first" in ptx and ptx.endswith(b"\0")
     with monkeypatch.context() as patch:
-        patch.delattr(nvrtc, "compile_source")
-        assert nvrtc.cached_image(source, "sm_90") == cubin
+        patch.delattr(compiler, "compile_source")
+        assert compiler.cached_image(source, "sm_90") == cubin
     source.write_text("int broken = undeclared;")
-    with pytest.raises(nvrtc.CudaError, match="undeclared"):
-        nvrtc.cached_image(source, "sm_90")
+    with pytest.raises(CudaError, match="undeclared"):
+        compiler.cached_image(source, "sm_90")

@@ -13,6 +13,9 @@ import torch
 from recon.data.camera import Camera
 from recon.kernels.checks import Check
 from recon.points import Gaussians, rasterize
+from tests.cuda.pretend import GPU, pretend_gpu
+
+SCENE = Path(__file__).parents[1] / "fixtures/checkpoints/scene"
 
 
 @pytest.fixture
@@ -42,7 +45,8 @@ def test_a_rehearsal_runs_every_part(script, monkeypatch, tmp_path):
     gsplat = SimpleNamespace(rasterization=rasterization, __spec__=ModuleSpec("gsplat", None))
     monkeypatch.setitem(sys.modules, "gsplat", gsplat)
     status, report = rehearse(script, monkeypatch, tmp_path / "report.md")
-    assert not status and report.count(": ok (") == 5 and "not a GPU" in report, report
+    assert not status and report.count(": ok (") == 7 and "not a GPU" in report, report
+    assert "primitives at 26 × 17" in report and "| `march` |" in report
     (row,) = [line for line in report.splitlines() if line.startswith("| gsplat")]
     assert float(row.split("|")[-2]) > 60
 
@@ -50,7 +54,28 @@ def test_a_rehearsal_runs_every_part(script, monkeypatch, tmp_path):
 def test_failures_are_reported_and_the_other_parts_still_run(script, monkeypatch, tmp_path):
     wrong = Check("coin", lambda device, generator: {"side": torch.rand(9)}, 1e-4)
     monkeypatch.setattr(script, "CHECKS", [wrong])
-    monkeypatch.setattr(script, "train", lambda *_, **__: 1 / 0)
+    for part in ("train", "profile"):
+        monkeypatch.setattr(script, part, lambda *_, **__: 1 / 0)
     status, report = rehearse(script, monkeypatch, tmp_path / "report.md")
-    assert status and report.count(": FAILED (") == 4 and "Optimizers: ok" in report
+    assert status and report.count(": FAILED (") == 6 and "Optimizers: ok" in report
     assert "coin: side is off" in report and "ZeroDivisionError" in report
+
+
+@pytest.mark.emulated
+def test_a_step_on_a_gpu_is_timed_with_its_events(script, monkeypatch):
+    class Event:
+        def __init__(self, enable_timing):
+            self.timed = enable_timing
+
+        def record(self):
+            self.recorded = True
+
+        def elapsed_time(self, later):
+            return 0.25 * (self.timed and self.recorded and later.recorded)
+
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda device: None)
+    choices = {"model": "points", "points.max_points": 100, "points.start": "random"}
+    with pretend_gpu():
+        lines = script.profile(SCENE, choices, (26, 17), GPU, grow=2, timed=2)
+    assert "| `measure_loss` | 0.250 |" in lines

@@ -7,7 +7,7 @@ import torch
 from recon import cuda
 from recon.cli import doctor
 from recon.cuda import devices, driver
-from recon.cuda.compiler import CudaError
+from recon.cuda.errors import CudaError
 from recon.kernels import backend_for
 from recon.kernels.checks import CHECKS, Check
 from tests.emulator import Emulator

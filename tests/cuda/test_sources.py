@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from recon.cuda import nvrtc
 from recon.cuda.compiler import SOURCES, cached_image, compile_source
 from recon.kernels.checks import run_check
 from tests.cuda.samples import CPU, all_checks
@@ -13,16 +14,19 @@ CUDA_SOURCES = sorted(SOURCES.glob("*.cu"))
 
 
 def spilled_bytes(source, target, *options):
-    _, log = compile_source(source, target, "--ptxas-options=-v", "--no-cache", *options)
+    uncached = [] if nvrtc.installed().version.startswith("12") else ["--no-cache"]  # a hit has no log
+    _, log = compile_source(source, target, "--ptxas-options=-v", *uncached, *options)
     found = re.findall(r"properties for (\w+)\n.*?(\d+) bytes spill stores, (\d+) bytes spill loads", log)
     assert {name for name, *_ in found} >= set(kernels_of(source)), log
     return {name: int(stores) + int(loads) for name, stores, loads in found if int(stores) + int(loads)}
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_90", "sm_120"])
+@pytest.mark.parametrize(("major", "card"), [("12", min), ("12", max), ("13", min), ("13", 90), ("13", max)])
 @pytest.mark.parametrize("source", CUDA_SOURCES, ids=lambda source: source.name)
-def test_compiles_without_spills(source, target):
-    assert spilled_bytes(source, target) == {}
+def test_compiles_without_spills(source, major, card, monkeypatch):
+    compiler = nvrtc.Nvrtc(nvrtc.copies_of(major)[0])
+    monkeypatch.setattr(nvrtc, "installed", lambda: compiler)
+    assert spilled_bytes(source, f"sm_{card(compiler.architectures) if callable(card) else card}") == {}
 
 
 def test_a_spill_is_seen(tmp_path):

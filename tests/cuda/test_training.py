@@ -12,7 +12,8 @@ from recon.data.scene import Photo, View
 from recon.demo.scene import write_demo_scene
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.transfers import PHOTO_SHARE, DevicePhotos
+from recon.field.recipe import SHARED
+from recon.field.transfers import DevicePhotos
 from recon.kernels.checks import run_check
 from recon.points import PointLearner, PointSettings
 from recon.points.recipe import Recipe as PointRecipe
@@ -38,7 +39,7 @@ LEARNERS = {
             coarse_resolution=8,
             samples=2000,
             coarse_samples=2000,
-            gpu_batch_factor=1,
+            most_batch_factor=1,
             initial_alpha=0.01,
             sure_weight=0,  # as on a GPU
         ),
@@ -117,7 +118,7 @@ def test_the_self_checks_and_the_fallback_keep_to_their_device(kernels):
 
 def test_photos_stay_on_the_gpu_until_it_is_full_and_then_stream(scene):
     views = scene.train[1:]
-    with pretend_gpu(memory=2.5 * views[0].photo().nbytes / PHOTO_SHARE) as gpu:
+    with pretend_gpu(free=2.5 * views[0].photo().nbytes / SHARED.photo_share) as gpu:
         photos = DevicePhotos(GPU)
         found = [photos.get(view).pixels for view in views * 2]
         assert not gpu.waits and gpu.uploads == 2 * len(views) - 2

@@ -20,7 +20,7 @@ def job():
 
 
 def with_memory(monkeypatch, gigabytes):
-    monkeypatch.setattr("recon.field.memory._total_bytes", lambda _: gigabytes * 2**30)
+    monkeypatch.setattr("recon.field.memory.usable_bytes", lambda _: gigabytes * 2**30)
 
 
 @pytest.mark.parametrize("steps_a_second", [2, 50, 1000])

@@ -1,0 +1,2 @@
+class CudaError(RuntimeError):
+    """NVRTC or the driver refused a call."""

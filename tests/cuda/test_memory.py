@@ -1,0 +1,58 @@
+"""Default sizes on simulated cards."""
+
+from dataclasses import replace
+
+import pytest
+
+from recon.errors import InputError
+from recon.field.protocol import Job
+from recon.points.budget import BYTES_A_POINT, Budget
+from recon.points.recipe import Recipe as PointRecipe
+from recon.voxel import VoxelLearner, VoxelSettings
+from recon.voxel.recipe import Recipe as VoxelRecipe
+from recon.voxel.sizes import GridBudget, batch_factor, pool_turns
+from tests.cuda.pretend import GPU, pretend_gpu
+from tests.field.scenes import ball_scene
+
+GIB = 2**30
+VIEWS, PIXELS, STEPS = 2000, 12e6, 10**7  # so much that memory is the limit
+
+
+@pytest.fixture
+def job(monkeypatch):
+    for module in ("points.budget", "voxel.sizes"):
+        monkeypatch.setattr(f"recon.{module}.subject_pixels", lambda _: PIXELS)
+    scene = ball_scene(1)
+    return Job(replace(scene, train=scene.train * VIEWS), device=GPU, steps=STEPS)
+
+
+@pytest.mark.parametrize("gigabytes", [4, 8, 80])
+def test_a_large_job_fits_the_card_and_uses_a_fair_part_of_it(job, gigabytes):
+    with pretend_gpu(free=gigabytes * GIB):
+        points = Budget(job, None).under(PointRecipe().for_work(STEPS)) * BYTES_A_POINT
+        budget, factor = GridBudget(VoxelSettings(), job), batch_factor(job, VoxelRecipe())
+        grid = budget.bytes_for(budget.under(VoxelRecipe().for_work(STEPS, factor, VIEWS * PIXELS)))
+        pool = 4 * VIEWS * PIXELS / pool_turns(job, VIEWS * PIXELS)
+    assert factor == {4: 4, 8: 6, 80: 16}[gigabytes]
+    assert 0.2 < pool / (gigabytes * GIB) <= 0.25
+    for model in (points, grid):
+        assert 0.4 < (model + pool) / (gigabytes * GIB) < 0.8
+
+
+def test_a_set_size_is_held_to_what_is_free(job):
+    with pretend_gpu(free=GIB), pytest.raises(InputError, match=r"has 1\.0; lower points\.max_points"):
+        Budget(job, 10**6)
+
+
+@pytest.mark.parametrize("caches", [(3000, 10**6), (10**6, 3000)])
+def test_a_run_resumes_where_the_pool_has_another_size(caches):
+    scene, recipe = ball_scene(6), VoxelRecipe(coarse_resolution=8, coarse_samples=2000, pool_interval=1)
+    first, second = (Job(replace(scene, cache_bytes=size), steps=1000) for size in caches)
+    learner = VoxelLearner(VoxelSettings(), first, recipe=recipe)
+    for step in range(3):
+        learner.step(step, 0)
+    state = learner.state_dict()
+    resumed = VoxelLearner(VoxelSettings(), second, state, recipe)
+    assert len(resumed.state_dict()["pool"]["errors"]) != len(state["pool"]["errors"])
+    assert resumed.field.values.log_density.equal(learner.field.values.log_density)
+    assert resumed.step(3, 0)["loss"].isfinite()
