@@ -52,12 +52,14 @@ RECON_CPU_KERNEL(composite_backward, CompositeArgs) {
         using C = decltype(channels);
         typename C::Part target = {}, pull = {};
         for (int c = 0; c < 3 && a.targets; ++c) target[c] = a.targets[4 * ray + c], pull[c] = 2.f * a.targets[4 * ray + 3];
+        typename C::Part d_sums[C::PARTS] = {};
+        for (int c = 0; c < a.d_channels; ++c) d_sums[c / C::WIDTH][c % C::WIDTH] = a.d_sums[ray * a.d_channels + c];
         RayBackward backward;
         for (i64 i = end - 1; i >= first; --i) {
             const float* sample = a.samples.values + i * SAMPLE_SIZE;
             typename C::Part products = {};
             RECON_EACH(part, C::PARTS) {
-                const auto features = C::get(a.features, i, part), d_sum = C::get(a.d_sums, ray, part);
+                const auto features = C::get(a.features, i, part), d_sum = d_sums[part];
                 products += features * d_sum;
                 C::set(a.d_features, i, part, sample[SAMPLE_WEIGHT] * (part ? d_sum : d_sum + pull * (features - target)));
             }
@@ -69,32 +71,25 @@ RECON_CPU_KERNEL(composite_backward, CompositeArgs) {
 }
 
 RECON_CPU_KERNEL(thin, ThinArgs) {
-    const auto is_kept = [&](i64 i) {
-        const float* sample = a.samples.values + i * SAMPLE_SIZE;
-        const float phase = float(a.samples.places[i * PLACE_SIZE + RAY] * 159 & 255) / 256;  // by the golden ratio
-        const float light = sample[LIGHT_LEFT] * a.marks + phase;
-        return light - float(int(light)) + sample[SAMPLE_WEIGHT] * a.marks >= 1.f;
-    };
     const i64* starts = a.samples.starts;
+    i64* kept = a.scratch;
     constexpr i64 RUN = 512;
     // A run lists its samples where its own begin, and then moves them up behind the run before.
     parallel_for(a.samples.rays, RUN, [&](i64 begin, i64 end) {
         i64 count = 0, ray = begin;
         for (i64 i = starts[begin]; ray < end; a.thinned.starts[++ray] = count)
-            for (; i < starts[ray + 1]; ++i) a.kept[starts[begin] + count] = i, count += is_kept(i);
+            for (; i < starts[ray + 1]; ++i) kept[starts[begin] + count] = i, count += is_kept(a, i);
     });
     a.thinned.starts[0] = 0;
     for (i64 begin = 0; begin < a.samples.rays; begin += RUN) {
         const i64 end = lesser(begin + RUN, a.samples.rays), first = a.thinned.starts[begin];
-        std::memmove(a.kept + first, a.kept + starts[begin], a.thinned.starts[end] * sizeof(i64));
+        std::memmove(kept + first, kept + starts[begin], a.thinned.starts[end] * sizeof(i64));
         for (i64 ray = begin; ray < end; ++ray) a.thinned.starts[ray + 1] += first;
     }
     parallel_for(a.thinned.starts[a.samples.rays], 4096, [&](i64 begin, i64 end) {
-        for (i64 to = begin; to < end; ++to) {
-            const float* sample = a.samples.values + a.kept[to] * SAMPLE_SIZE;
-            std::memcpy(a.thinned.places + to * PLACE_SIZE, a.samples.places + a.kept[to] * PLACE_SIZE, 4 * PLACE_SIZE);
-            std::memcpy(a.thinned.values + to * SAMPLE_SIZE, sample, 4 * SAMPLE_SIZE);
-            a.gains[to] = 1.f / lesser(sample[SAMPLE_WEIGHT] * a.marks, 1.f);
-        }
+        for (i64 to = begin; to < end; ++to)
+            keep_sample(a, kept[to], to, [](float* __restrict into, const float* __restrict from, i64 size, float gain) {
+                for (i64 quad = 0; quad < size; quad += 4) RECON_EACH(c, 4) into[quad + c] = gain * from[quad + c];
+            });
     });
 }

@@ -29,3 +29,7 @@ RECON_CPU_KERNEL(ray_losses, RayLossArgs) {
         for (i64 ray = begin; ray < end; ++ray) write_ray_losses(a, ray);
     });
 }
+
+RECON_CPU_KERNEL(record_errors, RecordArgs) {
+    for (i64 ray = 0; ray < a.rays; ++ray) record_error(a, ray, [](float* total, float value) { *total += value; });
+}

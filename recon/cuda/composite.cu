@@ -14,7 +14,7 @@ using Sample = Row<float, SAMPLE_SIZE>;
 extern "C" __global__ void __launch_bounds__(THREADS, 3) interpolate(const __grid_constant__ InterpolateArgs a) {
     const int quads = int(a.channels / 4), quad = threadIdx.x & (quads - 1);
     const i64 i = thread_number() >> (__ffs(quads) - 1);
-    if (i >= a.samples.count) return;
+    if (i >= samples_in_use(a.samples)) return;
     const auto corners = load_row<8>(a.corners, a.samples.places[i * PLACE_SIZE + CELL]);
     float weights[8];
     trilinear_weights(load_row<SAMPLE_SIZE>(a.samples.values, i).at + FX, weights);
@@ -63,7 +63,8 @@ RECON_FN float features_backward(const CompositeArgs& a, i64 ray, i64 i, float w
     float d_weight = 0.f;
     for (int quad = 0; quad < quads; ++quad) {
         const Quad features = load_row<4>(a.features, i * quads + quad);
-        Quad d = load_row<4>(a.d_sums, ray * quads + quad);
+        Quad d;
+        RECON_EACH(c, 4) d.at[c] = 4 * quad + c < a.d_channels ? a.d_sums[ray * a.d_channels + 4 * quad + c] : 0.f;
         RECON_EACH(c, 4) d_weight += features.at[c] * d.at[c];
         if (a.targets && quad == 0) {
             const Quad target = load_row<4>(a.targets, ray);

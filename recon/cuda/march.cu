@@ -95,3 +95,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) march(const __grid_cons
     }
     if (!writes && lane_index() == 0) a.samples.starts[ray + 1] = found;
 }
+
+// The rays from the first that overflows the tables get no samples and no weight, so that nothing is learnt from them.
+extern "C" __global__ void __launch_bounds__(THREADS, 4) fit_rays(const __grid_constant__ FitArgs a) {
+    const i64 ray = thread_number();
+    if (ray >= a.samples.rays) return;
+    if (ray == 0) a.samples.starts[0] = 0, *a.wanted += a.counted[a.samples.rays];
+    i64 fitting = ray + 1;  // how many rays, up to this one
+    if (a.counted[fitting] > a.samples.count) {
+        a.weights[ray] = 0.f;
+        fitting = 0;
+        for (i64 span = ray + 1; span > 1; span -= span / 2) fitting += span / 2 * (a.counted[fitting + span / 2] <= a.samples.count);
+    }
+    a.samples.starts[ray + 1] = fitting ? a.counted[fitting] : 0;
+}

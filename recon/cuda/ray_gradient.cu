@@ -6,7 +6,7 @@ constexpr int THREADS = 128;
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) place_gradients(const __grid_constant__ RayGradientArgs a) {
     const i64 i = thread_number();
-    if (i >= a.samples.count) return;
+    if (i >= samples_in_use(a.samples)) return;
     const auto rows = load_row<8>(a.grid.corners, a.samples.places[i * PLACE_SIZE + CELL]);
     float corners[8] = {};  // each one's values, times the sample's gradient by them
     if (a.d_log_density) RECON_EACH(corner, 8) corners[corner] = a.d_log_density[i] * a.log_density[rows.at[corner]];

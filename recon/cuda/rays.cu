@@ -17,3 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) draw_rays(const __grid_
 extern "C" __global__ void __launch_bounds__(THREADS, 4) ray_losses(const __grid_constant__ RayLossArgs a) {
     if (thread_number() < a.rays) write_ray_losses(a, thread_number());
 }
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4) record_errors(const __grid_constant__ RecordArgs a) {
+    if (thread_number() < a.rays) record_error(a, thread_number(), [](float* total, float value) { atomicAdd(total, value); });
+}

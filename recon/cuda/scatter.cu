@@ -5,9 +5,9 @@
 constexpr int THREADS = 256;
 constexpr int ROUNDS = 16;  // a warp lists this many rows a lane
 
-// Total variation between two elements of a table.
-RECON_FN void add_variation(const float* table, float* gradient, i64 first, i64 other, float weight) {
-    const float slope = weight * variation_slope(table[first], table[other]);
+// Total variation between two elements of a table, as a mean over the samples.
+RECON_FN void add_variation(const ScatterArgs& a, const float* table, float* gradient, i64 first, i64 other, float weight) {
+    const float slope = weight / float(samples_in_use(a.samples)) * variation_slope(table[first], table[other]);
     atomicAdd(gradient + first, slope);
     atomicAdd(gradient + other, -slope);
 }
@@ -15,7 +15,7 @@ RECON_FN void add_variation(const float* table, float* gradient, i64 first, i64 
 // A thread a corner of a sample.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_density(const __grid_constant__ ScatterArgs a) {
     const i64 i = thread_number() / 8;
-    if (i >= a.samples.count) return;
+    if (i >= samples_in_use(a.samples)) return;
     const int corner = threadIdx.x % 8;
     const i64 cell = a.samples.places[i * PLACE_SIZE + CELL], row = a.corners[8 * cell + corner];
     const auto sample = load_row<SAMPLE_SIZE>(a.samples.values, i);
@@ -26,14 +26,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_density(const _
     if (a.touched) a.touched[row] = true;
     if (a.usage && corner == 0) atomicAdd(a.usage + cell, sample.at[SAMPLE_WEIGHT] * sample.at[SAMPLE_WEIGHT]);
     if (a.density_variation != 0.f && __popc(corner) == 1)
-        add_variation(a.log_density, a.density_gradient, a.corners[8 * cell], row, a.density_variation);
+        add_variation(a, a.log_density, a.density_gradient, a.corners[8 * cell], row, a.density_variation);
 }
 
 // A thread a channel of a sample, so that a row's atomics travel together. `channels` is a power of two.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_features(const __grid_constant__ ScatterArgs a) {
     const int channels = int(a.channels), channel = threadIdx.x & (channels - 1);
     const i64 i = thread_number() >> (__ffs(channels) - 1);
-    if (i >= a.samples.count) return;
+    if (i >= samples_in_use(a.samples)) return;
     const auto corners = load_row<8>(a.corners, a.samples.places[i * PLACE_SIZE + CELL]);
     const auto element = [&](int corner) { return i64(corners.at[corner]) * channels + channel; };
     float weights[8];
@@ -42,24 +42,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_features(const 
     if (gradient != 0.f) RECON_EACH(corner, 8) atomicAdd(a.feature_gradient + element(corner), weights[corner] * gradient);
     if (a.shaded && channel == 0) RECON_EACH(corner, 8) a.shaded[corners.at[corner]] = true;
     if (a.feature_variation != 0.f)
-        RECON_EACH(axis, 3) add_variation(a.table, a.feature_gradient, element(0), element(1 << axis), a.feature_variation);
+        RECON_EACH(axis, 3) add_variation(a, a.table, a.feature_gradient, element(0), element(1 << axis), a.feature_variation);
 }
 
-// Each warp reserves room for its rows with one atomic on run_totals[0], so the runs come in any order.
+// Each warp packs its rows into the front of its own part of the list, and fills the rest of that with -1.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) list_touched(const __grid_constant__ TouchedArgs a) {
-    const i64 first = thread_number() / WARP * (WARP * ROUNDS) + lane_index();
-    u32 own = 0, lanes[ROUNDS];
-    RECON_EACH(round, ROUNDS) own |= u32(first + round * WARP < a.count && a.touched[first + round * WARP]) << round;
-    int total = 0;
-    RECON_EACH(round, ROUNDS) total += __popc(lanes[round] = __ballot_sync(ALL_LANES, own >> round & 1));
-    if (!total) return;
-    u64 slot = lane_index() ? 0 : atomicAdd(reinterpret_cast<u64*>(a.run_totals), u64(total));
-    slot = __shfl_sync(ALL_LANES, slot, 0);
+    const i64 first = thread_number() / WARP * (WARP * ROUNDS), end = lesser(first + WARP * ROUNDS, a.count);
+    u32 own = 0;
     RECON_EACH(round, ROUNDS) {
-        if (own >> round & 1) {
-            a.rows[slot + rank_among(lanes[round])] = first + round * WARP;
-            a.touched[first + round * WARP] = false;
-        }
-        slot += __popc(lanes[round]);
+        const i64 row = first + round * WARP + lane_index();
+        own |= u32(row < end && a.touched[row]) << round;
     }
+    i64 slot = first;
+    RECON_EACH(round, ROUNDS) {
+        const u32 lanes = __ballot_sync(ALL_LANES, own >> round & 1);
+        if (own >> round & 1) {
+            const i64 row = first + round * WARP + lane_index();
+            a.rows[slot + rank_among(lanes)] = row;
+            a.touched[row] = false;
+        }
+        slot += __popc(lanes);
+    }
+    for (slot += lane_index(); slot < end; slot += WARP) a.rows[slot] = -1;
 }

@@ -66,6 +66,6 @@ class Objective:
         color, totals = picture.exposed, picture.totals
         distortion_weight = self.distortion_weight / picture.rendered.path_across
         found = ray_losses(color.detach(), totals.detach(), batch, self.entropy_weight, distortion_weight)
-        mse, entropy, distortion = found.terms
-        losses = {"loss": found.terms.sum(), "mse": mse, "entropy": entropy, "distortion": distortion}
+        mse, entropy, distortion, loss = found.terms
+        losses = {"loss": loss, "mse": mse, "entropy": entropy, "distortion": distortion}
         return Verdict(losses, {color: found.d_color, totals: found.d_totals}, found.errors)

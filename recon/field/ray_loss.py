@@ -15,7 +15,7 @@ from recon.kernels.structs import pack
 @dataclass(frozen=True)
 class RayLosses:
     errors: Tensor  # (R,): squared error
-    terms: Tensor  # the weighted means of the squared error, the background entropy and the distortion
+    terms: Tensor  # the weighted means of the squared error, background entropy and distortion; their sum
     d_color: Tensor
     d_totals: Tensor
 
@@ -27,11 +27,15 @@ def ray_losses(
     if backend_for(color) == "reference":
         return _reference_losses(color, totals, batch, entropy, distortion)
     rays, new = len(color), color.new_empty
-    errors, terms, d_color, d_totals = new(rays), new(3, rays), new(rays, 3), torch.empty_like(totals)
+    errors, terms, d_color, d_totals = new(rays), new(4, rays), new(rays, 3), torch.empty_like(totals)
+    if color.stride(1) != 1 or color.stride(0) < 3:
+        color = color.contiguous()
+    stride = color.stride(0)  # a renderer's rows may be padded
     arguments = pack(
         "RayLossArgs",
         color.device,
-        color=color.contiguous(),
+        color=color.as_strided((stride * (rays - 1) + 3,), (1,)),
+        color_stride=stride,
         totals=totals,
         colors=batch.colors,
         weights=batch.weights,
@@ -64,4 +68,4 @@ def _reference_losses(
     d_totals[:, TOTAL.ALPHA] = (log_clear - log_opaque) * share * entropy - (d_color * batch.backdrop).sum(1)
     d_totals[:, TOTAL.DISTORTION] = share * distortion
     terms = torch.stack([errors, entropies * entropy, totals[:, TOTAL.DISTORTION] * distortion]) @ share
-    return RayLosses(errors, terms, d_color, d_totals)
+    return RayLosses(errors, torch.cat([terms, terms.sum()[None]]), d_color, d_totals)

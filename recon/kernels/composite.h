@@ -20,7 +20,8 @@ struct CompositeArgs {
     i64 channels;
     float step;
     // The rest is for the backward pass.
-    const float* d_sums;
+    const float* d_sums;    // (rays, d_channels); the other channels have no gradient
+    i64 d_channels;
     const float* d_totals;  // the path sum takes no gradient
     const float* targets;   // null, or (rays, 4): a colour, and the weight of each sample's own squared error
     float* d_features;
@@ -29,11 +30,32 @@ struct CompositeArgs {
 
 struct ThinArgs {
     SampleArgs samples;
-    SampleArgs thinned;  // with room for all
-    i64* kept;           // (samples)
-    float* gains;        // (samples)
-    float marks;         // in all of a ray's light
+    SampleArgs thinned;      // with room for all, as in the tables below
+    const float* gradients;  // (samples, gradient_width)
+    const float* features;   // (samples, feature_width)
+    float* kept_gradients;   // each divided by its chance
+    float* kept_features;
+    i64* scratch;  // (samples + 1)
+    i64 gradient_width, feature_width;
+    float marks;  // in all of a ray's light
 };
+
+RECON_FN bool is_kept(const ThinArgs& a, i64 i) {
+    const float* sample = a.samples.values + i * SAMPLE_SIZE;
+    const float phase = float(a.samples.places[i * PLACE_SIZE + RAY] * 159 & 255) / 256;  // by the golden ratio
+    const float light = sample[LIGHT_LEFT] * a.marks + phase;
+    return light - float(int(light)) + sample[SAMPLE_WEIGHT] * a.marks >= 1.f;
+}
+
+// `copy(to, from, size, gain)` moves a row whose size is a multiple of four.
+template <class Copy> RECON_FN void keep_sample(const ThinArgs& a, i64 i, i64 to, Copy copy) {
+    const float* sample = a.samples.values + i * SAMPLE_SIZE;
+    const float gain = 1.f / lesser(sample[SAMPLE_WEIGHT] * a.marks, 1.f);
+    RECON_EACH(k, PLACE_SIZE) a.thinned.places[to * PLACE_SIZE + k] = a.samples.places[i * PLACE_SIZE + k];
+    copy(a.thinned.values + to * SAMPLE_SIZE, sample, SAMPLE_SIZE, 1.f);
+    copy(a.kept_gradients + to * a.gradient_width, a.gradients + i * a.gradient_width, a.gradient_width, gain);
+    copy(a.kept_features + to * a.feature_width, a.features + i * a.feature_width, a.feature_width, 1.f);
+}
 
 struct ScatterArgs {
     SampleArgs samples;
@@ -51,14 +73,14 @@ struct ScatterArgs {
     i32* slab_starts;
     i32* histograms;
     i64 channels, slabs, slices;
-    float density_variation, feature_variation;
+    float density_variation, feature_variation;  // the CPU is given each sample's share
 };
 
 // The rows of a mask that are set, in order. The mask is cleared.
 struct TouchedArgs {
     bool* touched;
     i64* rows;
-    i64* run_totals;  // (runs + 1)
+    i64* run_totals;  // the CPU's scratch: (runs + 1)
     i64 count, run_length;
 };
 

@@ -29,6 +29,16 @@ struct SampleArgs {
     i64 count, rays;
 };
 
+// A GPU's tables may be longer than this, since the host sizes them without waiting for it.
+RECON_FN i64 samples_in_use(const SampleArgs& samples) { return samples.starts[samples.rays]; }
+
+struct FitArgs {
+    SampleArgs samples;  // gets its `starts`
+    const i64* counted;  // (rays + 1): what they would be with room for all; the first is not read
+    float* weights;      // (rays): cleared where a ray does not fit
+    i64* wanted;         // gains the number of samples, fitting or not
+};
+
 struct MarchArgs {
     GridArgs grid;
     const float* log_density;  // (rows), per cell length; null makes every cell clear

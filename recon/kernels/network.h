@@ -12,11 +12,12 @@ struct NetworkArgs {
     const float* features;    // (count, FEATURES)
     const float* directions;  // (rays, 3), of any length
     const i32* places;        // (count, PLACE_SIZE), which name each row's ray; null if rows are rays
+    const i64* used;          // on a GPU, how many of the rows are in use; null if all are
     float* colors;            // (count, OUTPUTS)
-    float* hidden;            // (count rounded up to BLOCK, 2, width), kept for the backward pass; or null
+    float* hidden;            // (count rounded up to BLOCK, 2, width), kept for the CPU's backward pass; or null
     const float* d_colors;
     float* d_features;
     float* d_weights;     // (slices, as weights)
-    float* d_directions;  // (count, 3): each row's part of its ray's; or null
+    float* d_directions;  // or null. The CPU writes (count, 3), each row's part of its ray's; a GPU adds to (rays, 3)
     i64 count, width, slices;
 };

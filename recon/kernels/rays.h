@@ -1,4 +1,4 @@
-// Draws rays from the photos.
+// Draws rays from the photos, and records their errors.
 #pragma once
 
 #include "kernels/common.h"
@@ -21,7 +21,9 @@ struct DrawArgs {
     float* directions;           // (rays, 3)
     float* colors;               // (rays, 4)
     float* weights;              // (rays)
+    float* targets;              // (rays, 4): RGB, and how strongly the ray's samples are drawn to it
     i64 rays, block_count;
+    float pull;
 };
 
 RECON_FN double stratum_of(const DrawArgs& a, i64 ray) {
@@ -47,7 +49,24 @@ RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     }
     RECON_EACH(c, 4) a.colors[4 * ray + c] = float(packed >> 8 * c & 255) / 255.f;
     a.weights[ray] = a.valid[block] >> pixel & 1 ? a.block_weights[block] : 0.f;
+    RECON_EACH(c, 4) a.targets[4 * ray + c] = a.colors[4 * ray + c];
+    a.targets[4 * ray + 3] = a.targets[4 * ray + 3] * (a.weights[ray] / float(a.rays)) * a.pull;
     a.blocks[ray] = block;
     a.views[ray] = a.cameras[2 * block];
     RECON_EACH(i, 2) a.centres[2 * ray + i] = plane[6 + i] + float(i ? pixel / BLOCK_SIDE : pixel % BLOCK_SIDE);
+}
+
+struct RecordArgs {
+    const i64* blocks;     // (rays)
+    const float* weights;  // (rays)
+    const float* errors;   // (rays)
+    float* news;           // (2, blocks): gains each used ray's error, and 1
+    i64 rays, block_count;
+};
+
+// `add(total, value)` is atomic on a GPU. An error that is not finite counts as none.
+template <class Add> RECON_FN void record_error(const RecordArgs& a, i64 ray, Add add) {
+    if (!(a.weights[ray] > 0.f)) return;
+    add(a.news + a.blocks[ray], a.errors[ray] < 3e38f ? a.errors[ray] : 0.f);
+    add(a.news + a.block_count + a.blocks[ray], 1.f);
 }

@@ -46,7 +46,7 @@ class Composite:
     def backward(
         self, d_sums: Tensor, d_totals: Tensor, targets: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The gradients of the samples' features and log densities.
+        """The gradients of the samples' features and log densities. `d_sums` may leave out the last channels.
 
         `targets` (R, 4) adds the per-point colour loss: a colour that each sample's first three features are
         drawn to in proportion to its weight, and the strength of that pull.
@@ -57,7 +57,8 @@ class Composite:
         d_log_density = self._workspace.take("d_log_density", len(self._samples))
         self._run(
             "composite_backward",
-            d_sums=d_sums,
+            d_sums=d_sums.contiguous(),
+            d_channels=d_sums.shape[1],
             d_totals=d_totals,
             targets=targets,
             d_features=d_features,
@@ -65,7 +66,7 @@ class Composite:
         )
         return d_features, d_log_density
 
-    def _run(self, kernel: str, **members: Tensor | None) -> None:
+    def _run(self, kernel: str, **members: Tensor | int | None) -> None:
         arguments = pack(
             "CompositeArgs",
             self._features.device,
@@ -75,7 +76,10 @@ class Composite:
             totals=self.totals,
             channels=self._features.shape[1],
             step=self._samples.step,
-            **{name: cuda.aligned(tensor) for name, tensor in members.items() if tensor is not None},
+            **{
+                name: cuda.aligned(each) if isinstance(each, Tensor) else each
+                for name, each in members.items()
+            },
         )
         dispatch("composite", kernel, arguments, self._features, self._samples.rays * _RAY_LANES)
 
@@ -88,7 +92,7 @@ class Composite:
         thickness = self._samples.values[:, s.THICKNESS].clone().requires_grad_()
         weights = reference.sample_weights(thickness, ray)
         sums, totals = reference.composite(self._samples, weights, features)
-        loss = (sums * d_sums).sum() + (totals * d_totals).sum()
+        loss = (sums[:, : d_sums.shape[1]] * d_sums).sum() + (totals * d_totals).sum()
         if targets is not None:
             loss = (
                 loss

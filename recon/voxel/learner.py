@@ -15,7 +15,9 @@ from recon.field.schedule import expected_batches, is_due
 from recon.field.step import Step
 from recon.field.stored import stored_count
 from recon.field.transfers import upload
+from recon.kernels import backend_for
 from recon.kernels.workspace import Workspace
+from recon.voxel.cuda_marching import Room
 from recon.voxel.field import VoxelField
 from recon.voxel.pixels import DrawnRays, PixelPool
 from recon.voxel.recipe import Recipe
@@ -37,6 +39,8 @@ class VoxelLearner:
     ) -> None:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
+        self._samples_a_ray: float | None = None
+        self._uncollected_samples = torch.zeros(1, dtype=torch.int64, device=job.device)
         views = job.scene.train
         self._pixels = sum(view.camera.width * view.camera.height for view in views)
         self._unscaled = recipe = recipe or Recipe()
@@ -105,8 +109,11 @@ class VoxelLearner:
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         self._keep_house(step)
+        grid = self._trainer.grid
         self._follow_the_work(step, progress)
         self._change_grid(progress)
+        if self._trainer.grid is not grid:
+            self._samples_a_ray = None
         return self._learn(
             step, progress, self._recipe.rate_at(progress, coarse=self._tallies["events"] == 0)
         )
@@ -127,21 +134,24 @@ class VoxelLearner:
         count = min(max(self._tallies["batch_rays"], 64), 1 << 20)
         generator = generator_for(self._job.seed, "rays", number)
         uniform = upload(torch.rand(3, count, generator=generator), self._job.device)
-        return self._pool.draw(uniform, self._backdrop.behind_rays(count, progress, generator))
+        pull = self._recipe.point_color if self._tallies["events"] else self._recipe.coarse_point_color
+        return self._pool.draw(uniform, self._backdrop.behind_rays(count, progress, generator), pull)
 
     def render(self, batch: DrawnRays, progress: float, geometry: bool) -> Rendered:
         """Marching gives the geometry for nothing."""
         values, moved = self._trainer.values, batch.directions.requires_grad
-        # Thinning would make a GPU wait for the count, and leave too little of the coarse stage's fog.
-        thins = values.shading != "diffuse" and self._job.device.type == "cpu"
+        thins = values.shading != "diffuse"  # it would leave too little of the coarse stage's fog
         rays = Rays(batch.origins.detach(), batch.directions.detach(), batch.offsets)
-        ray_pass = RayPass(values, rays, self._workspace, True, self._recipe.sure_weight * thins, moved)
+        room = self._room_for(batch)
+        ray_pass = RayPass(values, rays, self._workspace, True, self._recipe.sure_weight * thins, moved, room)
         self._tallies["recent_rays"] += len(batch.weights)
-        self._tallies["recent_samples"] += len(ray_pass.samples)
+        if room is None:
+            self._tallies["recent_samples"] += len(ray_pass.samples)
+            self._samples_a_ray = len(ray_pass.samples) / len(batch.weights)
 
         def backward(feedback: Feedback) -> Gradients:
             assert feedback.d_totals is not None and feedback.errors is not None
-            priors = self._priors(values, batch, len(ray_pass.samples))
+            priors = batch.targets, self._variation(values)
             found = ray_pass.backward(
                 feedback.d_color, feedback.d_totals.contiguous(), self._trainer.sinks, *priors
             )
@@ -157,21 +167,23 @@ class VoxelLearner:
         path_across = BRICK * max(values.grid.space.size)
         return Rendered(ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
 
-    def _priors(self, values: GridValues, batch: DrawnRays, samples: int) -> tuple[Tensor, Variation]:
-        """The losses on single samples, which no picture shows: their own colours, and total variation."""
-        recipe, per_sample = self._recipe, 1 / max(samples, 1)
-        pull = recipe.coarse_point_color if values.shading == "diffuse" else recipe.point_color
-        targets = batch.colors.clone()
-        targets[:, 3].mul_(batch.weights / len(targets)).mul_(pull)
-        density = recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train))
-        weights = density * per_sample, recipe.feature_variation * per_sample
-        return targets, Variation(values.log_density, values.features, *weights)
+    def _room_for(self, batch: DrawnRays) -> Room | None:
+        """A GPU waits for the count of the first batch of each size and grid. The next ones go by that."""
+        if self._samples_a_ray is None or backend_for(batch.weights) != "cuda":
+            return None
+        samples = round(self._recipe.sample_headroom * self._samples_a_ray * len(batch.weights))
+        return Room(samples + 1, batch.weights, self._uncollected_samples)
+
+    def _variation(self, values: GridValues) -> Variation:
+        density = self._recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train))
+        return Variation(values.log_density, values.features, density, self._recipe.feature_variation)
 
     def _keep_house(self, step: int) -> None:
         """What happens between steps: batch sizes, chances and turns of photos."""
         job, recipe, tallies = self._job, self._recipe, self._tallies
         if is_due(step, recipe.batch_interval):
             self._exchange_recent(job.ranks.sum)
+            self._samples_a_ray = None
             tallies["batch_rays"] = self._batch_rays(tallies["recent_rays"], tallies["recent_samples"])
             tallies["recent_rays"] = tallies["recent_samples"] = 0
         if is_due(step, recipe.chance_interval):
@@ -219,8 +231,10 @@ class VoxelLearner:
         return report
 
     def _exchange_recent(self, exchange: Callable[..., None], *others: Tensor) -> None:
+        self._tallies["recent_samples"] += int(self._uncollected_samples)
+        self._uncollected_samples.zero_()
         keys = "recent_rays", "recent_samples"
-        recent = torch.tensor([self._tallies[key] for key in keys])  # on the host, so as not to wait
+        recent = torch.tensor([self._tallies[key] for key in keys])
         exchange(recent, *others)
         self._tallies.update(zip(keys, recent.tolist(), strict=True))
 

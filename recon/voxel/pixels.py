@@ -26,6 +26,7 @@ SIDE = constants("kernels/rays.h").BLOCK_SIDE  # of a block of pixels
 class DrawnRays(RayBatch):
     offsets: Tensor  # (R,) in [0, 1): where in its first step a ray's first sample lies
     blocks: Tensor  # (R,)
+    targets: Tensor  # (R, 4), of the per-point colour loss: see `Composite`
 
 
 class PixelPool:
@@ -63,13 +64,13 @@ class PixelPool:
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
-    def draw(self, uniform: Tensor, backdrop: Tensor) -> DrawnRays:
+    def draw(self, uniform: Tensor, backdrop: Tensor, pull: float = 0.0) -> DrawnRays:
         """A ray for each column of (3, R) random numbers. Stratified, so sorted by view and place."""
         if backend_for(uniform) == "reference":
-            return self._reference_draw(uniform, backdrop)
+            return self._reference_draw(uniform, backdrop, pull)
         count, new = uniform.shape[1], uniform.new_empty
         (origins, directions), (views, blocks) = new(2, count, 3), new(2, count, dtype=torch.int64)
-        centres, colors, weights = new(count, 2), new(count, 4), new(count)
+        centres, (colors, targets), weights = new(count, 2), new(2, count, 4), new(count)
         arguments = pack(
             "DrawArgs",
             uniform.device,
@@ -88,13 +89,17 @@ class PixelPool:
             directions=directions,
             colors=colors,
             weights=weights,
+            targets=targets,
+            pull=pull,
             rays=count,
             block_count=len(self._pixels),
         )
         dispatch("rays", "draw_rays", arguments, uniform, count)
-        return DrawnRays(views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks)
+        return DrawnRays(
+            views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks, targets
+        )
 
-    def _reference_draw(self, uniform: Tensor, backdrop: Tensor) -> DrawnRays:
+    def _reference_draw(self, uniform: Tensor, backdrop: Tensor, pull: float) -> DrawnRays:
         count = uniform.shape[1]
         strata = torch.arange(count, device=uniform.device) + uniform[0].double()
         blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
@@ -106,12 +111,21 @@ class PixelPool:
         plane = planes[:, 0] + planes[:, 1] * inside[:, :1] + planes[:, 2] * inside[:, 1:]
         directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
         centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
-        return DrawnRays(views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks)
+        targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
+        return DrawnRays(
+            views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks, targets
+        )
 
     def record(self, batch: DrawnRays, errors: Tensor) -> None:
-        used = (batch.weights > 0).float()
-        self.news[0].index_add_(0, batch.blocks, (errors * used).nan_to_num_(0, 0, 0))
-        self.news[1].index_add_(0, batch.blocks, used)
+        if backend_for(errors) == "reference":
+            used = (batch.weights > 0).float()
+            self.news.index_add_(1, batch.blocks, torch.stack([(errors * used).nan_to_num_(0, 0, 0), used]))
+            return
+        members = {"blocks": batch.blocks, "weights": batch.weights, "errors": errors, "news": self.news}
+        arguments = pack(
+            "RecordArgs", errors.device, **members, rays=len(errors), block_count=len(self._pixels)
+        )
+        dispatch("rays", "record_errors", arguments, errors, len(errors))
 
     def refresh(self, ranks: Ranks, recipe: Recipe) -> None:
         """Makes the chances follow the errors recorded since the last call."""

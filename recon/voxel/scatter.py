@@ -1,7 +1,7 @@
 """Adds samples' gradients to the rows of the grid, and lists the rows touched."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -32,12 +32,18 @@ class Sinks:
 
 @dataclass(frozen=True)
 class Variation:
-    """Total variation at each sample's cell, with its two weights."""
+    """Total variation at each sample's cell, as a mean over the samples, with its two weights."""
 
     log_density: Tensor
     table: Tensor
     density_variation: float
     feature_variation: float
+
+    def shared_among(self, samples: int) -> "Variation":
+        weights = {
+            name: getattr(self, name) / max(samples, 1) for name in ("density_variation", "feature_variation")
+        }
+        return replace(self, **weights)
 
 
 def scatter(
@@ -51,6 +57,8 @@ def scatter(
 ) -> None:
     """Either gradient may be left out, and its table's variation and tallies with it."""
     backend = backend_for(samples.values)
+    if variation and backend != "cuda":  # a GPU divides by a count that only it knows
+        variation = variation.shared_among(len(samples))
     if backend == "reference":
         _reference_scatter(grid, samples, d_log_density, d_features, sinks, variation)
         return
@@ -85,7 +93,7 @@ def scatter(
 
 
 def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
-    """The rows that are set. Clears the mask. A GPU gives them in any order, padded with -1."""
+    """The rows that are set. Clears the mask. A GPU's list is as long as the mask, with -1 in its gaps."""
     rows = workspace.take("touched_rows", len(touched), dtype=torch.int64)
     run_length = 1 << 16
     totals = workspace.take("touched_totals", math.ceil(len(touched) / run_length) + 1, dtype=torch.int64)
@@ -103,8 +111,6 @@ def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
     }
     arguments = pack("TouchedArgs", touched.device, **members)
     if backend == "cuda":
-        rows.fill_(-1)
-        totals.zero_()
         cuda.launch_threads(
             "scatter",
             "list_touched",

@@ -9,25 +9,26 @@ from recon.data.camera import Camera
 from recon.data.scene import Photo, View
 from recon.field.ranks import Ranks
 from recon.field.ray_loss import ray_losses
+from recon.kernels import backend_for
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
+from recon.voxel.cuda_marching import Room
 from recon.voxel.grid import Grid
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation, take_touched
-from recon.voxel.shading import CHANNELS, WIDTHS, initial_network
+from recon.voxel.shading import CHANNELS, initial_network
 from recon.voxel.space import Space, box_frame
 from recon.voxel.values import GridValues, RayPass
 
 _RAYS = 37  # more than one block
+_PASSES = (("diffuse", 32, 0.0), ("harmonics", 32, 0.0), ("samples", 32, 0.15), ("rays", 64, 0.0))
 
 
 @self_check("ray marcher", tolerance=1e-3)
 def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
-    """The network is left out: a GPU runs it through torch, in whichever precision its user chose."""
-
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
 
@@ -37,10 +38,10 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
     grid = Grid(space, cells[torch.rand(len(cells), generator=generator) < 0.6].to(device))
     origins = normal(_RAYS, 3)
     rays = Rays(origins, 0.2 * normal(_RAYS, 3) - origins, normal(_RAYS).sigmoid())
-    network = initial_network(WIDTHS[0], generator).float().to(device)
 
     results: dict[str, Tensor] = {}
-    for shading in ("diffuse", "harmonics"):  # the fewest channels and the most
+    for shading, width, sure_weight in _PASSES:
+        network = initial_network(width, generator).float().to(device)
         log_density, features = 3 * normal(grid.rows, 1) - 2, normal(grid.rows, CHANNELS[shading])
         values = GridValues(grid, log_density, features, network, shading, Stepping(0.4, 0.01, 0.02))
         workspace = Workspace(grid.device)
@@ -48,16 +49,21 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
         usage = log_density.new_zeros(len(grid.cells))
         gradients = torch.zeros_like(log_density), torch.zeros_like(features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        ray_pass = RayPass(values, rays, workspace, training=True, by_rays=True)
+        room = None
+        if sure_weight and backend_for(origins) == "cuda":
+            room = Room(50 * _RAYS, torch.ones_like(rays.offsets), origins.new_zeros(1, dtype=torch.int64))
+        ray_pass = RayPass(values, rays, workspace, True, sure_weight, by_rays=True, room=room)
         d_totals = 0.1 * normal(_RAYS, s.RAY_TOTALS)
         d_totals[:, s.PATH_SUM] = 0
-        variation = Variation(log_density, features, 0.02, 0.01)
-        _, d_origins, d_directions = ray_pass.backward(
+        variation = Variation(log_density, features, 4.0, 2.0)
+        d_network, d_origins, d_directions = ray_pass.backward(
             normal(_RAYS, 3), d_totals, sinks, normal(_RAYS, 4), variation
         )
         rows = take_touched(touched, workspace)
         found = {"color": ray_pass.color, "totals": ray_pass.totals, **vars(sinks)}
         found |= {"the origins' gradient": d_origins, "the directions' gradient": d_directions}
+        if d_network is not None:
+            found["the network's gradient"] = d_network
         found["touched rows"] = rows[rows >= 0].sort().values
         results |= {f"{name} ({shading})": result for name, result in found.items()}
     return results
@@ -78,7 +84,7 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
     pool.refresh(Ranks(), Recipe())
     results: dict[str, Tensor] = {}
     for backdrop in (uniform(3), uniform(count, 3)):
-        batch = pool.draw(uniform(3, count), backdrop)
+        batch = pool.draw(uniform(3, count), backdrop, 0.1)
         losses = ray_losses(uniform(count, 3), uniform(count, s.RAY_TOTALS), batch, 0.3, 0.2)
         found = {part.name: getattr(batch, part.name) for part in fields(batch)} | vars(losses)
         results |= {f"{name} ({backdrop.ndim}D backdrop)": value for name, value in found.items()}

@@ -1,24 +1,26 @@
 """Shaders turn rows of features into RGB (with a fourth, unused channel), and carry gradients back."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
 from recon.voxel import samples as s
+from recon.voxel.samples import Samples
 
 CHANNELS = {"diffuse": 4, "samples": 16, "rays": 16, "harmonics": 32}  # of the features, by shading
 WIDTHS = (32, 64)
 _BLOCK = constants("kernels/network.h").BLOCK
-_TORCH_RUN = 1 << 20
+_CUDA = constants("cuda/network.cu")
+_CPU_SLICES, _MOST_CUDA_SLICES = 32, 512  # each has its own sum of the weights' gradient
 
 
 class ShadingGradients(NamedTuple):
@@ -27,6 +29,7 @@ class ShadingGradients(NamedTuple):
     directions: Tensor | None = None  # of the rays, if they need a gradient and colour depends on them
 
 
+Passes = Literal["forward", "backward", "both"]  # which the caller wants
 Shaded = tuple[Tensor, Callable[[Tensor], ShadingGradients]]  # colours, and the way back from their gradient
 
 
@@ -52,95 +55,104 @@ def shade_harmonics(features: Tensor, directions: Tensor) -> Shaded:
 
     def backward(d_colors: Tensor) -> ShadingGradients:
         d_logits = (d_colors * colors * (1 - colors))[:, None, :3]
-        d_directions = (
-            _pulled_back(traced, directions, (terms * d_logits).sum(2)) if traced.requires_grad else None
-        )
+        d_directions = None
+        if traced.requires_grad:
+            (d_directions,) = torch.autograd.grad(traced, directions, (terms * d_logits).sum(2), True)
         return ShadingGradients(pad((basis * d_logits).flatten(1), (0, 5)), None, d_directions)
 
     return colors, backward
-
-
-def _pulled_back(basis: Tensor, directions: Tensor, d_basis: Tensor) -> Tensor:
-    return torch.autograd.grad(basis, directions, d_basis, retain_graph=True)[0]
-
-
-def _shade_through_torch(
-    weights: Tensor, features: Tensor, directions: Tensor, places: Tensor | None, training: bool
-) -> Shaded:
-    """In runs of rows. Only the first keeps its activations, so that a surge of samples cannot fill a GPU."""
-    with torch.enable_grad():
-        basis = reference.direction_basis(directions)
-        basis = basis if places is None else basis.index_select(0, places[:, s.RAY].clone())
-    weights = weights.detach().requires_grad_(training)
-    runs = [run.requires_grad_(training) for run in features.detach().split(_TORCH_RUN)]
-    bases = [run.requires_grad_(basis.requires_grad) for run in basis.detach().split(_TORCH_RUN)]
-
-    def shade(index: int, traced: bool) -> Tensor:
-        with torch.set_grad_enabled(traced), torch.autocast(features.device.type, enabled=False):
-            return reference.network(weights, runs[index], bases[index])
-
-    colors = [shade(index, training and index == 0) for index in range(len(runs))]
-
-    def backward(d_colors: Tensor) -> ShadingGradients:
-        parts = [
-            torch.autograd.grad(
-                shade(index, True) if index else colors[0],
-                [leaf for leaf in (runs[index], weights, bases[index]) if leaf.requires_grad],
-                d_run,
-                retain_graph=not index,
-            )
-            for index, d_run in enumerate(d_colors.split(_TORCH_RUN))
-        ]
-        d_features, d_weights, *d_bases = zip(*parts, strict=True)
-        d_directions = _pulled_back(basis, directions, _joined(*d_bases)) if d_bases else None
-        return ShadingGradients(_joined(d_features), sum(d_weights[1:], d_weights[0]), d_directions)
-
-    return _joined([run.detach() for run in colors]), backward
-
-
-def _joined(runs: Sequence[Tensor]) -> Tensor:
-    return runs[0] if len(runs) == 1 else torch.cat(list(runs))
 
 
 def shade_network(
     weights: Tensor,
     features: Tensor,
     directions: Tensor,
-    places: Tensor | None,
+    samples: Samples | None,
     workspace: Workspace,
-    training: bool,
+    passes: Passes,
 ) -> Shaded:
-    """`places` names each row's ray; without it, rows are rays."""
-    if backend_for(features) != "cpu":  # on a GPU, cuBLAS is the kernel
-        return _shade_through_torch(weights, features, directions, places, training)
-
+    """Rows are the `samples`, or without them, rays."""
+    backend, places = backend_for(features), None if samples is None else samples.places
+    training = passes != "forward"
+    if backend == "reference":
+        return _reference_network(weights, features, directions, places, training)
     count, width = len(features), weights.shape[1]
     colors = workspace.take("colors", count, 4)
+    members: dict[str, Any] = {"weights": weights, "features": features, "directions": directions}
+    members |= {"places": places, "colors": colors, "count": count, "width": width}
+    if backend == "cuda":
+        return colors, _network_on_cuda(members, samples, workspace, passes)
     hidden = workspace.take("hidden", math.ceil(count / _BLOCK) * _BLOCK, 2, width) if training else None
-    members = {"weights": weights, "features": features, "directions": directions, "places": places}
-    members |= {"colors": colors, "hidden": hidden}
-    cpu.run("network", "network", pack("NetworkArgs", features.device, **members, count=count, width=width))
+    cpu.run("network", "network", pack("NetworkArgs", features.device, **members, hidden=hidden))
 
-    def cpu_backward(d_colors: Tensor) -> ShadingGradients:
+    def backward(d_colors: Tensor) -> ShadingGradients:
         assert training
-        slices = 32
-        d_features, d_weights = (
-            workspace.take("d_features", *features.shape),
-            workspace.take("d_weights", slices, *weights.shape),
-        )
         d_rows = features.new_empty(count, 3) if directions.requires_grad else None
-        gradients = {
-            "d_colors": d_colors,
-            "d_features": d_features,
-            "d_weights": d_weights,
-            "d_directions": d_rows,
-        }
+        gradients = _gradient_members(members, _CPU_SLICES, workspace)
         arguments = pack(
-            "NetworkArgs", features.device, **members, **gradients, count=count, width=width, slices=slices
+            "NetworkArgs",
+            features.device,
+            **members,
+            **gradients,
+            hidden=hidden,
+            d_colors=d_colors,
+            d_directions=d_rows,
         )
         cpu.run("network", "network_backward", arguments)
         if d_rows is not None and places is not None:
             d_rows = torch.zeros_like(directions).index_add_(0, places[:, s.RAY], d_rows)
-        return ShadingGradients(d_features, d_weights.sum(0), d_rows)
+        return ShadingGradients(gradients["d_features"], gradients["d_weights"].sum(0), d_rows)
 
-    return colors, cpu_backward
+    return colors, backward
+
+
+def _gradient_members(members: dict[str, Any], slices: int, workspace: Workspace) -> dict[str, Any]:
+    return {
+        "d_features": workspace.take("d_features", *members["features"].shape),
+        "d_weights": workspace.take("d_weights", slices, *members["weights"].shape),
+        "slices": slices,
+    }
+
+
+def _network_on_cuda(
+    members: dict[str, Any], samples: Samples | None, workspace: Workspace, passes: Passes
+) -> Callable[[Tensor], ShadingGradients]:
+    members = members | {"used": None if samples is None else samples.starts[-1:]}
+    tiles, directions = (
+        math.ceil(members["count"] * members["width"] / _CUDA.TILE_SIZE),
+        members["directions"],
+    )
+    if passes != "backward":  # that one runs the layers itself
+        cuda.launch(
+            "network", "network", pack("NetworkArgs", workspace.device, **members), tiles, _CUDA.THREADS
+        )
+
+    def backward(d_colors: Tensor) -> ShadingGradients:
+        d_directions = torch.zeros_like(directions) if directions.requires_grad else None
+        gradients = _gradient_members(members, min(tiles, _MOST_CUDA_SLICES), workspace)
+        arguments = pack(
+            "NetworkArgs",
+            workspace.device,
+            **members,
+            **gradients,
+            d_colors=d_colors,
+            d_directions=d_directions,
+        )
+        cuda.launch("network", "network_backward", arguments, gradients["slices"], _CUDA.THREADS)
+        return ShadingGradients(gradients["d_features"], gradients["d_weights"].sum(0), d_directions)
+
+    return backward
+
+
+def _reference_network(
+    weights: Tensor, features: Tensor, directions: Tensor, places: Tensor | None, training: bool
+) -> Shaded:
+    leaves = [features.detach().requires_grad_(training), weights.detach().requires_grad_(training)]
+    with torch.set_grad_enabled(training), torch.autocast(features.device.type, enabled=False):
+        basis = reference.direction_basis(directions)
+        basis = basis if places is None else basis.index_select(0, places[:, s.RAY].clone())
+        colors = reference.network(leaves[1], leaves[0], basis)
+    leaves += [directions] if directions.requires_grad else []
+    return colors.detach(), lambda d_colors: ShadingGradients(
+        *torch.autograd.grad(colors, leaves, d_colors, retain_graph=True)
+    )

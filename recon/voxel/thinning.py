@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recon import cpu
+from recon import cpu, cuda
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
@@ -20,37 +20,61 @@ from recon.voxel.samples import Samples
 
 @dataclass(frozen=True)
 class Thinned:
+    """On a GPU the tables keep their length, and `samples.starts` says how much of them is in use."""
+
     samples: Samples
-    kept: Tensor  # (K,) int64: their numbers among all samples
-    gains: Tensor  # (K, 1): one over the chance
-
-    def gradient(self, of_all: Tensor) -> Tensor:
-        return of_all.index_select(0, self.kept).mul_(self.gains)
+    gradients: Tensor
+    features: Tensor
 
 
-def thin(samples: Samples, sure_weight: float, workspace: Workspace) -> Thinned:
-    if backend_for(samples.values) != "cpu":
-        return _reference_thin(samples, 1 / sure_weight)
-    room = Samples(
-        workspace.take("thin_places", *samples.places.shape, dtype=torch.int32),
-        workspace.take("thin_values", *samples.values.shape),
-        workspace.take("thin_starts", samples.rays + 1, dtype=torch.int64),
-        samples.step,
+def thin(
+    samples: Samples, gradients: Tensor, features: Tensor, sure_weight: float, workspace: Workspace
+) -> Thinned:
+    """The kept rows of both tables, whose widths are multiples of four; that of `features` may be 0."""
+    backend, take, count = backend_for(samples.values), workspace.take, len(samples)
+    if backend == "reference":
+        return _reference_thin(samples, gradients, features, 1 / sure_weight)
+    places = take("thin_places", *samples.places.shape, dtype=torch.int32)
+    values, starts = (
+        take("thin_values", *samples.values.shape),
+        take("thin_starts", samples.rays + 1, dtype=torch.int64),
     )
-    kept = workspace.take("thin_kept", len(samples), dtype=torch.int64)
-    gains = workspace.take("thin_gains", len(samples), 1)
-    members = {"samples": samples.arguments, "thinned": room.arguments, "kept": kept, "gains": gains}
-    cpu.run("composite", "thin", pack("ThinArgs", kept.device, **members, marks=1 / sure_weight))
-    count = int(room.starts[-1])
+    room = Thinned(
+        Samples(places, values, starts, samples.step),
+        take("thin_gradients", *gradients.shape),
+        take("thin_features", *features.shape),
+    )
+    scratch = take("thin_scratch", count + 1, dtype=torch.int64)
+    arguments = pack(
+        "ThinArgs",
+        workspace.device,
+        samples=samples.arguments,
+        thinned=room.samples.arguments,
+        gradients=gradients,
+        features=features,
+        kept_gradients=room.gradients,
+        kept_features=room.features,
+        scratch=scratch,
+        gradient_width=gradients.shape[1],
+        feature_width=features.shape[1],
+        marks=1 / sure_weight,
+    )
+    if backend == "cuda":
+        cuda.launch_threads("thin", "mark_kept", arguments, count + 1)
+        scratch.cumsum_(0)
+        cuda.launch_threads("thin", "pack_kept", arguments, max(count, samples.rays + 1))
+        return room
+    cpu.run("composite", "thin", arguments)
+    kept = slice(int(starts[-1]))
     return Thinned(
-        Samples(room.places[:count], room.values[:count], room.starts, room.step), kept[:count], gains[:count]
+        Samples(places[kept], values[kept], starts, samples.step), room.gradients[kept], room.features[kept]
     )
 
 
-def _reference_thin(samples: Samples, marks: float) -> Thinned:
+def _reference_thin(samples: Samples, gradients: Tensor, features: Tensor, marks: float) -> Thinned:
     chances = samples.values[:, s.SAMPLE_WEIGHT] * marks
     phases = (samples.places[:, s.RAY] * 159 & 255) / 256
     kept = ((samples.values[:, s.LIGHT_LEFT] * marks + phases).frac() + chances >= 1).nonzero()[:, 0]
     starts = torch.searchsorted(kept, samples.starts)
     thinned = Samples(samples.places[kept], samples.values[kept], starts, samples.step)
-    return Thinned(thinned, kept, 1 / chances[kept, None].clamp(max=1))
+    return Thinned(thinned, gradients[kept] / chances[kept, None].clamp(max=1), features[kept])

@@ -47,6 +47,7 @@ class GridTrainer:
         self.network = FieldOptimizer(
             {"network": values.network}, rates, network_settings, "MaskedAdam", **options
         )
+        self._network_rows = torch.arange(len(values.network), device=self.grid.device)
         self.counts: Tensor | None = None  # (rows, 1)
         self._start_tallies()
 
@@ -89,7 +90,7 @@ class GridTrainer:
             ranks.sum(d_network)
             self.network.params["network"].grad = d_network
             self.network.scale_rate("network", rate_factor)
-            self.network.step({"network": torch.arange(len(d_network), device=rows.device)})
+            self.network.step({"network": self._network_rows})
 
     def set_counts(self, counts: Tensor, exponent: float = 1.0, names: tuple[str, ...] = TABLES) -> None:
         self.counts = counts

@@ -1,6 +1,7 @@
 """A voxel field's values, and one pass of rays through them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,12 +10,21 @@ from torch import Tensor
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.compositing import Composite, interpolate
+from recon.voxel.cuda_marching import Room, march_within
 from recon.voxel.grid import Grid
 from recon.voxel.marching import march
 from recon.voxel.ray_gradient import RayGradient
 from recon.voxel.samples import Rays, Samples, Stepping
 from recon.voxel.scatter import Sinks, Variation, scatter
-from recon.voxel.shading import CHANNELS, WIDTHS, Shaded, shade_diffuse, shade_harmonics, shade_network
+from recon.voxel.shading import (
+    CHANNELS,
+    WIDTHS,
+    Passes,
+    Shaded,
+    shade_diffuse,
+    shade_harmonics,
+    shade_network,
+)
 from recon.voxel.thinning import thin
 
 
@@ -57,30 +67,34 @@ class RayPass:
         training: bool = False,
         sure_weight: float = 0.0,
         by_rays: bool = False,
+        room: Room | None = None,
     ) -> None:
         self._values, self._rays, self._workspace, self._sure_weight = values, rays, workspace, sure_weight
         self._directions = rays.directions.detach().requires_grad_() if by_rays else rays.directions
         self._shades_samples = values.shading in ("diffuse", "samples")
-        self.samples = march(values.grid, values.log_density, rays, values.stepping, workspace)
+        find = march if room is None else partial(march_within, room)
+        self.samples = find(values.grid, values.log_density, rays, values.stepping, workspace)
         self._features = interpolate(values.grid, self.samples, values.features, workspace)
         if self._shades_samples:
-            traced = training and not sure_weight
-            self._colors, self._shade_backward = self._shade(self._features, self.samples.places, traced)
+            passes: Passes = "both" if training and not sure_weight else "forward"
+            self._colors, self._shade_backward = self._shade(self._features, self.samples, passes)
             self._composite = Composite(self.samples, self._colors, workspace)
             self.color = self._composite.sums[:, :3]
         else:
             self._composite = Composite(self.samples, self._features, workspace)
-            self._colors, self._shade_backward = self._shade(self._composite.sums, None, training)
+            self._colors, self._shade_backward = self._shade(
+                self._composite.sums, None, "both" if training else "forward"
+            )
             self.color = self._colors[:, :3] * self._composite.totals[:, s.ALPHA, None]
         self.totals = self._composite.totals
 
-    def _shade(self, features: Tensor, places: Tensor | None, traced: bool) -> Shaded:
+    def _shade(self, features: Tensor, samples: Samples | None, passes: Passes) -> Shaded:
         values = self._values
         if values.shading == "diffuse":
             return shade_diffuse(features)
         if values.shading == "harmonics":
             return shade_harmonics(features, self._directions)
-        return shade_network(values.network, features, self._directions, places, self._workspace, traced)
+        return shade_network(values.network, features, self._directions, samples, self._workspace, passes)
 
     def backward(
         self,
@@ -101,27 +115,23 @@ class RayPass:
             if to_rays is not None:
                 to_rays.add(samples, d_log_density, d_features, d_totals)
 
-        d_padded = torch.nn.functional.pad(d_color, (0, 1)).contiguous()
         if self._shades_samples:
-            d_values, d_log_density = self._composite.backward(d_padded, d_totals, targets)
+            d_values, d_log_density = self._composite.backward(d_color, d_totals, targets)
         else:
+            d_padded = torch.nn.functional.pad(d_color, (0, 1)).contiguous()
             d_totals = d_totals.clone()
             d_totals[:, s.ALPHA] += (d_padded * self._colors).sum(1)
             shading = self._shade_backward(d_padded * self.totals[:, s.ALPHA, None])
-            d_values, d_log_density = self._composite.backward(shading.features.contiguous(), d_totals)
+            d_values, d_log_density = self._composite.backward(shading.features, d_totals)
 
         shade_backward, unsent = self._shade_backward, d_log_density if not self._sure_weight else None
         if self._sure_weight:
             send(samples, d_log_density, None)
-            few = thin(samples, self._sure_weight, workspace)
-            if variation:
-                gain = len(samples) / max(len(few.samples), 1)
-                variation = replace(variation, feature_variation=variation.feature_variation * gain)
-            samples, d_values = few.samples, few.gradient(d_values)
+            reshaded = self._features if self._shades_samples else self._features[:, :0]
+            few = thin(samples, d_values, reshaded, self._sure_weight, workspace)
+            samples, d_values = few.samples, few.gradients
             if self._shades_samples:
-                _, shade_backward = self._shade(
-                    self._features.index_select(0, few.kept), samples.places, True
-                )
+                _, shade_backward = self._shade(few.features, samples, "backward")
         if self._shades_samples:
             shading = shade_backward(d_values)
             d_values = shading.features

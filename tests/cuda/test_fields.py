@@ -108,12 +108,12 @@ def voxel_gradients(count):
 
 @pytest.mark.emulated
 @pytest.mark.parametrize(
-    "rays", [1, 30], ids=["one ray, whose gradient is a misaligned view", "several runs"]
+    "rays", [1, 30], ids=["one ray, whose gradient is a misaligned view", "more tiles than slices"]
 )
-def test_the_network_in_runs_matches_the_reference(monkeypatch, rays):
+def test_the_network_matches_the_reference(monkeypatch, rays):
     with use_backend("reference"):
         expected = voxel_gradients(rays)
-    monkeypatch.setattr(shading, "_TORCH_RUN", 50)
+    monkeypatch.setattr(shading, "_MOST_CUDA_SLICES", 2)
     with emulate():
         for actual, wanted in zip(voxel_gradients(rays), expected, strict=True):
             assert wanted.any()

@@ -41,7 +41,6 @@ LEARNERS = {
             coarse_samples=2000,
             most_batch_factor=1,
             initial_alpha=0.01,
-            sure_weight=0,  # as on a GPU
         ),
     ),
 }
@@ -61,7 +60,7 @@ def fit(model, scene, device, waits):
     """Trains, and then does all else that the loop asks of a learner."""
     # With the points' own tiny eps, Adam takes full steps along gradients that are only rounding.
     job = Job(replace(scene, test=[]), device=device, steps=STEPS, optimizer=OptimizerSettings(eps=1e-6))
-    learner, run = LEARNERS[model](job), SimpleNamespace(losses=[], sizes=[], waits=[], resizes=[])
+    learner, run = LEARNERS[model](job), SimpleNamespace(losses=[], sizes=[], waits=[], chores=[])
     if model == "voxel":  # its first batches are large, and the emulator is slow
         learner = LEARNERS[model](job, learner.state_dict() | {"batch_rays": 128})
     grid = None
@@ -72,10 +71,10 @@ def fit(model, scene, device, waits):
         loss = learner.step(step, index / STEPS)["loss"]
         run.waits.append(list(waits))
         if model == "voxel":
-            run.resizes.append(learner.field.values.grid is not grid)
+            run.chores.append(learner.field.values.grid is not grid or step % VoxelRecipe.batch_interval == 0)
             grid = learner.field.values.grid
         else:
-            run.resizes.append(step % INTERVAL == 0)
+            run.chores.append(step % INTERVAL == 0)
         run.losses.append(float(loss))
         run.sizes.append(learner.field.primitives)
         assert loss.device == device
@@ -102,11 +101,11 @@ def test_training_follows_the_cpu_through_densification_and_upsampling(runs):
     assert on_gpu.psnr == pytest.approx(on_cpu.psnr, abs=0.05)
 
 
-def test_a_step_waits_once_unless_it_resizes_the_field(runs):
+def test_a_steady_step_of_voxels_never_waits_and_one_of_points_once(runs):
     model, _, on_gpu = runs
-    ordinary = [waits for waits, resizes in zip(on_gpu.waits, on_gpu.resizes, strict=True) if not resizes]
-    assert len(ordinary) > STEPS / 2 and (model == "points" or not on_gpu.resizes[-1])
-    assert [waits for waits in ordinary if len(waits) != 1] == []
+    steady = [waits for waits, chores in zip(on_gpu.waits, on_gpu.chores, strict=True) if not chores]
+    assert len(steady) > STEPS / 2
+    assert [waits for waits in steady if len(waits) != (model == "points")] == []
 
 
 @pytest.mark.parametrize("kernels", ["cuda", "reference"])

@@ -12,5 +12,5 @@ def test_gradients_are_those_of_the_reported_terms():
     batch = RayBatch(None, None, None, None, colors, weights[:, 0], backdrop)
     losses = ray_losses(*leaves, batch, entropy=0.3, distortion=0.2)
     torch.testing.assert_close(
-        (losses.d_color, losses.d_totals), torch.autograd.grad(losses.terms.sum(), leaves)
+        (losses.d_color, losses.d_totals), torch.autograd.grad(losses.terms[-1], leaves)
     )

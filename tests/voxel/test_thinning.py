@@ -14,25 +14,30 @@ from tests.voxel.grids import random_rays, random_values
 CPU = torch.device("cpu")
 
 
+def thinned(samples):
+    """The numbers of the kept samples, their gains, and the samples themselves."""
+    numbers = torch.arange(len(samples), dtype=torch.float32)[:, None].repeat(1, 4)
+    few = thin(samples, torch.ones(len(samples), 8), numbers, 0.25, Workspace(CPU))
+    used = slice(few.samples.starts[-1])
+    tables = few.gradients, few.samples.values, few.samples.places
+    return few.features[used, 3].long(), *(table[used] for table in tables), few.samples.starts
+
+
 @pytest.mark.parametrize("rays", [0, 1, 512, 1500])
-def test_the_kernel_keeps_what_the_reference_keeps(rays):
+def test_the_kernel_keeps_what_the_reference_keeps(native_backend, rays):
     values = random_values()
-    samples = march(values.grid, values.log_density, random_rays(rays), values.stepping, Workspace(CPU))
-    actual = thin(samples, 0.25, Workspace(CPU))
+    with use_backend("cpu"):
+        samples = march(values.grid, values.log_density, random_rays(rays), values.stepping, Workspace(CPU))
+    actual = thinned(samples)
     with use_backend("reference"):
-        expected = thin(samples, 0.25, Workspace(CPU))
-    assert torch.equal(actual.kept, expected.kept)
-    torch.testing.assert_close(actual.gains, expected.gains)
-    torch.testing.assert_close(actual.samples.values, expected.samples.values)
-    assert torch.equal(actual.samples.places, expected.samples.places)
-    assert torch.equal(actual.samples.starts, expected.samples.starts)
+        torch.testing.assert_close(actual, thinned(samples))
 
 
 def test_heavy_samples_are_all_kept_and_most_light_ones_are_not():
     values = random_values()
     samples = march(values.grid, values.log_density, random_rays(500), values.stepping, Workspace(CPU))
     kept = torch.zeros(len(samples), dtype=torch.bool)
-    kept[thin(samples, 0.25, Workspace(CPU)).kept] = True
+    kept[thinned(samples)[0]] = True
     weights = samples.values[:, s.SAMPLE_WEIGHT]
     assert kept[weights >= 0.25].float().mean() == 1
     assert 0 < kept[weights < 0.05].float().mean() < 0.2
