@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from recon.field.protocol import Rendering
     from recon.points.gaussians import Gaussians
     from recon.points.rasterize import rasterize
+    from recon.points.staged.rasterization import rasterization
     from recon.training.loop import TrainingState, train
     from recon.training.run import Run, load_run
     from recon.training.settings import Settings, load_settings
-    from recon.voxel import march_rays
+    from recon.voxel import VoxelGrid, march_rays
 
 __all__ = [
     "Camera",
@@ -30,10 +31,12 @@ __all__ = [
     "SceneSettings",
     "Settings",
     "TrainingState",
+    "VoxelGrid",
     "load_run",
     "load_scene",
     "load_settings",
     "march_rays",
+    "rasterization",
     "rasterize",
     "train",
 ]
@@ -42,11 +45,11 @@ _HOMES = {
     "recon.data": ("Camera", "Scene", "SceneSettings", "load_scene"),
     "recon.errors": ("InputError",),
     "recon.field.protocol": ("Rendering",),
-    "recon.points": ("Gaussians", "rasterize"),
+    "recon.points": ("Gaussians", "rasterization", "rasterize"),
     "recon.training.loop": ("TrainingState", "train"),
     "recon.training.run": ("Run", "load_run"),
     "recon.training.settings": ("Settings", "load_settings"),
-    "recon.voxel": ("march_rays",),
+    "recon.voxel": ("VoxelGrid", "march_rays"),
 }
 
 

@@ -83,7 +83,7 @@ static RECON_FN void find_blocks(const float* splats, const Rows& rows, const Ti
     }
 }
 
-template <int PLANES> static void blend_tile(const BlendArgs& a, i64 index) {
+template <int PLANES, bool AS_GSPLAT = false> static void blend_tile(const BlendArgs& a, i64 index) {
     const TileArgs& t = a.tiles;
     const Tile tile(t, index);
     Block<PLANES> blocks[BLOCKS];
@@ -118,7 +118,7 @@ template <int PLANES> static void blend_tile(const BlendArgs& a, i64 index) {
             const Brush<PLANES> brush(t.splats + rows.index[lane] * SPLAT_SIZE, tile, a.background);
             for (u64 mask = masks[lane]; mask; mask &= mask - 1) {
                 auto& block = blocks[__builtin_ctzll(mask)];
-                const Blend<Floats> blend(brush.u(block), brush.v(block), brush.log_opacity, min_transmittance, block.transmittance);
+                const Blend<Floats, AS_GSPLAT> blend(brush.u(block), brush.v(block), brush.log_opacity, min_transmittance, block.transmittance);
                 RECON_EACH(c, PLANES) block.color[c] += blend.weight * brush.color[c];
             }
         }
@@ -137,11 +137,11 @@ template <int PLANES> static void blend_tile(const BlendArgs& a, i64 index) {
 }
 
 RECON_CPU_KERNEL(blend, BlendArgs) {
-    const auto run = a.planes == ALL_PLANES ? blend_tile<ALL_PLANES> : blend_tile<COLOR_PLANES>;
+    const auto run = a.as_gsplat ? blend_tile<ALL_PLANES, true> : a.planes == ALL_PLANES ? blend_tile<ALL_PLANES> : blend_tile<COLOR_PLANES>;
     parallel_for(Tile::count(a.tiles), 1, [&](i64 tile, i64) { run(a, tile); });
 }
 
-template <int PLANES> static void blend_tile_backward(const BlendArgs& a, i64 index) {
+template <int PLANES, bool AS_GSPLAT = false> static void blend_tile_backward(const BlendArgs& a, i64 index) {
     const TileArgs& t = a.tiles;
     const i64 end = a.tile_ends[index];
     if (t.tile_starts[index] == end) return;
@@ -172,8 +172,8 @@ template <int PLANES> static void blend_tile_backward(const BlendArgs& a, i64 in
         for (u64 mask = a.masks[pair]; mask; mask &= mask - 1) {
             auto& block = blocks[__builtin_ctzll(mask)];
             const Floats u = brush.u(block), v = brush.v(block);
-            const Blend<Floats> blend(u, v, brush.log_opacity, min_transmittance, block.transmittance);
-            blend.backward(u, v, block.color, brush.color, block.behind, moments);
+            const Blend<Floats, AS_GSPLAT> blend(u, v, brush.log_opacity, min_transmittance, block.transmittance);
+            blend.backward(u, v, block.color, brush, block.behind, moments);
         }
         Floats sums[SQUARES];
         RECON_EACH(square, SQUARES) sums[square] = row_sums(moments + square * LANES);
@@ -188,7 +188,9 @@ RECON_CPU_KERNEL(blend_backward, BlendArgs) {
     const TileArgs& t = a.tiles;
     const i64 tiles = Tile::count(t);
     parallel_for(t.tile_starts[tiles], 1 << 18, [&](i64 begin, i64 end) { std::fill(a.blended + begin, a.blended + end, 0); });
-    const auto run = a.planes == ALL_PLANES ? blend_tile_backward<ALL_PLANES> : blend_tile_backward<COLOR_PLANES>;
+    const auto run = a.as_gsplat              ? blend_tile_backward<ALL_PLANES, true>
+                     : a.planes == ALL_PLANES ? blend_tile_backward<ALL_PLANES>
+                                              : blend_tile_backward<COLOR_PLANES>;
     parallel_for(tiles, 1, [&](i64 tile, i64) { run(a, tile); });
     parallel_for(t.count, 1024, [&](i64 begin, i64 end) {
         for (i64 row = begin; row < end; ++row) {
@@ -200,7 +202,7 @@ RECON_CPU_KERNEL(blend_backward, BlendArgs) {
 #pragma omp simd
                 for (int k = 0; k < SPLAT_SIZE; ++k) moments[k] += sums[k];
             }
-            a.seen[row] = moments[W] > 0.f;
+            a.seen[row] = (a.as_gsplat ? t.splats[row * SPLAT_SIZE + REACH_X] : moments[W]) > 0.f;
             if (a.seen[row]) splat_gradient(t.splats + row * SPLAT_SIZE, moments, a.d_splats + row * SPLAT_SIZE);
         }
     });

@@ -69,14 +69,14 @@ template <int PLANES, class Paint> RECON_FN void for_brushes(const TileBlendArgs
     }
 }
 
-template <int PLANES> RECON_FN void blend_tile(const TileBlendArgs& a) {
+template <int PLANES, bool AS_GSPLAT = false> RECON_FN void blend_tile(const TileBlendArgs& a) {
     Pixel pixels[PIXELS];
     float colors[PIXELS][PLANES] = {};
     RECON_EACH(i, PIXELS) pixels[i].start(a, i);
     for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
         RECON_EACH(i, PIXELS) {
             Pixel& pixel = pixels[i];
-            const Blend<float> turn(pixel.u(brush), pixel.v(brush), brush.log_opacity, a.min_transmittance, pixel.transmittance);
+            const Blend<float, AS_GSPLAT> turn(pixel.u(brush), pixel.v(brush), brush.log_opacity, a.min_transmittance, pixel.transmittance);
             RECON_EACH(c, PLANES) colors[i][c] += turn.weight * brush.color[c];
         }
     });
@@ -85,7 +85,7 @@ template <int PLANES> RECON_FN void blend_tile(const TileBlendArgs& a) {
 }
 
 // A warp sums each splat's moments over its 64 pixels, and adds them with one atomic instruction.
-template <int PLANES> RECON_FN void blend_tile_backward(const TileBlendArgs& a) {
+template <int PLANES, bool AS_GSPLAT = false> RECON_FN void blend_tile_backward(const TileBlendArgs& a) {
     constexpr int SUMS = PLANES == ALL_PLANES ? MOMENTS : W_DEPTH;
     Pixel pixels[PIXELS];
     float d_pixels[PIXELS][PLANES] = {}, behind[PIXELS] = {};
@@ -98,13 +98,14 @@ template <int PLANES> RECON_FN void blend_tile_backward(const TileBlendArgs& a) 
         }
     }
     for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
-        float moments[MOMENTS] = {};
+        float moments[MOMENTS] = {}, weight = 0.f;
         RECON_EACH(i, PIXELS) {
             const float u = pixels[i].u(brush), v = pixels[i].v(brush);
-            const Blend<float> turn(u, v, brush.log_opacity, a.min_transmittance, pixels[i].transmittance);
-            if (turn.weight > 0.f) turn.backward(u, v, d_pixels[i], brush.color, behind[i], moments);
+            const Blend<float, AS_GSPLAT> turn(u, v, brush.log_opacity, a.min_transmittance, pixels[i].transmittance);
+            if (turn.weight > 0.f) turn.backward(u, v, d_pixels[i], brush, behind[i], moments);
+            weight += turn.weight;
         }
-        if (!__any_sync(ALL_LANES, moments[W] > 0.f)) return;
+        if (!__any_sync(ALL_LANES, (AS_GSPLAT ? weight : moments[W]) > 0.f)) return;
         const float sum = transposed_sums<SUMS>(moments);
         if (lane_index() < SUMS) atomicAdd(a.d_splats + i64(brush.row) * SPLAT_SIZE + lane_index(), sum);
     });
@@ -126,11 +127,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_with_geometry_bac
     blend_tile_backward<ALL_PLANES>(a);
 }
 
+extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat(const __grid_constant__ TileBlendArgs a) {
+    blend_tile<ALL_PLANES, true>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_as_gsplat_backward(const __grid_constant__ TileBlendArgs a) {
+    blend_tile_backward<ALL_PLANES, true>(a);
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 8) moments_to_gradients(const __grid_constant__ TileBlendArgs a) {
     const i64 row = thread_number();
     if (row >= a.count) return;
     const auto moments = load_row<SPLAT_SIZE>(a.d_splats, row);
-    const bool seen = a.seen[row] = moments.at[W] > 0.f;
+    const bool seen = a.seen[row] = (a.as_gsplat ? a.splats[row * SPLAT_SIZE + REACH_X] : moments.at[W]) > 0.f;
     if (!seen) return;
     Row<float, SPLAT_SIZE> gradient;
     splat_gradient(load_row<SPLAT_SIZE>(a.splats, row).at, moments.at, gradient.at);

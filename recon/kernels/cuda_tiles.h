@@ -24,6 +24,6 @@ struct TileBlendArgs {
     const float* d_image;    // the rest is for the backward pass
     float* d_splats;         // (count, SPLAT_SIZE): zero at first, then moments, then gradients
     bool* seen;              // (count)
-    i64 count, width, height;
+    i64 count, width, height, as_gsplat;
     float background[5], min_transmittance;  // zero behind alpha and depth
 };

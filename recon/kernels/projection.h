@@ -137,7 +137,9 @@ template <class F> struct Projection {
     }
 
     // With BY_CAMERA, it also writes all of `d_camera` but the position, which only colour depends on.
-    template <bool BY_CAMERA> RECON_FN Shape<F> backward(const CameraArgs& camera, const F* mean, const F* d_splat, F* d_camera) const {
+    // `d_limits` gets the gradient of the limits that hold x/z and y/z.
+    template <bool BY_CAMERA>
+    RECON_FN Shape<F> backward(const CameraArgs& camera, const F* mean, const F* d_splat, F* d_camera, F* d_limits = nullptr) const {
         const F zero = constant<F>(0), inverse_yy = 1.f / yy;
         const F d_fade = antialiased ? d_splat[LOG_OPACITY] * LOG2_E : zero;  // by the log of the opacity's factor
         const F d_p = d_splat[P] - d_splat[Q] * xy * inverse_yy, d_determinant = -0.5f * (d_p * p + d_fade) / determinant;
@@ -182,6 +184,7 @@ template <class F> struct Projection {
         RECON_EACH(j, 2) {
             d_plane[j] = (d_plane[j] + (plane[j] == limited[j] ? d_limited[j] : zero)) * inverse_depth;
             d_depth -= d_plane[j] * plane[j];
+            if (d_limits) d_limits[j] = plane[j] == limited[j] ? zero : d_limited[j];
         }
         RECON_EACH(k, 3)
             d.mean[k] = camera.rotation[k] * d_plane[0] + camera.rotation[3 + k] * d_plane[1] + camera.rotation[6 + k] * d_depth;

@@ -15,7 +15,9 @@ enum SplatMoment { G_U, G_V, G_UU, G_UV, G_VV, G, W_RED, W_GREEN, W_BLUE, ABSOLU
 // An image has the planes of its colour and, if its geometry is wanted, two more.
 enum ImagePlane { COLOR_PLANES = 3, ALPHA_PLANE = COLOR_PLANES + ALPHA, DEPTH_PLANE = COLOR_PLANES + DEPTH_SUM, ALL_PLANES };
 
-constexpr float MAX_ALPHA = 0.99f;
+// Blending as gsplat does has another cap on alpha, and all the planes. Its ERROR and WEIGHT are the sums of
+// the absolute gradients of X and Y, and every splat that is not culled counts as seen.
+constexpr float MAX_ALPHA = 0.99f, GSPLAT_MAX_ALPHA = 0.999f;
 constexpr float LOG_MIN_ALPHA = -7.99435344f;  // log₂(1/255)
 
 // The tiles that a splat's bounding box meets along one axis: [first, end).
@@ -59,12 +61,13 @@ RECON_FN float plane_value(const float* splat, int plane) {
 
 // One splat's turn at a pixel, front to back. Colours are taken relative to the background, so a pixel
 // that is done needs no record of its last transmittance and simply sets it to zero.
-template <class F> struct Blend {
+template <class F, bool AS_GSPLAT> struct Blend {
+    static constexpr float CAP = AS_GSPLAT ? GSPLAT_MAX_ALPHA : MAX_ALPHA;
     F alpha, weight;
 
     RECON_FN Blend(F u, F v, F log_opacity, F min_transmittance, F& transmittance) {
         const F power = log_opacity - u * u - v * v, zero = constant<F>(0);
-        alpha = power >= LOG_MIN_ALPHA ? lesser(power_of_two_in_range(power), constant<F>(MAX_ALPHA)) : zero;
+        alpha = power >= LOG_MIN_ALPHA ? lesser(power_of_two_in_range(power), constant<F>(CAP)) : zero;
         weight = alpha * transmittance;
         const F rest = transmittance - weight;
         weight = rest >= min_transmittance ? weight : zero;
@@ -72,7 +75,9 @@ template <class F> struct Blend {
     }
 
     // `behind` is dL/d(pixel) · colour, blended over this splat and all behind it.
-    template <int PLANES> RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const F* color, F& behind, F* moments) const {
+    template <int PLANES, class Brush>
+    RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const Brush& brush, F& behind, F* moments) const {
+        const F* color = brush.color;
         F shade = dot3(d_pixel, color);
         if constexpr (PLANES == ALL_PLANES) {
             shade += d_pixel[ALPHA_PLANE] + d_pixel[DEPTH_PLANE] * color[DEPTH_PLANE];
@@ -81,16 +86,16 @@ template <class F> struct Blend {
         const F own = weight * shade, zero = constant<F>(0);
         behind -= own;
         F g = own - behind * (alpha / (1.f - alpha));
-        g = lesser(weight, MAX_ALPHA - alpha) > zero ? g : zero;
+        g = lesser(weight, CAP - alpha) > zero ? g : zero;
         const F gu = g * u, gv = g * v;
         moments[G] += g;
-        moments[ABSOLUTE_G] += absolute(g);
+        moments[ABSOLUTE_G] += absolute(AS_GSPLAT ? 2 * LN_2 * brush.p * gu : g);
         moments[G_U] += gu;
         moments[G_V] += gv;
         moments[G_UU] += gu * u;
         moments[G_UV] += gu * v;
         moments[G_VV] += gv * v;
-        moments[W] += weight;
+        moments[W] += AS_GSPLAT ? absolute(2 * LN_2 * (brush.q * gu + brush.r * gv)) : weight;
         RECON_UNROLL for (int channel = 0; channel < 3; ++channel) moments[W_RED + channel] += weight * d_pixel[channel];
     }
 };
@@ -118,5 +123,6 @@ struct BlendArgs {
     float* d_splats;       // (count, SPLAT_SIZE), written where seen
     bool* seen;            // (count)
     i64 planes;            // COLOR_PLANES or ALL_PLANES
+    i64 as_gsplat;
     float background[5], min_transmittance;  // zero behind alpha and depth
 };

@@ -6,5 +6,6 @@ from recon.points.gaussians import Gaussians
 from recon.points.learner import PointLearner as PointLearner
 from recon.points.rasterize import rasterize
 from recon.points.settings import PointSettings as PointSettings
+from recon.points.staged.rasterization import rasterization
 
-__all__ = ["Gaussians", "rasterize"]
+__all__ = ["Gaussians", "rasterization", "rasterize"]

@@ -33,23 +33,31 @@ def blend(
     workspace: Workspace,
     min_transmittance: float = s.MIN_TRANSMITTANCE,
     geometry: bool = False,
+    as_gsplat: bool = False,
 ) -> Blending:
-    behind = (*background, 0.0, 0.0) if geometry else background
+    """kernels/splat.h says what `as_gsplat` changes. The gradients of unseen splats are then zero."""
+    behind = (*background, 0.0, 0.0) if geometry or as_gsplat else background
     backend = backend_for(splats)
     if backend == "reference":
-        return _ReferenceBlending(splats, size, behind, min_transmittance)
+        return _ReferenceBlending(splats, size, behind, min_transmittance, as_gsplat)
     if backend == "cuda":
-        return CudaBlending(splats, size, behind, workspace, min_transmittance)
-    return _CpuBlending(splats, size, behind, workspace, min_transmittance)
+        return CudaBlending(splats, size, behind, workspace, min_transmittance, as_gsplat)
+    return _CpuBlending(splats, size, behind, workspace, min_transmittance, as_gsplat)
 
 
 class _ReferenceBlending:
     def __init__(
-        self, splats: Tensor, size: Size, background: tuple[float, ...], min_transmittance: float
+        self,
+        splats: Tensor,
+        size: Size,
+        background: tuple[float, ...],
+        min_transmittance: float,
+        as_gsplat: bool,
     ) -> None:
-        self._splats = splats.detach()
+        self._splats, self._as_gsplat = splats.detach(), as_gsplat
         self._tiles = list(reference.tiles(splats, *size))
-        self._options = splats.new_tensor(background), min_transmittance
+        max_alpha = s.GSPLAT_MAX_ALPHA if as_gsplat else s.MAX_ALPHA
+        self._options = splats.new_tensor(background), min_transmittance, max_alpha
         self.image = splats.new_empty(len(background), size[1], size[0])
         for rows, columns, index in self._tiles:
             self.image[:, rows, columns] = reference.blend_tile(
@@ -65,10 +73,14 @@ class _ReferenceBlending:
             gradient, d_log_alpha = torch.autograd.grad(
                 colors, [splats, log_alpha], d_image[:, rows, columns]
             )
-            gradient[:, s.ERROR] = d_log_alpha.abs().sum((1, 2))
-            gradient[:, s.WEIGHT] = weights.detach().sum((1, 2))
+            if self._as_gsplat:
+                slopes = reference.centre_slopes(splats.detach(), rows, columns)
+                gradient[:, s.ERROR], gradient[:, s.WEIGHT] = (slopes * d_log_alpha).abs().sum((2, 3))
+            else:
+                gradient[:, s.ERROR] = d_log_alpha.abs().sum((1, 2))
+                gradient[:, s.WEIGHT] = weights.detach().sum((1, 2))
             d_splats[index] += gradient
-        return d_splats, d_splats[:, s.WEIGHT] > 0
+        return d_splats, (self._splats[:, s.REACH_X] if self._as_gsplat else d_splats[:, s.WEIGHT]) > 0
 
 
 class _CpuBlending:
@@ -79,6 +91,7 @@ class _CpuBlending:
         background: tuple[float, ...],
         workspace: Workspace,
         min_transmittance: float,
+        as_gsplat: bool,
     ) -> None:
         self._workspace, self._count = workspace, len(splats)
         shape = library("tiles")
@@ -91,6 +104,7 @@ class _CpuBlending:
             "tile_ends": workspace.take("tile_ends", tiles, dtype=torch.int32),
             "image": self.image,
             "planes": len(background),
+            "as_gsplat": as_gsplat,
             "background": background,
             "min_transmittance": min_transmittance,
         }
@@ -102,6 +116,8 @@ class _CpuBlending:
             take("d_splats", self._count, s.SPLAT_SIZE),
             take("seen", self._count, dtype=torch.bool),
         )
+        if self._members["as_gsplat"]:
+            d_splats.zero_()
         arguments = pack(
             "BlendArgs",
             self._workspace.device,

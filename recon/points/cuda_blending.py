@@ -23,6 +23,7 @@ class CudaBlending:
         background: tuple[float, ...],
         workspace: Workspace,
         min_transmittance: float,
+        as_gsplat: bool,
     ) -> None:
         splats, (width, height) = cuda.aligned(splats), size
         self._workspace, self._count = workspace, len(splats)
@@ -30,6 +31,8 @@ class CudaBlending:
         tile_starts, owners = list_pairs(splats, size, math.prod(self._tiles), workspace)
         self.image = workspace.take("image", len(background), height, width)
         self._kernel = "blend" if len(background) == s.COLOR_PLANES else "blend_with_geometry"
+        if as_gsplat:
+            self._kernel = "blend_as_gsplat"
         self._members = {
             "splats": splats,
             "tile_starts": tile_starts,
@@ -38,6 +41,7 @@ class CudaBlending:
             "count": len(splats),
             "width": width,
             "height": height,
+            "as_gsplat": as_gsplat,
             "background": background,
             "min_transmittance": min_transmittance,
         }

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recon.kernels.subclasses import check_plain
+
 SH_0 = 0.28209479177387814  # colour = SH_0 · sh_dc + 0.5 + the higher bands
 ROW_SHAPES = {
     "means": (3,),
@@ -30,6 +32,7 @@ class Gaussians:
 
     def __post_init__(self) -> None:
         for name, tensor in self.tensors().items():
+            check_plain(name, tensor)
             shape = (*self.means.shape[:1], *ROW_SHAPES[name])
             if tensor.shape != shape:
                 raise ValueError(f"{name} has shape {tuple(tensor.shape)}; it must be {shape}")

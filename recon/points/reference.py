@@ -1,12 +1,13 @@
 """The rasterizer as plain PyTorch formulas: the oracle for the kernels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, Lens
 from recon.field.harmonics import harmonics
 from recon.points import splats as s
 from recon.points.gaussians import SH_0, Gaussians, rotation_matrices
@@ -15,29 +16,57 @@ from recon.points.lens import NEAR, camera_parts, plane_limits
 TILE = 32
 
 
-def project(
-    gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, blur: float, antialiased: bool
-) -> Tensor:
-    """(N, SPLAT_SIZE). `values` are the camera's, as `camera_values` gives them."""
-    like = gaussians.means.new_tensor
-    rotation, translation, position, focal, principal, coefficients = camera_parts(values).values()
-    rotation = rotation.view(3, 3)
-    points = gaussians.means @ rotation.T + translation
-    depth = points[:, 2:].clamp(min=NEAR)
-    plane = points[:, :2] / depth
-    limited = plane.clamp(*map(like, plane_limits(camera)))
-    distorted, pull_back = torch.func.vjp(lambda xy: camera.lens.distort(xy, coefficients), limited)[:2]
-    lens = torch.stack([pull_back(axis.expand_as(plane))[0] for axis in like([[1, 0], [0, 1]])], 1)
-    centre = focal * (distorted + (lens @ (plane - limited)[:, :, None])[:, :, 0]) + principal
+class OnScreen(NamedTuple):
+    centre: Tensor  # (N, 2)
+    depth: Tensor
+    xx: Tensor  # the covariance, blurred
+    xy: Tensor
+    yy: Tensor
+    determinant: Tensor
+    sharp_determinant: Tensor  # before the blur
 
-    jacobian = focal[:, None] * torch.cat([lens, -lens @ limited[:, :, None]], 2) / depth[:, None]
-    axes = (
-        jacobian @ rotation @ rotation_matrices(gaussians.quaternions) * gaussians.log_scales.exp()[:, None]
+
+def on_screen(
+    means: Tensor,
+    quaternions: Tensor,
+    scales: Tensor,
+    lens: Lens,
+    values: Tensor,
+    limits: Iterable[Tensor],
+    near: float,
+    blur: float,
+) -> OnScreen:
+    """`values` are the camera's, as `camera_values` gives them, and `limits` as `plane_limits` does."""
+    rotation, translation, _, focal, principal, coefficients = camera_parts(values).values()
+    rotation = rotation.view(3, 3)
+    points = means @ rotation.T + translation
+    depth = points[:, 2:].clamp(min=near)
+    plane = points[:, :2] / depth
+    limited = plane.clamp(*limits)
+    distorted, pull_back = torch.func.vjp(lambda xy: lens.distort(xy, coefficients), limited)[:2]
+    bend = torch.stack(
+        [pull_back(axis.expand_as(plane))[0] for axis in means.new_tensor([[1, 0], [0, 1]])], 1
     )
+    centre = focal * (distorted + (bend @ (plane - limited)[:, :, None])[:, :, 0]) + principal
+
+    jacobian = focal[:, None] * torch.cat([bend, -bend @ limited[:, :, None]], 2) / depth[:, None]
+    axes = jacobian @ rotation @ rotation_matrices(quaternions) * scales[:, None]
     covariance = axes @ axes.mT
     xx, xy, yy = covariance[:, 0, 0] + blur, covariance[:, 0, 1], covariance[:, 1, 1] + blur
     sharp_determinant = torch.linalg.cross(axes[:, 0], axes[:, 1]).square().sum(1)
     determinant = sharp_determinant + blur * (xx + yy - blur)
+    return OnScreen(centre, points[:, 2], xx, xy, yy, determinant, sharp_determinant)
+
+
+def project(
+    gaussians: Gaussians, camera: Camera, values: Tensor, degree: int, blur: float, antialiased: bool
+) -> Tensor:
+    """(N, SPLAT_SIZE)."""
+    like, position = gaussians.means.new_tensor, camera_parts(values)["position"]
+    shapes = gaussians.means, gaussians.quaternions, gaussians.log_scales.exp()
+    centre, depth, xx, xy, yy, determinant, sharp_determinant = on_screen(
+        *shapes, camera.lens, values, map(like, plane_limits(camera)), NEAR, blur
+    )
     p, r = (yy / determinant / math.log(4)).sqrt(), (yy * math.log(4)).rsqrt()
     log_opacity = torch.nn.functional.logsigmoid(gaussians.opacity_logits)
     if antialiased:
@@ -50,9 +79,9 @@ def project(
     with torch.no_grad():
         reach = (2 * (log_opacity - math.log(s.MIN_ALPHA)) * torch.stack([xx, yy], 1)).sqrt()
         half = like([camera.width, camera.height]) / 2
-        visible = (points[:, 2] > NEAR) & (determinant < 1e30) & ((centre - half).abs() < reach + half).all(1)
+        visible = (depth > NEAR) & (determinant < 1e30) & ((centre - half).abs() < reach + half).all(1)
     shape = torch.stack([p, -xy / yy * p, r], 1)
-    columns = [centre, shape, log_opacity / math.log(2), color.clamp(min=0), points[:, 2:], reach]
+    columns = [centre, shape, log_opacity / math.log(2), color.clamp(min=0), depth[:, None], reach]
     return torch.where(visible[:, None], torch.cat(columns, 1), 0)
 
 
@@ -72,16 +101,32 @@ def tiles(splats: Tensor, width: int, height: int) -> Iterator[tuple[slice, slic
             yield slice(top, min(top + TILE, height)), slice(left, min(left + TILE, width)), order[meets]
 
 
-def blend_tile(
-    splats: Tensor, rows: slice, columns: slice, background: Tensor, min_transmittance: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The tile's planes, as many as `background` has, and each splat's ln(alpha) and weight (n, h, w)."""
+def _offsets(splats: Tensor, rows: slice, columns: slice) -> tuple[Tensor, Tensor, Tensor]:
+    """The splats' columns, and the u and v of kernels/splat.h, which all broadcast to (n, h, w)."""
     column = splats.T[:, :, None, None]
     dx = torch.arange(columns.start, columns.stop, device=splats.device) + 0.5 - column[s.X]
     dy = torch.arange(rows.start, rows.stop, device=splats.device)[:, None] + 0.5 - column[s.Y]
-    u, v = column[s.P] * dx + column[s.Q] * dy, column[s.R] * dy
+    return column, column[s.P] * dx + column[s.Q] * dy, column[s.R] * dy
+
+
+def centre_slopes(splats: Tensor, rows: slice, columns: slice) -> Tensor:
+    """(2, n, h, w): the derivatives of ln(alpha) by a splat's centre."""
+    column, u, v = _offsets(splats, rows, columns)
+    return math.log(4) * torch.stack([column[s.P] * u, column[s.Q] * u + column[s.R] * v])
+
+
+def blend_tile(
+    splats: Tensor,
+    rows: slice,
+    columns: slice,
+    background: Tensor,
+    min_transmittance: float,
+    max_alpha: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The tile's planes, as many as `background` has, and each splat's ln(alpha) and weight (n, h, w)."""
+    column, u, v = _offsets(splats, rows, columns)
     log_alpha = (column[s.LOG_OPACITY] - u * u - v * v) * math.log(2)
-    alpha = torch.where(log_alpha >= math.log(s.MIN_ALPHA), log_alpha.exp().clamp(max=s.MAX_ALPHA), 0)
+    alpha = torch.where(log_alpha >= math.log(s.MIN_ALPHA), log_alpha.exp().clamp(max=max_alpha), 0)
     after = torch.cumprod(1 - alpha, 0)
     weights = torch.where(after >= min_transmittance, alpha * after / (1 - alpha), 0)
     depth = splats[:, s.DEPTH, None]

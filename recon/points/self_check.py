@@ -1,6 +1,7 @@
 """The self-checks of the point field's kernels."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from recon.points.blending import blend
 from recon.points.gaussians import Gaussians
 from recon.points.lens import camera_parts, camera_values
 from recon.points.projector import Projection
+from recon.points.staged.rasterization import rasterization
 
 _COUNT = 211  # more than one block, and more than one batch in the middle tiles
 _BACKGROUND = (0.2, 0.9, 0.5)
@@ -59,6 +61,43 @@ def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Te
         found = {"the image": blending.image} | {f"the gradient of {part}": parts[part] for part in parts}
         found |= {"errors": statistics[:, s.ERROR_SUM], "weights": statistics[:, s.WEIGHT_SUM]}
         results |= {f"{key} ({name})": value for key, value in found.items()}
+    return results
+
+
+@self_check("staged rasterizer", tolerance=5e-3)
+def _rasterize_in_stages(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
+
+    count = 131  # more than one block
+    viewmats = normal(1, 1, 1) / 50 + torch.eye(4, dtype=torch.float32, device=device)
+    inputs: dict[str, Any] = {
+        "means": 0.2 * normal(count, 3) + viewmats.new_tensor([0, 0, 1]),
+        "quats": normal(count, 4),
+        "scales": (0.6 * normal(count, 3) - 3.5).exp(),
+        "opacities": normal(count).sigmoid(),
+        "colors": 0.3 * normal(count, 16, 3),
+        "viewmats": viewmats,
+        "Ks": viewmats.new_tensor([[[20, 0, 10], [0, 21, 8], [0, 0, 1]]]),
+    }
+    results = {}
+    for leaves in (list(inputs)[:5], list(inputs)):  # without the camera, and with it
+        tensors = [inputs[name].requires_grad_() for name in leaves]
+        image, alpha, meta = rasterization(
+            **inputs,
+            width=21,
+            height=15,
+            sh_degree=3,
+            packed=False,
+            absgrad=True,
+            rasterize_mode="antialiased",
+        )
+        gradients = torch.autograd.grad([image, alpha], tensors, [normal(*image.shape), normal(*alpha.shape)])
+        found = {"the image": image, "the absolute gradient": meta["means2d"].absgrad}
+        found |= {
+            f"the gradient of {name}": gradient for name, gradient in zip(leaves, gradients, strict=True)
+        }
+        results |= {f"{key} (by {len(leaves)} tensors)": value for key, value in found.items()}
     return results
 
 

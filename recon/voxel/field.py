@@ -13,10 +13,12 @@ from recon.errors import InputError
 from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
+from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.inpainting import inpainted
+from recon.voxel.own_grid import VoxelGrid
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks
 from recon.voxel.space import Space
@@ -95,9 +97,9 @@ class VoxelField:
 
 
 def march_rays(
-    field: VoxelField, origins: Tensor, directions: Tensor, background: Color = (0.0, 0.0, 0.0)
+    field: VoxelField | VoxelGrid, origins: Tensor, directions: Tensor, background: Color = (0.0, 0.0, 0.0)
 ) -> Rendering:
-    """Renders rays of shape (..., 3). The result is differentiable by them and by `field.parameters()`.
+    """Renders rays of shape (..., 3). The result is differentiable by them and by the field's tensors.
 
     Depth is in lengths of `directions`.
     """
@@ -106,9 +108,11 @@ def march_rays(
             f"origins and directions must both be (..., 3); got "
             f"{tuple(origins.shape)} and {tuple(directions.shape)}"
         )
-    like = field.values.log_density
-    rays = [tensor.to(like).reshape(-1, 3).contiguous() for tensor in (origins, directions)]
-    outputs = _March.apply(field.values, *rays, *field.parameters())
+    check_plain("origins", origins)
+    check_plain("directions", directions)
+    values = field.values
+    rays = [tensor.to(values.log_density).reshape(-1, 3).contiguous() for tensor in (origins, directions)]
+    outputs = _March.apply(values, *rays, values.log_density, values.features, values.network)
     color, totals = outputs.view(*origins.shape[:-1], 3 + s.RAY_TOTALS).split([3, s.RAY_TOTALS], -1)
     return _finished(color, totals, outputs.new_tensor(background))
 
