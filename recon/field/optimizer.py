@@ -13,9 +13,10 @@ from recon.cpu.memory import zeros_like
 from recon.errors import InputError
 from recon.field.optimizer_settings import OptimizerSettings as OptimizerSettings
 from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid
-from recon.optim.base import Group, RowAdam
+from recon.optim.base import Group
 from recon.optim.factory import build_optimizer, is_first_rank, keywords
 from recon.optim.reference import SQUARE_FITS, without_padding
+from recon.optim.row_adam import RowAdam
 
 logger = logging.getLogger(__name__)
 

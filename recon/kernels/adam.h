@@ -6,7 +6,7 @@
 struct AdamRuleArgs {
     float step_size;  // lr, times the bias correction unless rows count their own steps
     float beta1, beta2, eps;
-    float gain1, gain2;          // 1 − β, rounded from double
+    float gain1, gain2;          // 1 − β, rounded from double. To maximize, gain1 and weight_decay are negated
     float log_beta1, log_beta2;  // natural logarithms
     float weight_decay;          // L2
     float shrink_before, shrink_after;  // decoupled decay: factors on the parameter around the update

@@ -1,20 +1,34 @@
-"""What the optimizers share: checks of their options, loading of state, and the step over rows."""
+"""What the optimizers share: checks of their options, loading of state, and counting of steps."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.optim.optimizer import ParamsT
 
-from recon.cpu.memory import move_to_huge_pages, zeros_like
-from recon.optim.reference import AdamRule, AdamTensors
-from recon.optim.update import adam_step
-from recon.optim.visible import Visible, rows_by_param
+from recon.cpu.memory import zeros_like
+from recon.kernels.subclasses import is_plain
+from recon.optim.reference import AdamRule
+from recon.optim.sharded import is_sharded, sharded_like
 
 Group = dict[str, Any]
 Closure = Callable[[], Any]
+
+
+class TorchOptions(TypedDict, total=False):
+    """torch's own keywords, which every optimizer here takes."""
+
+    maximize: bool
+    capturable: bool  # the step count stays on the device, and a step reads no tensor's value
+    foreach: bool | None  # these two only choose among torch's implementations, and have no effect
+    fused: bool | None
+
+
+_TORCH_DEFAULTS = {"maximize": False, "capturable": False, "foreach": None, "fused": None}
 
 
 def state_dtype(param: Tensor) -> torch.dtype:
@@ -29,8 +43,48 @@ def evaluate(closure: Closure | None) -> Any:
         return closure()
 
 
+def is_traced(group: Group) -> bool:
+    """Whether a step is recorded to be replayed, so that all that changes must be a tensor."""
+    return bool(group.get("capturable")) or torch.compiler.is_compiling()
+
+
+def next_rule(group: Group, state: dict[str, Any], **options: bool) -> AdamRule:
+    """The group's options as they are now: numbers, but for the tensors of a traced step."""
+    given, step = (group["lr"], *group["betas"], group["eps"], group["weight_decay"]), state["step"]
+    if is_traced(group):
+        device = state["exp_avg"].device
+        numbers = [value.reshape(()) if isinstance(value, Tensor) else value for value in given]
+        if not isinstance(step, Tensor):
+            step = torch.full((), step, dtype=torch.int64, device=device)
+        step = state["step"] = step.to(device)
+    else:
+        numbers, step = [float(value) for value in given], int(step)
+    lr, beta1, beta2, eps, decay = numbers
+    return AdamRule(lr, (beta1, beta2), eps, step + 1, decay, maximize=bool(group.get("maximize")), **options)
+
+
+def count_step(state: dict[str, Any], rule: AdamRule) -> None:
+    if isinstance(rule.step, Tensor):
+        state["step"].copy_(rule.step)
+    else:
+        state["step"] = rule.step
+
+
+def zero_state(param: Tensor) -> Tensor:
+    """In the parameter's memory order."""
+    make = zeros_like if is_plain(param) and not torch.compiler.is_compiling() else torch.zeros_like
+    return make(param, dtype=state_dtype(param))
+
+
 class CheckedOptimizer(Optimizer):
     """Checks every group's options, and loads state in the dtypes in which it keeps it."""
+
+    def __init__(
+        self, params: ParamsT, defaults: dict[str, Any], options: TorchOptions | None = None
+    ) -> None:
+        if unknown := set(options or ()) - set(_TORCH_DEFAULTS):
+            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {min(unknown)!r}")
+        super().__init__(params, _TORCH_DEFAULTS | defaults | dict(options or {}))
 
     def add_param_group(self, param_group: Group) -> None:
         # The wrapper only hides the call from torch.compile, and takes over a second to import it.
@@ -47,6 +101,9 @@ class CheckedOptimizer(Optimizer):
                 raise ValueError(f"{key} must be at least 0; got {group[key]}")
         if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
             raise ValueError(f"betas must be two numbers in [0, 1); got {group['betas']}")
+        for key in ("amsgrad", "decoupled_weight_decay", "differentiable"):
+            if group.get(key) and key not in self.defaults:
+                warnings.warn(f"{type(self).__name__} has no option {key}, and ignores it", stacklevel=2)
         for param in group["params"]:
             if not param.is_floating_point():
                 raise TypeError(
@@ -62,13 +119,14 @@ class CheckedOptimizer(Optimizer):
                 if (grad := param.grad) is not None:
                     if grad.layout != torch.strided and not (sparse and grad.is_sparse):
                         raise RuntimeError(f"{type(self).__name__} does not support sparse gradients")
+                    if is_sharded(param):  # its gradient may still be a sum over the ranks
+                        grad = param.grad = sharded_like(grad, param)
                     yield group, param, grad
 
     def _moments(self, param: Tensor) -> dict[str, Any]:
         state = self.state[param]
         if "exp_avg" not in state:
-            dtype = state_dtype(param)
-            state.update(step=0, exp_avg=zeros_like(param, dtype), exp_avg_sq=zeros_like(param, dtype))
+            state.update(step=0, exp_avg=zero_state(param), exp_avg_sq=zero_state(param))
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -100,80 +158,9 @@ def _restored(key: str, value: Any, param: Tensor) -> Any:
         return int(value)
     if not isinstance(value, Tensor):
         return value
-    if value.shape == param.shape and key != "row_steps":
-        return zeros_like(param, state_dtype(param)).copy_(value)  # in the parameter's memory order
+    if key != "rate" and is_sharded(param):
+        value = sharded_like(value.to(param.device), param)
+    if value.shape == param.shape and key != "row_steps" and is_sharded(value) == is_sharded(param):
+        return zero_state(param).copy_(value)
     dtype = torch.int32 if key == "row_steps" else state_dtype(param)
     return value.to(param.device, dtype, copy=True, memory_format=torch.contiguous_format)
-
-
-class RowAdam(CheckedOptimizer):
-    """Adam with a multiplier on the rate, which can step only some rows."""
-
-    def _rate(self, group: Group, param: Tensor) -> Tensor | None:
-        raise NotImplementedError
-
-    def _skips(self, group: Group) -> tuple[bool, bool]:
-        """Whether elements, and whether rows, are left alone when their gradient is zero."""
-        raise NotImplementedError
-
-    def _plan_rates(self, group: Group, tensors: AdamTensors, rows: Tensor | None) -> Closure | None:
-        """Sees the gradient before it is cleared. What it returns is called after the whole step."""
-        return None
-
-    @torch.no_grad()
-    def step(
-        self,
-        closure: Closure | None = None,
-        *,
-        visible: Visible | None = None,
-        assume_distinct: bool = False,
-        clear_grad: bool = False,
-    ) -> Any:
-        """Takes one step, and returns what the closure does.
-
-        Args:
-            visible: The rows (along dimension 0) to step, as a mask or as indices; other rows keep their
-                values and state. One tensor serves all parameters. With a dict by parameter, those left
-                out are stepped whole.
-            assume_distinct: Promises that no index repeats, which saves sorting them. Indices out of
-                range then count as padding.
-            clear_grad: Zeroes the gradient of the stepped rows in the same pass.
-        """
-        loss = evaluate(closure)
-        rows_of = rows_by_param(visible, self._params(), assume_distinct)
-        work = [(group, self._tensors(group, param, grad)) for group, param, grad in self._with_gradients()]
-        rate_changes = []
-        for group, tensors in work:
-            state, rows = self.state[tensors.param], rows_of.get(tensors.param)
-            skip_zero_elements, skip_zero_rows = self._skips(group)
-            rule = AdamRule(
-                float(group["lr"]),
-                group["betas"],
-                group["eps"],
-                state["step"] + 1,
-                group["weight_decay"],
-                skip_zero_elements=skip_zero_elements,
-                skip_zero_rows=skip_zero_rows,
-                skip_nonfinite=bool(group["skip_nonfinite"]),
-                clear_grad=clear_grad,
-            )
-            rate_changes.append(self._plan_rates(group, tensors, rows))
-            adam_step(tensors, rule, rows)
-            state["step"] = rule.step
-        for change in filter(None, rate_changes):
-            change()
-        return loss
-
-    def _tensors(self, group: Group, param: Tensor, grad: Tensor) -> AdamTensors:
-        rate = self._rate(group, param)
-        if "exp_avg" not in self.state[param]:
-            move_to_huge_pages(param)
-            move_to_huge_pages(grad)
-        state = self._moments(param)
-        if not group["per_row_steps"]:
-            state.pop("row_steps", None)
-        elif "row_steps" not in state and param.ndim:
-            state["row_steps"] = torch.full(
-                param.shape[:1], state["step"], dtype=torch.int32, device=param.device
-            )
-        return AdamTensors(param, grad, state["exp_avg"], state["exp_avg_sq"], state.get("row_steps"), rate)

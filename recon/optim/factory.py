@@ -10,6 +10,7 @@ from torch import distributed, nn, optim
 
 from recon.optim.base import Group, evaluate
 from recon.optim.dense_sparse import DenseSparseAdam, DenseSparseAdamW
+from recon.optim.lookahead import Lookahead
 from recon.optim.masked import MaskedAdam
 from recon.optim.novograd import NvNovoGrad
 from recon.optim.per_point import PerPointAdam
@@ -128,6 +129,7 @@ def create_optimizer(
 
     `args` is an object or a dict. It has `opt`, `lr`, `weight_decay` and, for SGD, `momentum`. It may have
     `opt_eps`, `opt_betas`, `opt_args` (more keywords) and `different_lr` (`enable`, `module_names`, `lr`).
+    The prefix `lookahead_` on a name wraps that optimizer in `Lookahead`.
     """
     name, lr, decay = (_required(args, key) for key in ("opt", "lr", "weight_decay"))
     different, patterns, other_lr = _optional(args, "different_lr"), (), None
@@ -144,13 +146,15 @@ def create_optimizer(
     if return_group:
         return groups
 
+    name, looks_ahead = re.subn("^lookahead[_-]?", "", name, flags=re.IGNORECASE)
     options = {"lr": lr, "weight_decay": decay}
     if "momentum" in keywords(name):
         options["momentum"] = _required(args, "momentum")
     for keyword in ("eps", "betas"):
         if (value := _optional(args, f"opt_{keyword}")) is not None and keyword in keywords(name):
             options[keyword] = tuple(value) if keyword == "betas" else value
-    return build_optimizer(name, groups, **(options | dict(_optional(args, "opt_args") or {})))
+    optimizer = build_optimizer(name, groups, **(options | dict(_optional(args, "opt_args") or {})))
+    return Lookahead(optimizer) if looks_ahead else optimizer
 
 
 def is_first_rank() -> bool:

@@ -1,15 +1,18 @@
 """Adam for voxel grids, after DirectVoxGO."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from recon.optim.base import Group, RowAdam, state_dtype
+from recon.optim.base import Group, TorchOptions, state_dtype
+from recon.optim.row_adam import RowAdam
+from recon.optim.sharded import whole
 from recon.optim.update import broadcasts
 
 SHARED_RATES = ("per_lr", "f_per_lr")
+_ALL_RATES = "saved_rates"  # a group key that is filled only in a `state_dict`
 
 
 class MaskedAdam(RowAdam):
@@ -37,6 +40,7 @@ class MaskedAdam(RowAdam):
         weight_decay: float = 0.0,
         per_row_steps: bool = False,
         skip_nonfinite: bool = False,
+        **options: Unpack[TorchOptions],
     ) -> None:
         self.per_lr: Tensor | None = None
         self.f_per_lr: Tensor | None = None
@@ -48,8 +52,9 @@ class MaskedAdam(RowAdam):
             "weight_decay": weight_decay,
             "per_row_steps": per_row_steps,
             "skip_nonfinite": skip_nonfinite,
+            _ALL_RATES: None,
         }
-        super().__init__(params, defaults)
+        super().__init__(params, defaults, options)
 
     def set_pervoxel_lr(self, count: Tensor, param: Tensor | None = None) -> None:
         """Multiplies each voxel's rate by `count / count.max()`.
@@ -58,7 +63,7 @@ class MaskedAdam(RowAdam):
         that parameter's alone, and `count` may lack its channels: (N,) or (N, 1) for (N, C), and (X, Y, Z)
         or (1, 1, X, Y, Z) for (1, C, X, Y, Z).
         """
-        params = self._params()
+        params, count = self._params(), whole(count)
         target = params[0] if param is None else param
         if not any(target is known for known in params):
             raise ValueError("param is not a parameter of this optimizer")
@@ -79,30 +84,53 @@ class MaskedAdam(RowAdam):
             self.per_lr = rate
         else:
             self.state[param]["rate"] = rate
+        self._accept_rate(rate)
+
+    def _stored_rate(self, group: Group, param: Tensor) -> tuple[str, Any]:
+        if (bound := super()._stored_rate(group, param)[1]) is None:
+            for name in SHARED_RATES:
+                if (rate := getattr(self, name)) is not None and rate.shape == param.shape:
+                    return name, rate
+        return "rate", bound
 
     def _rate(self, group: Group, param: Tensor) -> Tensor | None:
-        if (bound := self.state[param].get("rate")) is not None:
-            return bound
-        for rate in (self.per_lr, self.f_per_lr):
-            if rate is not None and rate.shape == param.shape:
-                return rate.to(param.device)
-        return None
+        rate = self._stored_rate(group, param)[1]
+        return None if rate is None else rate.to(param.device)
 
     def _skips(self, group: Group) -> tuple[bool, bool]:
         masked = bool(group["skip_zero_grad"])
         return masked, masked and bool(group["per_row_steps"])
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {name: getattr(self, name) for name in SHARED_RATES}
+        """torch.distributed.checkpoint keeps only state and groups, and loads only into what it finds here.
+
+        So the first group has all rates once more, in a tuple, which it stores as one object. And since it
+        takes a bound rate for a started state, the moments are started too.
+        """
+        self._follow_surgery()
+        if any("exp_avg" not in state and "rate" in state for state in self.state.values()):
+            for group in self.param_groups:
+                for param in filter(lambda param: param.requires_grad, group["params"]):
+                    self._started(group, param)
+        saved = super().state_dict() | {name: getattr(self, name) for name in SHARED_RATES}
+        bound = [self.state.get(param, {}).get("rate") for param in self._params()]
+        saved["param_groups"][0][_ALL_RATES] = tuple(map(whole, (self.per_lr, self.f_per_lr, *bound)))
+        return saved
 
     def _restore_rates(self, state_dict: dict[str, Any]) -> None:
+        params, first = self._params(), self.param_groups[0]
+        together, first[_ALL_RATES] = first.get(_ALL_RATES) or (), None
+        saved = dict(zip(SHARED_RATES, together, strict=False)) | state_dict
         for name in SHARED_RATES:
-            if (rate := state_dict.get(name)) is not None:
-                params = self._params()
+            if (rate := saved.get(name)) is not None:
                 user = next((param for param in params if param.shape == rate.shape), params[0])
                 setattr(self, name, rate.to(user.device, state_dtype(user), copy=True))
-            elif name in state_dict:
+            elif name in saved:
                 setattr(self, name, None)
+        if not any(name in state_dict for name in SHARED_RATES):
+            for param, rate in zip(params, together[len(SHARED_RATES) :], strict=False):
+                if rate is not None:
+                    self.state[param]["rate"] = rate.to(param.device, state_dtype(param), copy=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {name: getattr(self, name) for name in SHARED_RATES}

@@ -2,14 +2,16 @@
 
 import math
 from types import EllipsisType
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from recon.optim.base import Closure, Group, RowAdam, state_dtype
-from recon.optim.reference import AdamTensors, per_row, without_padding
+from recon.optim.base import Closure, Group, TorchOptions, is_traced, state_dtype
+from recon.optim.reference import AdamTensors, as_mask, per_row, without_padding
+from recon.optim.row_adam import RowAdam
+from recon.optim.sharded import is_sharded, sharded_like, whole
 
 
 def confidence_to_lr(confidence: Tensor, low: float = 1.0, high: float = 100.0) -> Tensor:
@@ -44,6 +46,7 @@ class PerPointAdam(RowAdam):
         lr_bounds: tuple[float, float] = (0.1, 100.0),
         per_row_steps: bool = False,
         skip_nonfinite: bool = False,
+        **options: Unpack[TorchOptions],
     ) -> None:
         defaults = {
             "lr": lr,
@@ -57,7 +60,7 @@ class PerPointAdam(RowAdam):
             "per_row_steps": per_row_steps,
             "skip_nonfinite": skip_nonfinite,
         }
-        super().__init__(params, defaults)
+        super().__init__(params, defaults, options)
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
@@ -67,19 +70,30 @@ class PerPointAdam(RowAdam):
         if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1]:
             raise ValueError(f"lr_bounds must be (low, high) with 0 <= low <= high; got {bounds}")
 
+    def _stored_rate(self, group: Group, param: Tensor) -> tuple[str, Any]:
+        if group["per_point_lr"] is None:
+            return super()._stored_rate(group, param)
+        return "per_point_lr", group["per_point_lr"]
+
     def _rate(self, group: Group, param: Tensor) -> Tensor | None:
-        rate, shape = group["per_point_lr"], param.shape[:1] + (1,) * (param.ndim - 1)
+        rate, shape = self._stored_rate(group, param)[1], _rate_shape(param)
         if rate is None:
             if not group["adapt_lr"]:
                 return None
-            rate = group["per_point_lr"] = param.new_ones(shape, dtype=state_dtype(param))
+            rate = torch.ones(shape, dtype=state_dtype(param), device=param.device)
+            if all(other.shape[:1] == shape[:1] for other in group["params"]):
+                group["per_point_lr"] = rate
+            else:
+                self.state[param]["rate"] = rate
         if not isinstance(rate, Tensor):
             raise TypeError(f"per_point_lr must be a tensor; got {type(rate).__name__}")
         if rate.device != param.device:
             raise ValueError(f"per_point_lr is on {rate.device}, but its parameter is on {param.device}")
-        if rate.shape != shape:
+        if rate.shape == shape:
+            return rate
+        if rate.shape[:1] != shape[:1] or rate.shape not in [_rate_shape(other) for other in group["params"]]:
             raise ValueError(f"per_point_lr must have shape {tuple(shape)}; got {tuple(rate.shape)}")
-        return rate
+        return rate.view(shape)
 
     def _skips(self, group: Group) -> tuple[bool, bool]:
         return False, bool(group["skip_zero_grad"])
@@ -88,16 +102,17 @@ class PerPointAdam(RowAdam):
         rate = tensors.rate
         if not group["adapt_lr"] or rate is None or tensors.param.numel() == 0:
             return None
-        param, grad = tensors.param, tensors.grad
+        param, grad = tensors.param, whole(tensors.grad)
         index: Tensor | EllipsisType = ...
-        if rows is not None and rows.is_cpu:  # on a GPU, gathering the rows would mean waiting
+        # On a GPU, gathering the rows would mean waiting.
+        if rows is not None and rows.is_cpu and not is_traced(group):
             index, rows = without_padding(rows, len(param)), None
         norms = _gradient_norms(
-            group, grad[index].to(state_dtype(param)), param[index] if group["weight_decay"] else None
+            group, grad[index].to(state_dtype(param)), whole(param)[index] if group["weight_decay"] else None
         )
         seen = (norms > 0) & (norms < torch.inf)
         if rows is not None:
-            seen &= _as_mask(rows, len(param))
+            seen &= as_mask(rows, len(param))
         signal = norms
         if group["adapt_lr"] == "relative":
             logs = torch.where(seen, norms, 1).log()
@@ -105,9 +120,12 @@ class PerPointAdam(RowAdam):
         factor = 0.99 + 0.02 * torch.sigmoid(signal)
 
         def adapt() -> None:
-            old = rate[index]
+            rates = whole(rate)
+            old = rates[index]
             new = (old * per_row(factor, old)).clamp(*group["lr_bounds"])
-            rate[index] = torch.where(per_row(seen, old), new, old).to(rate.dtype)
+            rates[index] = torch.where(per_row(seen, old), new, old).to(rate.dtype)
+            if is_sharded(rate):
+                rate.copy_(sharded_like(rates, rate))
 
         return adapt
 
@@ -119,18 +137,16 @@ class PerPointAdam(RowAdam):
                 group["per_point_lr"] = moved.setdefault((rate, device), rate.to(device))
 
 
+def _rate_shape(param: Tensor) -> tuple[int, ...]:
+    return (*param.shape[:1], *(1,) * (param.ndim - 1))
+
+
 def _gradient_norms(group: Group, grad: Tensor, decayed: Tensor | None) -> Tensor:
     """One a row, with the decay of `decayed` included. Zero for rows that `skip_zero_grad` leaves alone."""
     shape = math.prod(grad.shape[:1]), math.prod(grad.shape[1:])
     grad = grad.reshape(shape)
     if decayed is None:
         return torch.linalg.vector_norm(grad, dim=1)
-    norms = torch.linalg.vector_norm(grad + group["weight_decay"] * decayed.reshape(shape), dim=1)
+    decay = -group["weight_decay"] if group.get("maximize") else group["weight_decay"]
+    norms = torch.linalg.vector_norm(grad + decay * decayed.reshape(shape), dim=1)
     return torch.where((grad != 0).any(1), norms, 0) if group["skip_zero_grad"] else norms
-
-
-def _as_mask(rows: Tensor, count: int) -> Tensor:
-    if rows.dtype == torch.bool:
-        return rows
-    slots = torch.where((rows >= 0) & (rows < count), rows, count)  # padding goes to a spare entry
-    return rows.new_zeros(count + 1, dtype=torch.bool).index_fill_(0, slots, True)[:count]

@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from recon.cpu.memory import on_huge_pages
+from recon.kernels.subclasses import check_plain
+from recon.optim.lookahead import SLOW, Lookahead
 from recon.optim.masked import SHARED_RATES, MaskedAdam
 from recon.optim.reference import per_row
+from recon.optim.row_adam import RowAdam
 
 Optimizers = Optimizer | Iterable[Optimizer]
 Params = MutableMapping[str, Any] | nn.ParameterDict
@@ -111,8 +114,17 @@ def resample_grid(optimizer: Optimizers, params: Params, function: Callable[[Ten
                 holder[key].clamp_(min=0)
 
 
+def innermost(optimizer: Optimizer) -> Optimizer:
+    return innermost(optimizer.base_optimizer) if isinstance(optimizer, Lookahead) else optimizer
+
+
 def _listed(optimizer: Optimizers) -> list[Optimizer]:
-    return [optimizer] if isinstance(optimizer, Optimizer) else list(optimizer)
+    """With their state brought up to date, in case other code has resized it."""
+    optimizers = list(map(innermost, [optimizer] if isinstance(optimizer, Optimizer) else optimizer))
+    for each in optimizers:
+        if isinstance(each, RowAdam):
+            each._follow_surgery()
+    return optimizers
 
 
 def _row_count(tensors: Mapping[str, Tensor] | nn.ParameterDict) -> int:
@@ -148,7 +160,7 @@ def _slots(optimizers: list[Optimizer], param: Tensor) -> Iterator[_Slot]:
             for key, value in state.items():
                 if key in ("rate", "row_steps"):
                     yield _Slot(state, key, "rate" if key == "rate" else "count")
-                elif isinstance(value, Tensor) and value.shape == param.shape:
+                elif isinstance(value, Tensor) and value.shape == param.shape and key != SLOW:
                     yield _Slot(state, key, "moment")
             if isinstance(optimizer, MaskedAdam):
                 for key in SHARED_RATES:
@@ -162,6 +174,7 @@ def _check_membership(optimizers: list[Optimizer], params: Params) -> None:
     groups = [group for optimizer in optimizers for group in optimizer.param_groups]
     known, given = {param for group in groups for param in group["params"]}, set(params.values())
     for name, param in params.items():
+        check_plain(name, param)
         if param.requires_grad and param not in known:
             raise ValueError(f"{name} is not in the optimizer; after a resize, use the new parameters")
     for group in groups:
@@ -198,5 +211,7 @@ def _rebuild(
         for param, new in replacements.items():
             if param in each.state:
                 each.state[new] = each.state.pop(param)
+        if isinstance(each, RowAdam):
+            each._remember()
     for name, param in list(params.items()):
         params[name] = replacements[param]

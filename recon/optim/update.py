@@ -11,7 +11,17 @@ from torch import Tensor
 from recon import cpu, cuda
 from recon.kernels import Backend, backend_for
 from recon.kernels.structs import Arguments, pack
-from recon.optim.reference import AdamRule, AdamTensors, log_beta, reference_step, step_copies_of_rows
+from recon.kernels.subclasses import is_plain
+from recon.optim.reference import (
+    AdamRule,
+    AdamTensors,
+    as_mask,
+    log_beta,
+    masked_step,
+    reference_step,
+    step_copies_of_rows,
+)
+from recon.optim.sharded import is_sharded, own_shards, whole
 
 _THREADS = cuda.block_size("adam")
 _ELEMENTS_PER_BLOCK = 2048
@@ -19,7 +29,6 @@ _MAX_BLOCKS = 1 << 20  # the kernels stride over any more
 _SHORTEST_PERIOD = 64  # a rate that repeats sooner is faster written out
 _OPTIONS = (
     "eps",
-    "weight_decay",
     "shrink_before",
     "shrink_after",
     "skip_zero_elements",
@@ -32,6 +41,9 @@ _options_of = attrgetter(*_OPTIONS)
 def adam_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = None) -> None:
     """Steps in place. `visible` is a mask, or distinct int64 rows of which any out of range are padding."""
     _check(tensors)
+    if isinstance(rule.step, Tensor) or not (all(map(is_plain, tensors)) and is_plain(visible)):
+        _step_indirectly(tensors, rule, None if visible is None else as_mask(visible, len(tensors.param)))
+        return
     backend = backend_for(tensors.exp_avg)
     if backend == "reference":
         reference_step(tensors, rule, visible)
@@ -52,6 +64,17 @@ def adam_step(tensors: AdamTensors, rule: AdamRule, visible: Tensor | None = Non
         for original, copy in zip(tensors[:4], copies, strict=True):
             if original is not copy and (rule.clear_grad or copy is not grad):
                 original.copy_(copy)
+
+
+def _step_indirectly(tensors: AdamTensors, rule: AdamRule, mask: Tensor | None) -> None:
+    """For a traced step, and for tensors whose memory no kernel may be given."""
+    if is_sharded(tensors.param):
+        shards, mask = own_shards(tensors, rule, mask)
+        adam_step(shards, rule, mask)
+        if not torch.compiler.is_compiling():
+            torch.autograd.graph.increment_version(tensors.param)
+    else:
+        masked_step(tensors._replace(rate=whole(tensors.rate)), rule, mask)
 
 
 def _check(tensors: AdamTensors) -> None:
@@ -114,14 +137,18 @@ def _rate_layout(rate: Tensor | None, shape: torch.Size, by_rows: bool) -> dict[
 
 
 @lru_cache(maxsize=64)
-def _packed_rule(device: torch.device, beta1: float, beta2: float, *options: Any) -> Arguments:
+def _packed_rule(
+    device: torch.device, beta1: float, beta2: float, weight_decay: float, maximize: bool, *options: Any
+) -> Arguments:
     """All but the step size, which is what changes from step to step."""
+    sign = -1 if maximize else 1  # −g + wd·p is −(g − wd·p), and only the first moment sees that sign
     return pack(
         "AdamRuleArgs",
         device,
         beta1=beta1,
         beta2=beta2,
-        gain1=1 - beta1,
+        gain1=sign * (1 - beta1),
+        weight_decay=sign * weight_decay,
         gain2=1 - beta2,
         log_beta1=log_beta(beta1),
         log_beta2=log_beta(beta2),
@@ -159,7 +186,7 @@ def _run(
         width=width,
         listed=listed,
         rows_per_block=rows_per_block,
-        rule=_packed_rule(device, *rule.betas, *_options_of(rule)),
+        rule=_packed_rule(device, *rule.betas, rule.weight_decay, rule.maximize, *_options_of(rule)),
         **members,
     )
     arguments.struct.rule.step_size = rule.lr * rule.bias_correction if row_steps is None else rule.lr

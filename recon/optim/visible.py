@@ -8,11 +8,23 @@ from torch import Tensor
 from recon import cpu
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
+from recon.kernels.subclasses import is_plain
+from recon.optim.reference import as_mask
+from recon.optim.sharded import whole
 
 Visible = Tensor | Mapping[Tensor, Tensor]
 
 
-def rows_by_param(visible: Visible | None, params: list[Tensor], distinct: bool) -> dict[Tensor, Tensor]:
+def visibility_mask(visibility: Tensor) -> Tensor:
+    if not isinstance(visibility, Tensor) or visibility.dtype in (torch.int32, torch.int64):
+        found = getattr(visibility, "dtype", type(visibility))
+        raise TypeError(f"visibility must be a mask; got {found}. Pass indices as visible=")
+    return visibility.flatten().bool()
+
+
+def rows_by_param(
+    visible: Visible | None, params: list[Tensor], distinct: bool, as_masks: bool
+) -> dict[Tensor, Tensor]:
     """For each parameter that is stepped in part: a mask, or int64 rows without repeats, on its device."""
     if visible is None:
         return {}
@@ -27,17 +39,19 @@ def rows_by_param(visible: Visible | None, params: list[Tensor], distinct: bool)
         )
     elif not set(map(id, visible)) <= set(map(id, params)):
         raise ValueError("a key of visible is not a parameter of this optimizer")
+    if as_masks:
+        return {param: _checked(rows, param, distinct, True) for param, rows in visible.items()}
     checked: dict[object, Tensor] = {}
     result = {}
     for param, rows in visible.items():
-        key = (id(rows), param.shape[:1], param.device)
+        key = (id(rows), param.shape[:1], param.device, is_plain(param))
         if key not in checked:
-            checked[key] = _checked(rows, param, distinct)
+            checked[key] = _checked(rows, param, distinct, not (is_plain(param) and is_plain(rows)))
         result[param] = checked[key]
     return result
 
 
-def _checked(rows: Tensor, param: Tensor, distinct: bool) -> Tensor:
+def _checked(rows: Tensor, param: Tensor, distinct: bool, to_mask: bool) -> Tensor:
     if not isinstance(rows, Tensor) or rows.dtype not in (torch.bool, torch.int32, torch.int64):
         raise TypeError(
             f"visible must hold bools or integer indices; got {getattr(rows, 'dtype', type(rows))}"
@@ -49,6 +63,8 @@ def _checked(rows: Tensor, param: Tensor, distinct: bool) -> Tensor:
         )
     if rows.device != param.device:
         rows = rows.to(param.device)
+    if to_mask:
+        return as_mask(whole(rows if rows.dtype == torch.bool else rows.long()), len(param))
     if rows.dtype == torch.bool:
         return rows.nonzero()[:, 0] if backend_for(param) == "cpu" else rows  # once for all parameters
     if rows.dtype != torch.int64:

@@ -21,7 +21,7 @@ class VoxelGrid:
     It keeps the tensors, not copies, so build it once and train them in place.
 
     Args:
-        log_density: (X, Y, Z). A cell's length of a uniform grid lets `exp(-exp(log_density))` of the light by.
+        log_density: (X, Y, Z). Along one cell's length, `exp(-exp(log_density))` of the light passes.
         colors: (X, Y, Z, 3) logits, or (X, Y, Z, 9, 3) harmonics of logits.
         occupied: (X − 1, Y − 1, Z − 1) bools: the cells between the points that rays do not skip.
         near, far: The part of each ray that counts, in lengths of its direction.

@@ -52,8 +52,8 @@ def rasterization(
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Renders N Gaussians into C cameras: colours [..., C, H, W, X], alphas [..., C, H, W, 1] and `meta`.
 
-    `tile_size`, `channel_chunk` and `segmented` tune gsplat's kernels, and change no picture. An argument that
-    is not supported raises `NotImplementedError`. docs/gsplat.md has the list, and all that `meta` holds.
+    `tile_size`, `channel_chunk` and `segmented` tune gsplat's kernels, and change no picture. An argument
+    that is not supported raises `NotImplementedError`. docs/gsplat.md has the list, and all that `meta` holds.
     """
     refuse(
         sparse_grad=sparse_grad,
@@ -161,7 +161,7 @@ def _packed(layers: list[Layer], cameras: int) -> tuple[dict[str, Any], list[Lay
 def _through_meta(
     layers: list[Layer], join: Callable[[list[Tensor]], Tensor], part: Callable[[Tensor], Sequence[Tensor]]
 ) -> tuple[dict[str, Any], list[Layer]]:
-    """Joins the layers' tensors and takes them apart again, so that gradients pass through those of `meta`."""
+    """Joins the layers' tensors and takes them apart again, so that gradients pass through `meta`."""
     meta = {"radii": join([layer.radii for layer in layers]).int()}
     for key, name in {
         "means2d": "centres",
