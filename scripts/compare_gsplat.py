@@ -1,8 +1,8 @@
-"""Compares `recon.rasterization` with gsplat's PyTorch implementation, on a CPU. Needs gsplat 1.5 and nerfacc.
+"""Compares `recon.rasterization` with gsplat's PyTorch implementation, on a CPU.
 
-gsplat's `_rasterization` runs in float64. Where it would call a CUDA kernel, it gets gsplat's own PyTorch twin.
-Two calls have none, and are written out here: the list of the pixels that each Gaussian reaches, and
-nerfacc's transmittance.
+It needs gsplat 1.5 and nerfacc. gsplat's `_rasterization` runs in float64. Where it would call a CUDA kernel,
+it gets gsplat's own PyTorch twin. Two calls have none, and are written out here: the list of the pixels that
+each Gaussian reaches, and nerfacc's transmittance.
 """
 
 import itertools

@@ -188,9 +188,10 @@ RECON_CPU_KERNEL(blend_backward, BlendArgs) {
     const TileArgs& t = a.tiles;
     const i64 tiles = Tile::count(t);
     parallel_for(t.tile_starts[tiles], 1 << 18, [&](i64 begin, i64 end) { std::fill(a.blended + begin, a.blended + end, 0); });
-    const auto run = a.as_gsplat              ? blend_tile_backward<ALL_PLANES, true>
-                     : a.planes == ALL_PLANES ? blend_tile_backward<ALL_PLANES>
-                                              : blend_tile_backward<COLOR_PLANES>;
+    constexpr void (*kinds[2][2])(const BlendArgs&, i64) = {
+        {blend_tile_backward<COLOR_PLANES>, blend_tile_backward<ALL_PLANES>},
+        {blend_tile_backward<COLOR_PLANES, true>, blend_tile_backward<ALL_PLANES, true>}};
+    const auto run = kinds[a.as_gsplat][a.planes == ALL_PLANES];
     parallel_for(tiles, 1, [&](i64 tile, i64) { run(a, tile); });
     parallel_for(t.count, 1024, [&](i64 begin, i64 end) {
         for (i64 row = begin; row < end; ++row) {

@@ -127,11 +127,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_with_geometry_bac
     blend_tile_backward<ALL_PLANES>(a);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat(const __grid_constant__ TileBlendArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat_with_geometry(const __grid_constant__ TileBlendArgs a) {
     blend_tile<ALL_PLANES, true>(a);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_as_gsplat_backward(const __grid_constant__ TileBlendArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat_backward(const __grid_constant__ TileBlendArgs a) {
+    blend_tile_backward<COLOR_PLANES, true>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_as_gsplat_with_geometry_backward(const __grid_constant__ TileBlendArgs a) {
     blend_tile_backward<ALL_PLANES, true>(a);
 }
 

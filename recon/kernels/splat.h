@@ -15,8 +15,8 @@ enum SplatMoment { G_U, G_V, G_UU, G_UV, G_VV, G, W_RED, W_GREEN, W_BLUE, ABSOLU
 // An image has the planes of its colour and, if its geometry is wanted, two more.
 enum ImagePlane { COLOR_PLANES = 3, ALPHA_PLANE = COLOR_PLANES + ALPHA, DEPTH_PLANE = COLOR_PLANES + DEPTH_SUM, ALL_PLANES };
 
-// Blending as gsplat does has another cap on alpha, and all the planes. Its ERROR and WEIGHT are the sums of
-// the absolute gradients of X and Y, and every splat that is not culled counts as seen.
+// Blending as gsplat does has another cap on alpha, and all the planes, though its backward pass may take colour's alone.
+// Its ERROR and WEIGHT are the sums of the absolute gradients of X and Y, and every splat that is not culled counts as seen.
 constexpr float MAX_ALPHA = 0.99f, GSPLAT_MAX_ALPHA = 0.999f;
 constexpr float LOG_MIN_ALPHA = -7.99435344f;  // log₂(1/255)
 

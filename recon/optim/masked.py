@@ -104,7 +104,7 @@ class MaskedAdam(RowAdam):
     def state_dict(self) -> dict[str, Any]:
         """torch.distributed.checkpoint keeps only state and groups, and loads only into what it finds here.
 
-        So the first group has all rates once more, in a tuple, which it stores as one object. And since it
+        So the last group has all rates once more, in a tuple, which it stores as one object. And since it
         takes a bound rate for a started state, the moments are started too.
         """
         self._follow_surgery()
@@ -113,14 +113,15 @@ class MaskedAdam(RowAdam):
                 for param in filter(lambda param: param.requires_grad, group["params"]):
                     self._started(group, param)
         saved = super().state_dict() | {name: getattr(self, name) for name in SHARED_RATES}
-        bound = [self.state.get(param, {}).get("rate") for param in self._params()]
-        saved["param_groups"][0][_ALL_RATES] = tuple(map(whole, (self.per_lr, self.f_per_lr, *bound)))
+        shared = {name: whole(saved[name]) for name in SHARED_RATES}
+        bound = {place: whole(state["rate"]) for place, state in saved["state"].items() if "rate" in state}
+        saved["param_groups"][-1][_ALL_RATES] = shared, bound
         return saved
 
     def _restore_rates(self, state_dict: dict[str, Any]) -> None:
-        params, first = self._params(), self.param_groups[0]
-        together, first[_ALL_RATES] = first.get(_ALL_RATES) or (), None
-        saved = dict(zip(SHARED_RATES, together, strict=False)) | state_dict
+        params, last = self._params(), self.param_groups[-1]
+        (shared, bound), last[_ALL_RATES] = last.get(_ALL_RATES) or ({}, {}), None
+        saved = shared | state_dict
         for name in SHARED_RATES:
             if (rate := saved.get(name)) is not None:
                 user = next((param for param in params if param.shape == rate.shape), params[0])
@@ -128,9 +129,9 @@ class MaskedAdam(RowAdam):
             elif name in saved:
                 setattr(self, name, None)
         if not any(name in state_dict for name in SHARED_RATES):
-            for param, rate in zip(params, together[len(SHARED_RATES) :], strict=False):
-                if rate is not None:
-                    self.state[param]["rate"] = rate.to(param.device, state_dtype(param), copy=True)
+            for place, rate in bound.items():
+                param = params[place]
+                self.state[param]["rate"] = rate.to(param.device, state_dtype(param), copy=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {name: getattr(self, name) for name in SHARED_RATES}

@@ -99,7 +99,7 @@ class RowAdam(CheckedOptimizer):
         if not group["per_row_steps"]:
             state.pop("row_steps", None)
         elif "row_steps" not in state and param.ndim:
-            counts = torch.zeros(param.shape[:1], dtype=torch.int32, device=param.device) + state["step"]
+            counts = param.new_zeros(param.shape[:1], dtype=torch.int32) + state["step"]
             state["row_steps"] = sharded_like(counts.int(), param)
         elif param.ndim and state["row_steps"].dtype != torch.int32:  # other code padded it with floats
             state["row_steps"] = state["row_steps"].int()

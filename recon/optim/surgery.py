@@ -151,12 +151,15 @@ class _Edit:
         result = old.new_full((len(self.param), *old.shape[1:]), default)
         if not wanted.any() or not len(old) or (old == default).all():
             return result
+        in_place = torch.where(per_row(wanted, result), old, result) if self._same_length else None
+        if self.is_reset and in_place is not None:
+            return in_place
         lost = Lost(
             f"a parameter of shape {tuple(self.before.values.shape)} was replaced, and its {key} "
             f"cannot follow, because the new rows cannot be matched with the old. {_CURE}"
         )
         left = wanted.clone()
-        for old_keys, new_keys, usable in [] if self.is_reset else self._keys():
+        for old_keys, new_keys, usable in self._keys():
             kinds = torch.cat([old_keys, new_keys]).unique(return_inverse=True)[1]
             old_kinds, new_kinds = kinds[: len(old)], kinds[len(old) :]
             example = torch.full_like(kinds, -1).scatter_(
@@ -168,12 +171,10 @@ class _Edit:
                 raise lost
             result[found] = old[example[new_kinds[found]]]
             left &= ~found
-        if torch.equal(left, wanted):  # nothing was recognised, as after a reset of all opacities
-            if self._same_length:
-                return torch.where(per_row(wanted, old), old, result)
-            if self.is_reset or wanted.all():
-                raise lost
-        if (left & ~self._fresh).any():
+        all_changed = torch.equal(left, wanted) and (wanted | self._fresh).all()
+        if all_changed and in_place is not None:
+            return in_place
+        if all_changed or (left if self.is_reset else left & ~self._fresh).any():
             raise lost
         return result
 

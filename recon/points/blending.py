@@ -23,7 +23,10 @@ class Blending(Protocol):
     image: Tensor  # (planes, H, W): colour, and with geometry the sums of alpha and depth
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
-        """The splats' gradients, and a mask of the splats that were seen. Other rows are undefined."""
+        """The splats' gradients, and a mask of the splats that were seen. Other rows are undefined.
+
+        `d_image` may leave out the geometry's planes.
+        """
 
 
 def blend(
@@ -71,7 +74,7 @@ class _ReferenceBlending:
             splats = self._splats[index].requires_grad_()
             colors, log_alpha, weights = reference.blend_tile(splats, rows, columns, *self._options)
             gradient, d_log_alpha = torch.autograd.grad(
-                colors, [splats, log_alpha], d_image[:, rows, columns]
+                colors[: len(d_image)], [splats, log_alpha], d_image[:, rows, columns]
             )
             if self._as_gsplat:
                 slopes = reference.centre_slopes(splats.detach(), rows, columns)
@@ -121,7 +124,7 @@ class _CpuBlending:
         arguments = pack(
             "BlendArgs",
             self._workspace.device,
-            **self._members,
+            **self._members | {"planes": len(d_image)},
             d_image=d_image,
             moments=take("moments", self._pairs, s.SPLAT_SIZE),
             blended=take("blended", self._pairs, dtype=torch.uint8),

@@ -30,9 +30,7 @@ class CudaBlending:
         self._tiles = math.ceil(width / TILE_SIDE), math.ceil(height / TILE_SIDE)
         tile_starts, owners = list_pairs(splats, size, math.prod(self._tiles), workspace)
         self.image = workspace.take("image", len(background), height, width)
-        self._kernel = "blend" if len(background) == s.COLOR_PLANES else "blend_with_geometry"
-        if as_gsplat:
-            self._kernel = "blend_as_gsplat"
+        self._family = "blend_as_gsplat" if as_gsplat else "blend"
         self._members = {
             "splats": splats,
             "tile_starts": tile_starts,
@@ -46,7 +44,10 @@ class CudaBlending:
             "min_transmittance": min_transmittance,
         }
         arguments = pack("TileBlendArgs", workspace.device, **self._members)
-        cuda.launch("blend", self._kernel, arguments, self._tiles, cuda.block_size("blend"))
+        cuda.launch("blend", self._kernel(self.image), arguments, self._tiles, cuda.block_size("blend"))
+
+    def _kernel(self, planes: Tensor) -> str:
+        return self._family if len(planes) == s.COLOR_PLANES else f"{self._family}_with_geometry"
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
@@ -55,7 +56,9 @@ class CudaBlending:
         arguments = pack(
             "TileBlendArgs", workspace.device, **self._members, d_image=d_image, d_splats=d_splats, seen=seen
         )
-        cuda.launch("blend", f"{self._kernel}_backward", arguments, self._tiles, cuda.block_size("blend"))
+        cuda.launch(
+            "blend", f"{self._kernel(d_image)}_backward", arguments, self._tiles, cuda.block_size("blend")
+        )
         cuda.launch_threads("blend", "moments_to_gradients", arguments, self._count)
         return d_splats, seen
 

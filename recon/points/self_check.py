@@ -81,7 +81,7 @@ def _rasterize_in_stages(device: torch.device, generator: torch.Generator) -> di
         "Ks": viewmats.new_tensor([[[20, 0, 10], [0, 21, 8], [0, 0, 1]]]),
     }
     results = {}
-    for leaves in (list(inputs)[:5], list(inputs)):  # without the camera, and with it
+    for leaves in (list(inputs)[:5], list(inputs)):  # then with the camera and alpha
         tensors = [inputs[name].requires_grad_() for name in leaves]
         image, alpha, meta = rasterization(
             **inputs,
@@ -92,7 +92,8 @@ def _rasterize_in_stages(device: torch.device, generator: torch.Generator) -> di
             absgrad=True,
             rasterize_mode="antialiased",
         )
-        gradients = torch.autograd.grad([image, alpha], tensors, [normal(*image.shape), normal(*alpha.shape)])
+        outputs = [image, alpha] if "Ks" in leaves else [image]
+        gradients = torch.autograd.grad(outputs, tensors, [normal(*output.shape) for output in outputs])
         found = {"the image": image, "the absolute gradient": meta["means2d"].absgrad}
         found |= {
             f"the gradient of {name}": gradient for name, gradient in zip(leaves, gradients, strict=True)

@@ -65,15 +65,16 @@ class _Blend(torch.autograd.Function):
         context.blending = blend(splats.detach(), size, tuple(background.tolist()), workspace, as_gsplat=True)
         context.add_absolute = add_absolute
         context.set_materialize_grads(False)
-        parts = context.blending.image.split([s.COLOR_PLANES, 1, 1])
-        return tuple(torch.stack(part.unbind(), 2) for part in parts)
+        *colors, alpha, depth = context.blending.image
+        return torch.stack(colors, 2), alpha[..., None].clone(), depth[..., None].clone()
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, *d_parts: Tensor | None) -> tuple[Tensor | None, ...]:
         image = context.blending.image
-        d_image = torch.empty_like(image)
-        for planes, d_part in zip(d_image.split([s.COLOR_PLANES, 1, 1]), d_parts, strict=True):
+        sizes = [s.COLOR_PLANES] if all(d is None for d in d_parts[1:]) else [s.COLOR_PLANES, 1, 1]
+        d_image = torch.empty_like(image[: sum(sizes)])
+        for planes, d_part in zip(d_image.split(sizes), d_parts, strict=False):
             if d_part is None:
                 planes.zero_()
             else:

@@ -53,7 +53,8 @@ def rasterization(
     """Renders N Gaussians into C cameras: colours [..., C, H, W, X], alphas [..., C, H, W, 1] and `meta`.
 
     `tile_size`, `channel_chunk` and `segmented` tune gsplat's kernels, and change no picture. An argument
-    that is not supported raises `NotImplementedError`. docs/gsplat.md has the list, and all that `meta` holds.
+    that is not supported raises `NotImplementedError`. docs/gsplat.md has the list, and all that `meta`
+    holds.
     """
     refuse(
         sparse_grad=sparse_grad,
