@@ -80,7 +80,7 @@ def _rasterize_in_stages(device: torch.device, generator: torch.Generator) -> di
         "viewmats": viewmats,
         "Ks": viewmats.new_tensor([[[20, 0, 10], [0, 21, 8], [0, 0, 1]]]),
     }
-    results = {}
+    results: dict[str, Tensor] = {}
     for leaves in (list(inputs)[:5], list(inputs)):  # then with the camera and alpha
         tensors = [inputs[name].requires_grad_() for name in leaves]
         image, alpha, meta = rasterization(
