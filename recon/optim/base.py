@@ -48,6 +48,11 @@ def is_traced(group: Group) -> bool:
     return bool(group.get("capturable")) or torch.compiler.is_compiling()
 
 
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Hides a call from torch.compile. As a decorator, `disable` would import the compiler with us."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
 def next_rule(group: Group, state: dict[str, Any], **options: bool) -> AdamRule:
     """The group's options as they are now: numbers, but for the tensors of a traced step."""
     given, step = (group["lr"], *group["betas"], group["eps"], group["weight_decay"]), state["step"]
@@ -97,6 +102,8 @@ class CheckedOptimizer(Optimizer):
 
     def _check_group(self, group: Group) -> None:
         for key in ("lr", "eps", "weight_decay"):
+            if isinstance(group[key], Tensor) and group[key].numel() != 1:
+                raise ValueError(f"Tensor {key} must be 1-element; got shape {tuple(group[key].shape)}")
             if not group[key] >= 0:
                 raise ValueError(f"{key} must be at least 0; got {group[key]}")
         if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):

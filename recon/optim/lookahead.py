@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from recon.optim.base import Group
+from recon.optim.base import Group, untraced
 
 SLOW = "slow_buffer"
 
@@ -57,8 +57,12 @@ class Lookahead(Optimizer):
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         """Takes the arguments of the base optimizer's step."""
-        self._start_slow_weights()
+        untraced(self._start_slow_weights)()
         loss = self.base_optimizer.step(*args, **kwargs)
+        untraced(self._count_step)()
+        return loss
+
+    def _count_step(self) -> None:
         for group in self.param_groups:
             params = [param for param in group["params"] if param.grad is not None]
             for param in params:
@@ -68,7 +72,6 @@ class Lookahead(Optimizer):
             group["lookahead_step"] += 1
             if group["lookahead_step"] % group["lookahead_k"] == 0:
                 self._synchronise(group, params)
-        return loss
 
     def sync_lookahead(self) -> None:
         """Ends the round now, as before an evaluation."""

@@ -69,7 +69,7 @@ class NvNovoGrad(CheckedOptimizer):
 
 
 def _add_scaled(total: Tensor, term: Tensor, factor: Number) -> None:
-    if isinstance(factor, Tensor):  # as `alpha` it would be read on the host
+    if isinstance(factor, Tensor) or torch.compiler.is_compiling():  # an `alpha` is read on the host
         total.add_(term * factor)
     else:
         total.add_(term, alpha=factor)

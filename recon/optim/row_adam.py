@@ -8,7 +8,16 @@ from torch import Tensor
 from recon.cpu.memory import move_to_huge_pages
 from recon.kernels.subclasses import is_plain
 from recon.optim import surgery
-from recon.optim.base import CheckedOptimizer, Closure, Group, count_step, evaluate, is_traced, next_rule
+from recon.optim.base import (
+    CheckedOptimizer,
+    Closure,
+    Group,
+    count_step,
+    evaluate,
+    is_traced,
+    next_rule,
+    untraced,
+)
 from recon.optim.reference import AdamTensors
 from recon.optim.sharded import sharded_like
 from recon.optim.update import adam_step
@@ -110,10 +119,7 @@ class RowAdam(CheckedOptimizer):
 
     def _follow_surgery(self) -> None:
         if replaced := [before for before in self._remembered if surgery.is_replaced(before)]:
-            follow = (
-                torch.compiler.disable(surgery.follow) if torch.compiler.is_compiling() else surgery.follow
-            )
-            follow(self, replaced)
+            untraced(surgery.follow)(self, replaced)
             self._remember()
 
     def _accept_rate(self, rate: Tensor) -> None:

@@ -143,7 +143,13 @@ class _Edit:
             raise Lost(
                 f"some rows of a parameter's rate were zeroed in place, which would freeze them. {_CURE}"
             )
-        return torch.where(per_row(padded, rate), self._carried("rate", old, 1, padded), rate)
+        try:
+            filling = self._carried("rate", old, 1, padded)
+        except Lost:  # their parents are in doubt, but it is enough to know that they were not frozen
+            if self.is_reset:
+                raise
+            filling = per_row(self._carried("rate", _any_in_rows([old], old), 1, padded), rate).to(rate)
+        return torch.where(per_row(padded, rate), filling, rate)
 
     def _carried(self, key: str, old: Tensor, default: int, wanted: Tensor) -> Tensor:
         """For each `wanted` row, its entry of `old`. Other rows, and those that are new, get the default."""

@@ -162,6 +162,14 @@ def test_a_parameter_that_can_be_told_apart_serves_those_that_share_its_rate():
     assert optimizer.param_groups[0]["per_point_lr"] is optimizer.param_groups[1]["per_point_lr"]
 
 
+def test_a_padded_rate_freezes_no_clone_even_if_its_parent_is_in_doubt():
+    optimizer = MaskedAdam([param := Parameter(torch.zeros(2, 1))], lr=0.0)
+    optimizer.set_pervoxel_lr(torch.tensor([1, 2]), param=param)
+    step(optimizer)
+    densify(optimizer, torch.tensor([1, 0]), torch.tensor([0]), "all state")
+    assert rates_of(optimizer).tolist() == [1, 0.5, 1]
+
+
 def test_a_bound_rate_zeroed_in_place_fails_loudly():
     step(optimizer := with_rates("bound", torch.ones(3)))
     (param,) = optimizer.param_groups[0]["params"]

@@ -86,7 +86,8 @@ def test_a_group_added_later_counts_its_own_steps(kind):
 
 @pytest.mark.parametrize("kind", CLASSES)
 @pytest.mark.parametrize(
-    "option", [{"lr": -1}, {"eps": float("nan")}, {"betas": (0.9, 1.0)}, {"weight_decay": -1}]
+    "option",
+    [{"lr": -1}, {"lr": torch.ones(2)}, {"eps": float("nan")}, {"betas": (0.9, 1.0)}, {"weight_decay": -1}],
 )
 def test_bad_options_are_refused(kind, option):
     with pytest.raises(ValueError, match=next(iter(option))):

@@ -95,11 +95,11 @@ def test_a_compiled_step_is_one_graph_that_is_not_compiled_again(build):
     torch.compiler.reset()
     compiled, eager = build([param := Parameter(start())]), build([other := Parameter(start())])
     options = {"visible": torch.arange(6) > 1} if isinstance(eager, MaskedAdam | PerPointAdam) else {}
-    step = torch.compile(lambda: compiled.step(**options), backend="eager", fullgraph=True)
+    step = torch.compile(compiled.step, backend="eager", fullgraph=True)
     for number in range(5):
         param.grad = other.grad = torch.randn(6, 4)
         with torch.compiler.set_stance("fail_on_recompile" if number > 1 else "default"):
-            step()
+            step(**options)
         eager.step(**options)
     torch.testing.assert_close(train(compiled), train(eager))
 
@@ -180,6 +180,13 @@ def test_lookahead_resumes_copies_and_follows_a_schedule(build):
     assert torch.equal(train(twin), train(optimizer)) and torch.equal(train(resumed), train(optimizer, []))
     torch.optim.lr_scheduler.LambdaLR(resumed, lambda _: 0)
     assert resumed.base_optimizer.param_groups[0]["lr"] == 0
+
+
+def test_lookahead_under_the_compiler():
+    torch.compiler.reset()
+    compiled, eager = (Lookahead(MaskedAdam([Parameter(start())], lr=0.1), k=2) for _ in range(2))
+    compiled.step = torch.compile(compiled.step, backend="eager")
+    torch.testing.assert_close(train(compiled, range(6)), train(eager, range(6)))
 
 
 def test_resetting_rows_leaves_lookaheads_slow_weights():

@@ -13,6 +13,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from recon import rasterization, rasterize
 from recon.field.harmonics import harmonics
 from recon.points.gaussians import SH_0, rotation_matrices
+from tests.cuda.pretend import pretend_gpu
 from tests.points.clouds import assert_near, random_cloud, small_camera
 
 COUNT, SIZE = 40, {"width": 23, "height": 18}
@@ -214,6 +215,17 @@ def test_half_precision_and_autocast_render_in_float32():
     with torch.autocast("cpu"):
         found = rasterization(**halves, **SIZE, rolling_shutter=Shutter.GLOBAL)[0]
     assert torch.equal(found, rasterization(**{name: x.float() for name, x in halves.items()}, **SIZE)[0])
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("packed", [False, True])
+def test_on_a_gpu_no_devices_are_mixed(packed):
+    options = SIZE | {"sh_degree": 1, "packed": packed, "absgrad": True, "render_mode": "RGB+ED"}
+    inputs = {name: tensor.detach() for name, tensor in random_inputs((4, 3), cameras=2).items()}
+    with pretend_gpu():
+        found = rasterization(**{name: tensor.to("cuda") for name, tensor in inputs.items()}, **options)[0]
+        assert found.is_cuda
+    assert_near(found, rasterization(**inputs, **options)[0])
 
 
 UNSUPPORTED = dict.fromkeys(["sparse_grad", "distributed", "with_ut", "with_eval3d"], True)
