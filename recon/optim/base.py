@@ -20,15 +20,15 @@ Closure = Callable[[], Any]
 
 
 class TorchOptions(TypedDict, total=False):
-    """torch's own keywords, which every optimizer here takes."""
+    """torch's own keywords, which every optimizer here takes.
+
+    A group has only those that were given: torch.distributed.checkpoint refuses a file that lacks any key.
+    """
 
     maximize: bool
     capturable: bool  # the step count stays on the device, and a step reads no tensor's value
     foreach: bool | None  # these two only choose among torch's implementations, and have no effect
     fused: bool | None
-
-
-_TORCH_DEFAULTS = {"maximize": False, "capturable": False, "foreach": None, "fused": None}
 
 
 def state_dtype(param: Tensor) -> torch.dtype:
@@ -87,9 +87,9 @@ class CheckedOptimizer(Optimizer):
     def __init__(
         self, params: ParamsT, defaults: dict[str, Any], options: TorchOptions | None = None
     ) -> None:
-        if unknown := set(options or ()) - set(_TORCH_DEFAULTS):
+        if unknown := set(options or ()) - set(TorchOptions.__annotations__):
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {min(unknown)!r}")
-        super().__init__(params, _TORCH_DEFAULTS | defaults | dict(options or {}))
+        super().__init__(params, defaults | dict(options or {}))
 
     def add_param_group(self, param_group: Group) -> None:
         # The wrapper only hides the call from torch.compile, and takes over a second to import it.

@@ -40,6 +40,19 @@ def test_a_distributed_checkpoint_keeps_the_voxel_rates_and_the_moments(build, h
     assert torch.equal(train(resumed), train(optimizer))
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_without_saved_rates_loads_in_part(tmp_path):
+    model, fresh = nn.ParameterList([start()]), nn.ParameterList([start()])
+    fresh[0].data.copy_(train(optimizer := masked_with_rates(list(model))))
+    saved, resumed = get_state_dict(model, optimizer)[1], masked_with_rates(list(fresh))
+    del saved["param_groups"][0]["saved_rates"]
+    dcp.save(saved, checkpoint_id=tmp_path)
+    state = get_state_dict(fresh, resumed)[1]
+    dcp.load(state, checkpoint_id=tmp_path, planner=dcp.DefaultLoadPlanner(allow_partial_load=True))
+    set_state_dict(fresh, resumed, model_state_dict=fresh.state_dict(), optim_state_dict=state)
+    assert torch.equal(train(resumed), train(optimizer))
+
+
 def shards_step_as_the_whole(mesh, build, placement, rows):
     param = nn.Parameter(distribute_tensor(start((rows, 4)), mesh, [placement]))
     sharded, plain = build([param]), build([other := nn.Parameter(start((rows, 4)))])

@@ -146,13 +146,13 @@ def test_adapt_lr_on_tensors_of_any_rank(shapes, backend):
 
 
 @each_optimizer
-def test_state_and_pickles_without_torchs_keywords_load(build):
+def test_state_and_pickles_with_the_first_releases_keys_load(build):
     train(optimizer := build([Parameter(start())]))
     older = copy.deepcopy(optimizer)
     resumed, saved = build([Parameter(train(optimizer, []).clone())]), optimizer.state_dict()
-    for key in ("maximize", "capturable", "foreach", "fused", "saved_rates"):
-        for options in (saved["param_groups"][0], older.param_groups[0], older.defaults):
-            options.pop(key, None)
+    for options in (saved["param_groups"][0], older.param_groups[0], older.defaults):
+        options.pop("saved_rates", None)
+        assert not {"maximize", "capturable", "foreach", "fused"} & set(options)
     resumed.load_state_dict(saved)
     assert torch.equal(train(resumed), train(optimizer)) and torch.equal(train(older), train(optimizer, []))
 
