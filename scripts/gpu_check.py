@@ -22,6 +22,7 @@ import torch
 from step_profile import profile
 from torch import Tensor
 
+from recon.cuda.recording import replays_work
 from recon.data.camera import Camera
 from recon.demo.scene import DEFAULT_SIZE, write_demo_scene
 from recon.kernels import backend_for, use_backend
@@ -98,7 +99,9 @@ class Checker:
         lines = [
             f"- {name}: {problem or f'error {error:.0e}'}" for name, (error, problem) in outcomes.items()
         ]
-        if any(outcome.problem for outcome in outcomes.values()):
+        replays = backend == "cpu" or replays_work(self.device)
+        lines += [] if replays else ["- a replayed graph differs from plain launches"]
+        if not replays or any(outcome.problem for outcome in outcomes.values()):
             raise CheckFailed("\n".join(lines))
         return lines
 

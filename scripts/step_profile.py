@@ -14,8 +14,10 @@ import torch
 
 from recon import cpu, load_scene, load_settings
 from recon.cuda import driver
+from recon.cuda.recording import Recording
 from recon.data.scene import Photo, View
 from recon.field.protocol import Job
+from recon.field.replay import Replays
 from recon.field.sampling import spread_views
 from recon.training.devices import synchronize
 from recon.training.models import make_learner
@@ -52,7 +54,11 @@ def around_launches(
     def wrapped(source: object, kernel: str, *others: object) -> None:
         wrapper(kernel, lambda: launch(source, kernel, *others))
 
-    with mock.patch.object(owner, name, wrapped):
+    replay = Recording.replay
+    with (
+        mock.patch.object(owner, name, wrapped),
+        mock.patch.object(Recording, "replay", lambda recording: wrapper("graph", lambda: replay(recording))),
+    ):
         yield
 
 
@@ -66,11 +72,11 @@ def resized(view: View, width: int, height: int) -> View:
 def profile(
     scene: Path, choices: dict[str, Any], size: tuple[int, int], device: torch.device, grow: int, timed: int
 ) -> list[str]:
-    """Grows a field in `grow` steps, on photos stretched to `size`, and times `timed` more in three ways."""
+    """Grows a field in `grow` steps, on photos stretched to `size`. Each timing takes `timed` more."""
     settings = load_settings(None, choices | {"scene.path": scene})
     loaded = load_scene(settings.scene)
     views = [resized(view, *size) for view in spread_views(loaded.train, MOST_VIEWS)]
-    job = Job(replace(loaded, train=views, test=[]), device=device, steps=grow + 3 * timed)
+    job = Job(replace(loaded, train=views, test=[]), device=device, steps=grow + 4 * timed)
     learner, numbers = make_learner(settings, job), count()
     for step in range(grow):
         learner.step(next(numbers), STEADY * (step + 1) / grow)
@@ -83,14 +89,16 @@ def profile(
         synchronize(device)
         return 1e3 * (time.perf_counter() - start) / timed
 
-    whole = ms_a_step()
-    stages, marked = _kernel_times(device, ms_a_step)
-    host = _host_time(device, ms_a_step, timed)
+    whole, host = ms_a_step(), _host_time(device, ms_a_step, timed)
+    with mock.patch.object(Replays, "take", lambda _, kind, plainly, edit: plainly()):
+        plain = ms_a_step()
+        stages, marked = _kernel_times(device, ms_a_step)
     rows = [(f"`{kernel}`", total / timed) for kernel, total in stages.most_common()]
     rows.append(("torch's operators, and idling", marked - stages.total() / timed))
     return [
         f"{learner.field.primitives:,} primitives at {size[0]} × {size[1]}: {whole:.2f} ms a step. "
-        f"The host works for {host:.2f} ms of it, or {host / whole:.0%}.",
+        f"The host works for {host:.2f} ms of it, or {host / whole:.0%}. "
+        f"With plain launches, as below, a step takes {plain:.2f} ms.",
         "",
         "| stage | ms a step |",
         "| --- | ---: |",
@@ -115,7 +123,7 @@ def _kernel_times(device: torch.device, ms_a_step: Callable[[], float]) -> tuple
 
 
 def _host_time(device: torch.device, ms_a_step: Callable[[], float], steps: int) -> float:
-    """The queue is drained after each launch, off the clock, so that the step's own wait finds it empty."""
+    """The queue is drained after each launch, off the clock, so that any wait in a step finds it empty."""
     waits = []
 
     def drained(kernel: str, launch: Callable[[], None]) -> None:

@@ -14,6 +14,7 @@ from recon.cpu.library import library
 from recon.cuda import nvrtc
 from recon.cuda.diagnosis import why_unusable
 from recon.cuda.errors import CudaError
+from recon.cuda.recording import replays_work
 from recon.kernels import Backend
 from recon.kernels.cache import cache_folder
 from recon.kernels.checks import CHECKS, run_check
@@ -73,7 +74,11 @@ def _report_gpu(index: int) -> bool:
         _show("problem", problem)
         return False
     _show("compiler", _nvrtc())
-    return _report_checks("cuda", torch.device("cuda", index))
+    device = torch.device("cuda", index)
+    if not _report_checks("cuda", device):
+        return False
+    _show("graphs", "ok" if replays_work(device) else "FAILED, so kernels are launched one by one")
+    return replays_work(device)
 
 
 def _nvrtc() -> str:

@@ -72,7 +72,7 @@ RECON_CPU_KERNEL(composite_backward, CompositeArgs) {
 
 RECON_CPU_KERNEL(thin, ThinArgs) {
     const i64* starts = a.samples.starts;
-    i64* kept = a.scratch;
+    i64* kept = a.kept;
     constexpr i64 RUN = 512;
     // A run lists its samples where its own begin, and then moves them up behind the run before.
     parallel_for(a.samples.rays, RUN, [&](i64 begin, i64 end) {

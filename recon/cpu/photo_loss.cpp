@@ -153,7 +153,7 @@ template <int CHANNELS> static void sum_columns(const TargetArgs& a, i64 y, i32*
     const i64 length = a.width * a.factor;
     std::fill_n(sums, 4 * length, 0);
     for (i64 row = y * a.factor; row < (y + 1) * a.factor; ++row) {
-        const u8* __restrict line = a.pixels + row * a.photo_width * CHANNELS;
+        const u8* __restrict line = a.pixels + row * a.row_stride;
 #pragma omp simd
         for (i64 x = 0; x < length; ++x) {
             const i32 alpha = CHANNELS == 4 ? line[4 * x + 3] : 255;

@@ -2,6 +2,8 @@
 
 import threading
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 
 import torch
 
@@ -10,6 +12,7 @@ from recon.cuda.compiler import SOURCES
 from recon.kernels.checks import CHECKS, run_check
 from recon.kernels.structs import Arguments
 
+listener: ContextVar[Callable[[driver.Launch], None] | None] = ContextVar("listener", default=None)
 _lock = threading.Lock()
 _passed: dict[torch.device, int] = {}  # how many of CHECKS
 _failed: set[torch.device] = set()
@@ -54,7 +57,12 @@ def launch(
     """Queues `extern "C" __global__ void kernel(...Args)` of `source`.cu, unless there are no blocks."""
     grid = _in_three_dimensions(blocks)
     if 0 not in grid:
-        driver.enqueue(SOURCES / f"{source}.cu", kernel, arguments, grid, _in_three_dimensions(threads))
+        described = driver.Launch(
+            SOURCES / f"{source}.cu", kernel, arguments, grid, _in_three_dimensions(threads)
+        )
+        driver.enqueue(*described)
+        if note := listener.get():
+            note(described)
         arguments.mark_written()
 
 

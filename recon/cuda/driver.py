@@ -2,12 +2,13 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_void_p
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +17,14 @@ from recon.cuda.errors import CudaError
 from recon.kernels.structs import Arguments
 
 Size = tuple[int, int, int]
+
+
+class Launch(NamedTuple):
+    source: Path
+    kernel: str
+    arguments: Arguments
+    blocks: Size
+    threads: Size
 
 
 @cache
@@ -70,14 +79,70 @@ def _function(source: Path, kernel: str, index: int) -> c_void_p:
     return function
 
 
+def _index_of(device: torch.device) -> int:
+    if device.type != "cuda":
+        raise ValueError(f"the cuda back end cannot run on {device}")
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+def _stream(index: int) -> c_void_p:
+    return c_void_p(torch.cuda.current_stream(index).cuda_stream)
+
+
+def _parameters(arguments: Arguments) -> ctypes.Array[c_void_p]:
+    return (c_void_p * 1)(ctypes.addressof(arguments.struct))
+
+
 def enqueue(source: Path, kernel: str, arguments: Arguments, blocks: Size, threads: Size) -> None:
     """Queues the kernel on torch's current stream for the arguments' device. The driver copies the struct."""
-    if arguments.device.type != "cuda":
-        raise ValueError(f"the cuda back end cannot run on {arguments.device}")
-    index = torch.cuda.current_device() if arguments.device.index is None else arguments.device.index
-    stream = c_void_p(torch.cuda.current_stream(index).cuda_stream)
-    parameters = (c_void_p * 1)(ctypes.addressof(arguments.struct))
+    index = _index_of(arguments.device)
     with _on_device(index):
-        _call(
-            "cuLaunchKernel", _function(source, kernel, index), *blocks, *threads, 0, stream, parameters, None
-        )
+        function = _function(source, kernel, index)
+        _call("cuLaunchKernel", function, *blocks, *threads, 0, _stream(index), _parameters(arguments), None)
+
+
+class _KernelNode(ctypes.Structure):
+    """CUDA_KERNEL_NODE_PARAMS_v1, which the functions with no suffix take in every driver."""
+
+    _fields_ = (
+        ("function", c_void_p),
+        ("blocks", c_uint * 3),
+        ("threads", c_uint * 3),
+        ("shared_bytes", c_uint),
+        ("parameters", ctypes.POINTER(c_void_p)),
+        ("extra", c_void_p),
+    )
+
+
+class Graph:
+    """Launches that run one after another, and cost the host one call."""
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self._index = _index_of(launches[0].arguments.device)
+        self._nodes: list[tuple[c_void_p, Any]] = []
+        with _on_device(self._index):
+            _call("cuGraphCreate", byref(graph := c_void_p()), 0)
+            weakref.finalize(self, _library().cuGraphDestroy, graph).atexit = False
+            for source, kernel, arguments, blocks, threads in launches:
+                function = _function(source, kernel, self._index)
+                content = byref(_KernelNode(function, blocks, threads, 0, _parameters(arguments)))
+                earlier = (c_void_p * len(self._nodes[-1:]))(*(node for node, _ in self._nodes[-1:]))
+                _call(
+                    "cuGraphAddKernelNode",
+                    byref(node := c_void_p()),
+                    graph,
+                    earlier or None,
+                    c_size_t(len(earlier)),
+                    content,
+                )
+                self._nodes.append((node, content))
+            self._executable = c_void_p()
+            _call("cuGraphInstantiateWithFlags", byref(self._executable), graph, c_ulonglong(0))
+            weakref.finalize(self, _library().cuGraphExecDestroy, self._executable).atexit = False
+
+    def launch(self, changed: Iterable[int]) -> None:
+        """The driver copies the structs of the `changed` launches again. Queued runs keep their own."""
+        with _on_device(self._index):
+            for index in changed:
+                _call("cuGraphExecKernelNodeSetParams", self._executable, *self._nodes[index])
+            _call("cuGraphLaunch", self._executable, _stream(self._index))

@@ -1,5 +1,5 @@
 // Finds each ray's samples. A warp takes 32 steps of one ray at once, and packs those that it keeps by a ballot.
-#include "cuda/warp.cuh"
+#include "cuda/reduce.cuh"
 #include "kernels/march.h"
 
 constexpr int THREADS = 128;
@@ -96,16 +96,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 5) march(const __grid_cons
     if (!writes && lane_index() == 0) a.samples.starts[ray + 1] = found;
 }
 
+extern "C" __global__ void __launch_bounds__(SCAN_BLOCK, 2) sum_counts(const __grid_constant__ FitArgs a) {
+    scan(a.counts, thread_number() < a.samples.rays ? a.samples.starts[thread_number() + 1] : 0);
+}
+
 // The rays from the first that overflows the tables get no samples and no weight, so that nothing is learnt from them.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) fit_rays(const __grid_constant__ FitArgs a) {
-    const i64 ray = thread_number();
-    if (ray >= a.samples.rays) return;
-    if (ray == 0) a.samples.starts[0] = 0, *a.wanted += a.counted[a.samples.rays];
-    i64 fitting = ray + 1;  // how many rays, up to this one
-    if (a.counted[fitting] > a.samples.count) {
-        a.weights[ray] = 0.f;
+    const i64 end = thread_number();
+    if (end > a.samples.rays) return;
+    if (end == a.samples.rays) *a.wanted += sum_before(a.counts, end);
+    i64 fitting = end;  // how many of the rays before `end`
+    if (sum_before(a.counts, end) > a.samples.count) {
+        a.weights[end - 1] = 0.f;
         fitting = 0;
-        for (i64 span = ray + 1; span > 1; span -= span / 2) fitting += span / 2 * (a.counted[fitting + span / 2] <= a.samples.count);
+        for (i64 span = end; span > 1; span -= span / 2) fitting += span / 2 * (sum_before(a.counts, fitting + span / 2) <= a.samples.count);
     }
-    a.samples.starts[ray + 1] = fitting ? a.counted[fitting] : 0;
+    a.samples.starts[end] = sum_before(a.counts, fitting);
 }

@@ -5,7 +5,7 @@
 #include "kernels/march.h"
 #include "kernels/network.h"
 
-constexpr int THREADS = 128;
+constexpr int THREADS = 128, SLICE_LANES = 4;
 constexpr int TILE_SIZE = 2048;  // rows times width
 
 using Quad = Row<float, 4>;
@@ -141,4 +141,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) network(const __grid_co
 extern "C" __global__ void __launch_bounds__(THREADS, 2) network_backward(const __grid_constant__ NetworkArgs a) {
     __shared__ Tiles tiles;
     a.width == 32 ? tiles.narrow.learn(a, rows_in_use(a)) : tiles.wide.learn(a, rows_in_use(a));
+}
+
+// Leaves the sum in the first slice. A few lanes share a weight.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) sum_slices(const __grid_constant__ NetworkArgs a) {
+    const i64 size = (INPUTS + a.width + OUTPUTS) * a.width, weight = thread_number() / SLICE_LANES;
+    if (weight >= size) return;
+    float sum = 0.f;
+    for (i64 slice = Lanes<SLICE_LANES>::rank(); slice < a.slices; slice += SLICE_LANES) sum += a.d_weights[slice * size + weight];
+    sum = Lanes<SLICE_LANES>::sum(sum);
+    if (Lanes<SLICE_LANES>::rank() == 0) a.d_weights[weight] = sum;
 }

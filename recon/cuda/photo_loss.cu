@@ -1,5 +1,5 @@
 // L1 + SSIM and its gradient in two kernels. A block takes one tile of one channel, and blurs it in shared memory.
-#include "cuda/warp.cuh"
+#include "cuda/reduce.cuh"
 #include "kernels/photo_loss.h"
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP, ROWS = 2;  // a thread has ROWS pixels, one above the other
@@ -43,7 +43,6 @@ template <int COUNT, class Read> RECON_FN void window_means(Read read, float (*m
     }
 }
 
-// `sums` has a row for each warp of each block.
 extern "C" __global__ void __launch_bounds__(THREADS, 3) measure_loss(const __grid_constant__ PhotoLossArgs a) {
     __shared__ Padded tiles[2];
     const float* images[2] = {a.image, a.target};
@@ -64,9 +63,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) measure_loss(const __gr
         sums[0] += absolute(error);
         sums[2] += error * error;
     }
-    const float sum = transposed_sums<3>(sums);
-    const i64 block = (i64(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    if (lane_index() < 3) a.sums[3 * (block * WARPS + warp_index()) + lane_index()] = sum;
+    if (!gets_sums<3>(a.means, sums)) return;
+    RECON_EACH(k, 3) a.means.totals[k] = sums[k] / float(3 * a.width * a.height);
+    a.means.totals[3] = a.l1_weight * sums[0] + a.ssim_weight * sums[1];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 3) differentiate_loss(const __grid_constant__ PhotoLossArgs a) {
@@ -87,8 +86,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) make_target(const __gri
     if (x >= a.width) return;
     float sums[3] = {}, cover = 0.f;
     for (int row = 0; row < a.factor; ++row) {
-        const u8* pixel = a.pixels + ((y * a.factor + row) * a.photo_width + x * a.factor) * a.channels;
-        for (int column = 0; column < a.factor; ++column, pixel += a.channels) {
+        const u8* pixel = a.pixels + (y * a.factor + row) * a.row_stride + x * a.factor * a.pixel_stride;
+        for (int column = 0; column < a.factor; ++column, pixel += a.pixel_stride) {
             const float alpha = a.channels == 4 ? pixel[3] : 255;
             RECON_EACH(c, 3) sums[c] += alpha * pixel[c];
             cover += alpha;

@@ -1,5 +1,5 @@
 // Draws rays and takes their losses, a thread a ray. Neighbours' searches share all but their last reads.
-#include "cuda/warp.cuh"
+#include "cuda/reduce.cuh"
 #include "kernels/ray_loss.h"
 #include "kernels/rays.h"
 
@@ -15,7 +15,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) draw_rays(const __grid_
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) ray_losses(const __grid_constant__ RayLossArgs a) {
-    if (thread_number() < a.rays) write_ray_losses(a, thread_number());
+    float terms[4] = {};
+    if (const i64 ray = thread_number(); ray < a.rays) {
+        write_ray_losses(a, ray);
+        RECON_EACH(k, 4) terms[k] = a.terms[k * a.rays + ray];
+    }
+    if (gets_sums<4>(a.sums, terms)) RECON_EACH(k, 4) a.sums.totals[k] = terms[k];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) record_errors(const __grid_constant__ RecordArgs a) {

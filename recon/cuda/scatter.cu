@@ -46,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_features(const 
 }
 
 // Each warp packs its rows into the front of its own part of the list, and fills the rest of that with -1.
-extern "C" __global__ void __launch_bounds__(THREADS, 4) list_touched(const __grid_constant__ TouchedArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) list_touched(const __grid_constant__ TouchedArgs a) {
     const i64 first = thread_number() / WARP * (WARP * ROUNDS), end = lesser(first + WARP * ROUNDS, a.count);
     u32 own = 0;
     RECON_EACH(round, ROUNDS) {

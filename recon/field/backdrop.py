@@ -10,7 +10,6 @@ from recon.data.scene import Photo, Scene
 from recon.field.protocol import Color, Job
 from recon.field.recipe import SHARED
 from recon.field.sampling import spread_views
-from recon.field.transfers import upload
 
 Kind = Literal["transparent", "plain", "none"]
 
@@ -26,15 +25,12 @@ class Backdrop:
         self._random_until = {"plain": 0, "transparent": transparent_until, "none": 1}[self.kind]
         self._fixed = torch.tensor(job.background, device=job.device)
 
-    def behind_image(self, progress: float, generator: torch.Generator) -> Color:
-        red, green, blue = torch.rand(3, generator=generator).tolist()
-        return (red, green, blue) if progress < self._random_until else self._job.background
+    def behind_image(self, progress: float, random_color: Color) -> Color:
+        return random_color if progress < self._random_until else self._job.background
 
-    def behind_rays(self, count: int, progress: float, generator: torch.Generator) -> Tensor:
-        """(count, 3), or (3,) if all have the same."""
-        if progress < self._random_until:
-            return upload(torch.rand(count, 3, generator=generator), self._job.device)
-        return self._fixed
+    def behind_rays(self, progress: float) -> Tensor | None:
+        """(3,), or None while each ray is to have a random one."""
+        return None if progress < self._random_until else self._fixed
 
 
 def backdrop_of(scene: Scene, background: Color) -> Kind:

@@ -1,6 +1,7 @@
 """The fused loss of an image, L1 + SSIM, with its gradient, and the target that it compares with."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,17 +29,18 @@ def make_target(pixels: Tensor, factor: int, background: Color, workspace: Works
             else torch.lerp(planes.new_tensor(background)[:, None, None], planes[:3], planes[3])
         )
         return target.copy_(torch.nn.functional.avg_pool2d(color, factor))
+    if backend_for(target) == "cpu" or pixels.stride(2) != 1:
+        pixels = pixels.contiguous()
+    members = target_members(pixels, factor, background)
+    first_byte = pixels[0, 0]
     arguments = pack(
         "TargetArgs",
         workspace.device,
-        pixels=pixels,
+        **members,
+        pixels=first_byte,
         target=target,
         width=width,
         height=height,
-        photo_width=pixels.shape[1],
-        channels=channels,
-        factor=factor,
-        background=background,
     )
     if backend_for(target) == "cuda":
         blocks = math.ceil(width / _CUDA.THREADS), height
@@ -48,46 +50,58 @@ def make_target(pixels: Tensor, factor: int, background: Color, workspace: Works
     return target
 
 
+def target_members(pixels: Tensor, factor: int, background: Color) -> dict[str, Any]:
+    """Those of TargetArgs that differ between photos of one size, but for the pixels' address."""
+    strides = {"row_stride": pixels.stride(0), "pixel_stride": pixels.stride(1)}
+    return {**strides, "channels": pixels.shape[2], "factor": factor, "background": background}
+
+
 def photo_loss(
     image: Tensor, target: Tensor, ssim_weight: float, workspace: Workspace
 ) -> tuple[Tensor, Tensor]:
-    """The means of L1, 1 − SSIM and the squared error, and the gradient of the first two's weighted mix."""
+    """The means of L1, 1 − SSIM, the squared error and the first two's mix, and the gradient of the mix."""
     if image.shape != target.shape or len(image) != 3:
         raise ValueError(f"cannot compare an image of shape {tuple(image.shape)} with {tuple(target.shape)}")
     if backend_for(image) == "reference":
         with torch.enable_grad():
             image = image.detach().requires_grad_()
-            terms = _reference_loss(image, target)
-            return terms.detach(), torch.autograd.grad(terms[0].lerp(terms[1], ssim_weight), image)[0]
+            terms = _with_mix(_reference_loss(image, target), ssim_weight)
+            return terms.detach(), torch.autograd.grad(terms[3], image)[0]
     _, height, width = image.shape
-    on_cuda = backend_for(image) == "cuda"
-    if on_cuda:
-        blocks = math.ceil(width / _CUDA.WIDTH), math.ceil(height / _CUDA.HEIGHT), 3
-        tiles = math.prod(blocks) * _CUDA.WARPS  # each warp has its own sums
-    else:
-        shape = library("photo_loss")
-        tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
-    d_image, sums = workspace.take("d_image", *image.shape), workspace.take("loss_sums", tiles, 3)
-    arguments = pack(
-        "PhotoLossArgs",
-        workspace.device,
-        image=image,
-        target=target,
-        d_image=d_image,
-        slopes=workspace.take("slopes", 3, *image.shape),
-        sums=sums,
-        differs=workspace.take("differs", tiles, dtype=torch.bool),
-        width=width,
-        height=height,
-        l1_weight=(1 - ssim_weight) / image.numel(),
-        ssim_weight=ssim_weight / image.numel(),
-    )
-    if on_cuda:
+    d_image = workspace.take("d_image", *image.shape)
+    members: dict[str, Any] = {
+        "image": image,
+        "target": target,
+        "d_image": d_image,
+        "slopes": workspace.take("slopes", 3, *image.shape),
+        "width": width,
+        "height": height,
+        "l1_weight": (1 - ssim_weight) / image.numel(),
+        "ssim_weight": ssim_weight / image.numel(),
+    }
+    if backend_for(image) == "cuda":
+        blocks, means = (
+            (math.ceil(width / _CUDA.WIDTH), math.ceil(height / _CUDA.HEIGHT), 3),
+            image.new_empty(4),
+        )
+        members["means"] = cuda.sum_arguments(means, math.prod(blocks), workspace)
+        arguments = pack("PhotoLossArgs", workspace.device, **members)
         for kernel in ("measure_loss", "differentiate_loss"):
             cuda.launch("photo_loss", kernel, arguments, blocks, _CUDA.THREADS)
-    else:
-        cpu.run("photo_loss", "photo_loss", arguments)
-    return sums.sum(0) / image.numel(), d_image
+        return means, d_image
+    shape = library("photo_loss")
+    tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
+    sums, differs = workspace.take("loss_sums", tiles, 3), workspace.take("differs", tiles, dtype=torch.bool)
+    cpu.run(
+        "photo_loss",
+        "photo_loss",
+        pack("PhotoLossArgs", workspace.device, **members, sums=sums, differs=differs),
+    )
+    return _with_mix(sums.sum(0) / image.numel(), ssim_weight), d_image
+
+
+def _with_mix(terms: Tensor, ssim_weight: float) -> Tensor:
+    return torch.cat([terms, terms[:1].lerp(terms[1:2], ssim_weight)])
 
 
 def _reference_loss(image: Tensor, target: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class Objective:
             verdict = self._judge_image(picture, batch, workspace)
         else:
             assert isinstance(batch, RayBatch)
-            verdict = self._judge_rays(picture, batch)
+            verdict = self._judge_rays(picture, batch, workspace)
         for term in terms:
             value = term.weight(progress) * term.loss(picture, batch)
             verdict.losses[term.name] = value.detach()
@@ -56,16 +56,17 @@ class Objective:
     def _judge_image(self, picture: Picture, batch: ImageBatch, workspace: Workspace) -> Verdict:
         image = picture.color.detach().permute(2, 0, 1).contiguous()
         target = batch.planes if batch.ignore is None else torch.where(batch.ignore, image, batch.planes)
-        (l1, dssim, mse), d_image = photo_loss(image, target, self.ssim_weight, workspace)
+        terms, d_image = photo_loss(image, target, self.ssim_weight, workspace)
         if batch.ignore is not None:
             d_image.masked_fill_(batch.ignore, 0)
-        losses = {"loss": l1.lerp(dssim, self.ssim_weight), "mse": mse, "l1": l1, "dssim": dssim}
+        losses = dict(zip(("l1", "dssim", "mse", "loss"), terms, strict=True))
         return Verdict(losses, {picture.color: d_image.permute(1, 2, 0)})
 
-    def _judge_rays(self, picture: Picture, batch: RayBatch) -> Verdict:
+    def _judge_rays(self, picture: Picture, batch: RayBatch, workspace: Workspace) -> Verdict:
         color, totals = picture.exposed, picture.totals
         distortion_weight = self.distortion_weight / picture.rendered.path_across
-        found = ray_losses(color.detach(), totals.detach(), batch, self.entropy_weight, distortion_weight)
-        mse, entropy, distortion, loss = found.terms
-        losses = {"loss": loss, "mse": mse, "entropy": entropy, "distortion": distortion}
+        found = ray_losses(
+            color.detach(), totals.detach(), batch, self.entropy_weight, distortion_weight, workspace
+        )
+        losses = dict(zip(("mse", "entropy", "distortion", "loss"), found.terms, strict=True))
         return Verdict(losses, {color: found.d_color, totals: found.d_totals}, found.errors)

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from recon.cpu.memory import zeros_like
+from recon.cuda.recording import Recording
 from recon.errors import InputError
 from recon.field.optimizer_settings import OptimizerSettings as OptimizerSettings
 from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid
-from recon.optim.base import Group
+from recon.optim.base import Group, next_rule
 from recon.optim.factory import build_optimizer, is_first_rank, keywords
 from recon.optim.reference import SQUARE_FITS, without_padding
 from recon.optim.row_adam import RowAdam
@@ -138,6 +139,16 @@ class FieldOptimizer:
         finally:
             for param, grad in waiting:
                 param.grad = grad
+
+    def repeat(self, recording: Recording) -> None:
+        """Makes a recorded `step` the next one, at the present rates."""
+        launches = {struct.param: struct for struct in recording.edit("AdamArgs")}
+        for name, param in self.params.items():
+            if (struct := launches.get(param.data_ptr())) is not None:
+                group, state = self._groups[name], self._optimizer.state[param]
+                correction = 1 if "row_steps" in state else next_rule(group, state).bias_correction
+                struct.rule.step_size = group["lr"] * correction
+                state["step"] += 1
 
     def select(self, index: Tensor, keep_gradients: bool = True) -> None:
         """Every parameter becomes `old[index]`, with its state, multipliers and gradient.

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from recon import cuda
 from recon.field.batch import RayBatch
 from recon.field.dispatch import dispatch
 from recon.field.picture import TOTAL
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class RayLosses:
 
 
 def ray_losses(
-    color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float
+    color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float, workspace: Workspace
 ) -> RayLosses:
     """`color` is premultiplied. `entropy` and `distortion` are weights, beside the mean squared error."""
     if backend_for(color) == "reference":
@@ -31,6 +33,7 @@ def ray_losses(
     if color.stride(1) != 1 or color.stride(0) < 3:
         color = color.contiguous()
     stride = color.stride(0)  # a renderer's rows may be padded
+    sums, blocks = new(4) if backend_for(color) == "cuda" else None, -(-rays // cuda.block_size("rays"))
     arguments = pack(
         "RayLossArgs",
         color.device,
@@ -44,13 +47,14 @@ def ray_losses(
         terms=terms,
         d_color=d_color,
         d_totals=d_totals,
+        sums=None if sums is None else cuda.sum_arguments(sums, blocks, workspace),
         rays=rays,
         background_stride=3 * (batch.backdrop.ndim - 1),
         entropy=entropy,
         distortion=distortion,
     )
     dispatch("rays", "ray_losses", arguments, color, rays)
-    return RayLosses(errors, terms.sum(1), d_color, d_totals)
+    return RayLosses(errors, terms.sum(1) if sums is None else sums, d_color, d_totals)
 
 
 def _reference_losses(

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import struct
 from functools import lru_cache
 from statistics import mean
 
@@ -10,9 +11,18 @@ import torch
 from recon.data.scene import View
 
 
+def seed_for(seed: int, purpose: str, number: int = 0) -> int:
+    return int.from_bytes(hashlib.blake2b(f"{seed} {purpose} {number}".encode(), digest_size=7).digest())
+
+
 def generator_for(seed: int, purpose: str, number: int = 0) -> torch.Generator:
-    digest = hashlib.blake2b(f"{seed} {purpose} {number}".encode(), digest_size=7).digest()
-    return torch.Generator().manual_seed(int.from_bytes(digest))
+    return torch.Generator().manual_seed(seed_for(seed, purpose, number))
+
+
+def uniform_numbers(seed: int, purpose: str, number: int, count: int) -> list[float]:
+    """Up to 32 of them, in [0, 1)."""
+    digest = hashlib.blake2b(f"{seed} {purpose} {number}".encode(), digest_size=2 * count).digest()
+    return [bits / 2**16 for bits in struct.unpack(f"<{count}H", digest)]
 
 
 def shuffled_index(seed: int, number: int, count: int) -> int:

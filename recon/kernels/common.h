@@ -26,7 +26,14 @@ constexpr float LN_2 = 0.693147181f;
 
 RECON_FN float square_root(float x) { return RECON_MATH(sqrtf)(x); }
 RECON_FN float power_of_two(float x) { return RECON_MATH(exp2f)(x); }
-RECON_FN float power_of_two_in_range(float x) { return power_of_two(x); }
+RECON_FN float power_of_two_in_range(float x) {
+#ifdef __CUDA_ARCH__  // one instruction, good to 2 ulp, where exp2f also cares for subnormal results
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return power_of_two(x);
+#endif
+}
 RECON_FN float log_two(float x) { return RECON_MATH(log2f)(x); }
 RECON_FN float round_down(float x) { return RECON_MATH(floorf)(x); }
 RECON_FN float absolute(float x) { return RECON_MATH(fabsf)(x); }

@@ -35,7 +35,8 @@ struct ThinArgs {
     const float* features;   // (samples, feature_width)
     float* kept_gradients;   // each divided by its chance
     float* kept_features;
-    i64* scratch;  // (samples + 1)
+    i64* kept;        // the CPU's scratch: (samples)
+    ScanArgs counts;  // a GPU's
     i64 gradient_width, feature_width;
     float marks;  // in all of a ray's light
 };

@@ -7,13 +7,13 @@ constexpr int TILE_SIDE = 16;
 
 struct PairArgs {
     const float* splats;  // (count, SPLAT_SIZE)
-    i32* tile_counts;     // (count)
-    i32* depth_keys;      // (count)
-    const i64* order;     // (count): the splats by depth. The rest is for listing the pairs
-    const i64* ends;      // (count): the running sum of their tile counts
-    u8* tile_keys;        // (pairs) integers of `key_bytes`, which is 2 or 4
-    i32* owners;          // (pairs): each pair's splat
-    i64 count, width, height, key_bytes;
+    i32* tile_counts;     // (tiles): zero before the pairs are counted, and again once they are listed
+    i32* tile_starts;     // (tiles + 1)
+    i64* most_pairs;      // rises to their number, fitting or not
+    i32* ticket;
+    u64* keys;    // (room) of scratch: depth and splat. Null while counting
+    i32* owners;  // (room): each pair's splat, by tile and then by depth
+    i64 count, width, height, tiles, room;
 };
 
 struct TileBlendArgs {

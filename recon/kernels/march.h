@@ -4,7 +4,7 @@
 // through up to seven projective charts, each owning a box of cells, so a ray is at most seven straight segments.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/reduce.h"
 
 constexpr int MAX_CHARTS = 7;
 constexpr float MAX_LOG_DENSITY = 8.f;
@@ -33,8 +33,8 @@ struct SampleArgs {
 RECON_FN i64 samples_in_use(const SampleArgs& samples) { return samples.starts[samples.rays]; }
 
 struct FitArgs {
-    SampleArgs samples;  // gets its `starts`
-    const i64* counted;  // (rays + 1): what they would be with room for all; the first is not read
+    SampleArgs samples;  // whose `starts` hold each ray's count in [ray + 1] at first
+    ScanArgs counts;
     float* weights;      // (rays): cleared where a ray does not fit
     i64* wanted;         // gains the number of samples, fitting or not
 };

@@ -1,7 +1,7 @@
 // The photometric loss (1 − λ)·L1 + λ·(1 − SSIM), with an 11-pixel Gaussian window and zero padding.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/reduce.h"
 
 constexpr int SSIM_RADIUS = 5, SSIM_TAPS = 11;
 
@@ -35,16 +35,18 @@ struct PhotoLossArgs {
     const float* target;  // the same
     float* d_image;       // the same
     float* slopes;        // (3, 3, height, width) of scratch
-    float* sums;          // (tiles, 3): absolute error, 1 − SSIM, squared error
+    float* sums;          // the CPU's (tiles, 3): absolute error, 1 − SSIM, squared error
     bool* differs;        // (tiles) of scratch
+    SumArgs means;        // a GPU's: those three, and the loss
     i64 width, height;
     float l1_weight, ssim_weight;
 };
 
 // Averages squares of `factor` pixels of an 8-bit photo, over the background.
 struct TargetArgs {
-    const u8* pixels;  // (at least height · factor, photo_width, channels)
+    const u8* pixels;  // (at least height · factor, at least width · factor, channels)
     float* target;     // (3, height, width)
-    i64 width, height, photo_width, channels, factor;
+    i64 width, height, channels, factor;
+    i64 row_stride, pixel_stride;  // the CPU's pixels have no gaps
     float background[3];
 };

@@ -1,7 +1,7 @@
 // The losses of a batch of rays, with their gradients.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/reduce.h"
 #include "kernels/totals.h"
 
 struct RayLossArgs {
@@ -14,6 +14,7 @@ struct RayLossArgs {
     float* terms;             // (4, rays): each ray's part of the squared error, the entropy, the distortion and their sum
     float* d_color;           // (rays, 3)
     float* d_totals;          // (rays, RAY_TOTALS)
+    SumArgs sums;             // of the terms, on a GPU
     i64 rays, color_stride, background_stride;
     float entropy, distortion;
 };

@@ -13,7 +13,6 @@ struct DrawArgs {
     const i32* cameras;          // (blocks, 2): its view, and a row of `planes`
     const float* poses;          // (views, 3, 4)
     const float* planes;         // (rows, 4, 2): (x/z, y/z) at a block's first pixel, its change by column and by row, and that pixel
-    const float* uniform;        // (2, rays) in [0, 1): the place in the stratum, and the pixel
     i64* blocks;                 // (rays)
     i64* views;                  // (rays)
     float* centres;              // (rays, 2): of their pixels
@@ -22,12 +21,24 @@ struct DrawArgs {
     float* colors;               // (rays, 4)
     float* weights;              // (rays)
     float* targets;              // (rays, 4): RGB, and how strongly the ray's samples are drawn to it
-    i64 rays, block_count;
+    float* offsets;              // (rays) in [0, 1)
+    float* backdrops;            // (rays, 3) of random colours, or null
+    i64 rays, block_count, seed;
     float pull;
 };
 
+enum RayNumber { IN_STRATUM, PIXEL, OFFSET, BACKDROP, RAY_NUMBERS = 8 };
+
+// In [0, 1): the top bits of the SplitMix64 generator, which can start anywhere in its sequence.
+RECON_FN float uniform(const DrawArgs& a, i64 ray, int number) {
+    u64 bits = u64(a.seed) + u64(ray * RAY_NUMBERS + number) * 0x9e3779b97f4a7c15ull;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+    return float(int(bits >> 40)) * (1.f / (1 << 24));
+}
+
 RECON_FN double stratum_of(const DrawArgs& a, i64 ray) {
-    return (double(ray) + a.uniform[ray]) * (a.cumulative[a.block_count - 1] / double(a.rays));
+    return (double(ray) + uniform(a, ray, IN_STRATUM)) * (a.cumulative[a.block_count - 1] / double(a.rays));
 }
 
 // One level of a binary search for the first block whose running sum reaches `stratum`. It lies in [first, first + span).
@@ -35,7 +46,7 @@ RECON_FN i64 narrowed(const DrawArgs& a, double stratum, i64 first, i64 span) {
     return first + span / 2 * (a.cumulative[first + span / 2 - 1] < stratum);
 }
 
-RECON_FN int pixel_of(const DrawArgs& a, i64 ray) { return int(a.uniform[a.rays + ray] * BLOCK_PIXELS) & (BLOCK_PIXELS - 1); }
+RECON_FN int pixel_of(const DrawArgs& a, i64 ray) { return int(uniform(a, ray, PIXEL) * BLOCK_PIXELS); }
 
 RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     const int pixel = pixel_of(a, ray);
@@ -51,6 +62,8 @@ RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     a.weights[ray] = a.valid[block] >> pixel & 1 ? a.block_weights[block] : 0.f;
     RECON_EACH(c, 4) a.targets[4 * ray + c] = a.colors[4 * ray + c];
     a.targets[4 * ray + 3] = a.targets[4 * ray + 3] * (a.weights[ray] / float(a.rays)) * a.pull;
+    a.offsets[ray] = uniform(a, ray, OFFSET);
+    if (a.backdrops) RECON_EACH(c, 3) a.backdrops[3 * ray + c] = uniform(a, ray, BACKDROP + c);
     a.blocks[ray] = block;
     a.views[ray] = a.cameras[2 * block];
     RECON_EACH(i, 2) a.centres[2 * ray + i] = plane[6 + i] + float(i ? pixel / BLOCK_SIDE : pixel % BLOCK_SIDE);

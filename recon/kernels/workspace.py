@@ -20,6 +20,12 @@ class Workspace:
             buffer = self._buffers[name] = torch.empty(size + slack, dtype=dtype, device=self.device)
         return buffer[:size].view(shape)
 
+    def counters(self, name: str, count: int) -> Tensor:
+        """int32 zeros, which the kernels that count in them must leave as zeros."""
+        if self.capacity(name) < count:
+            self._buffers[name] = torch.zeros(count, dtype=torch.int32, device=self.device)
+        return self._buffers[name][:count]
+
     def capacity(self, name: str) -> int:
         """How many elements `take` can give without allocating."""
         return len(self._buffers.get(name, ()))

@@ -3,20 +3,56 @@
 import math
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 
+from recon.cuda.recording import Recording
 from recon.data.camera import Camera
+from recon.data.scene import Photo
 from recon.field.backdrop import Backdrop
 from recon.field.batch import ImageBatch
-from recon.field.image_loss import make_target
-from recon.field.protocol import Job
-from recon.field.sampling import generator_for, shuffled_index
+from recon.field.image_loss import make_target, target_members
+from recon.field.protocol import Color, Job
+from recon.field.sampling import shuffled_index, uniform_numbers
 from recon.field.transfers import DevicePhotos
 from recon.kernels.workspace import Workspace
+from recon.points.lens import camera_arguments
 from recon.points.recipe import Recipe
 from recon.points.settings import PointSettings
 from recon.points.splats import screen_blur
+
+
+class Choice(NamedTuple):
+    """A batch, before any work on the device. `ImageBatch` says what these are."""
+
+    view: int
+    background: Color
+    stride: int
+    camera: Camera
+    photo: Photo  # or every `stride`-th pixel of it
+    averaged: int  # the side of the squares of `photo` that make a pixel
+    first_pixel: tuple[float, float]
+    blur: float
+
+    def batch(self, workspace: Workspace) -> ImageBatch:
+        target = make_target(self.photo.pixels, self.averaged, self.background, workspace)
+        ignore = None if self.photo.ignore is None else self.photo.ignore[None]
+        if ignore is not None and self.averaged > 1:
+            ignore = torch.max_pool2d(ignore.float(), self.averaged) > 0
+        return ImageBatch(
+            self.view, self.camera, target, ignore, self.background, self.stride, self.first_pixel, self.blur
+        )
+
+    def enter(self, recording: Recording) -> None:
+        """Takes the place of the batch in a recorded step."""
+        pixels = self.photo.pixels
+        recording.set(
+            "TargetArgs", **target_members(pixels, self.averaged, self.background), pixels=pixels.data_ptr()
+        )
+        camera = camera_arguments(self.camera, None, pixels.device).struct
+        recording.set("ProjectArgs", camera=camera, blur=self.blur)
+        recording.set("TileBlendArgs", background=self.background)
 
 
 class ImageBatches:
@@ -30,30 +66,23 @@ class ImageBatches:
             min(min(camera.width, camera.height) for camera in cameras) if settings.coarse_to_fine else 1
         )
 
-    def take(self, number: int, progress: float, recipe: Recipe, workspace: Workspace) -> ImageBatch:
-        job = self._job
+    def choose(self, number: int, progress: float, recipe: Recipe) -> Choice:
+        job, stride = self._job, self.stride(progress, recipe)
         index = shuffled_index(job.seed, number, len(job.scene.train))
-        view, generator = job.scene.train[index], generator_for(job.seed, "batch", number)
-        photo, stride = self._photos.get(view), self._stride(progress, recipe)
-        background = self.backdrop.behind_image(progress, generator)
-        pixels, ignore = photo.pixels, None if photo.ignore is None else photo.ignore[None]
-
+        view = job.scene.train[index]
+        red, green, blue, across, down = uniform_numbers(job.seed, "batch", number, 5)
+        photo, background = self._photos.get(view), self.backdrop.behind_image(progress, (red, green, blue))
+        common = index, background, stride
         if progress < recipe.sharp_from or stride == 1:
-            camera, first, blur = _averaged(view.camera, stride), (stride / 2, stride / 2), self._blur
-            ignore = None if ignore is None else torch.max_pool2d(ignore.float(), stride) > 0
-            target = make_target(pixels, stride, background, workspace)
-        else:
-            left, top = (int(share * stride) for share in torch.rand(2, generator=generator).tolist())
-            camera, first, blur = (
-                _strided(view.camera, stride, left, top),
-                (left + 0.5, top + 0.5),
-                self._blur / stride**2,
-            )
-            ignore = None if ignore is None else ignore[:, top::stride, left::stride]
-            target = make_target(pixels[top::stride, left::stride].contiguous(), 1, background, workspace)
-        return ImageBatch(index, camera, target, ignore, background, stride, first, blur)
+            camera, first = _averaged(view.camera, stride), (stride / 2, stride / 2)
+            return Choice(*common, camera, photo, stride, first, self._blur)
+        left, top = int(across * stride), int(down * stride)
+        ignore = None if photo.ignore is None else photo.ignore[top::stride, left::stride]
+        photo = Photo(photo.pixels[top::stride, left::stride], ignore)
+        camera, first = _strided(view.camera, stride, left, top), (left + 0.5, top + 0.5)
+        return Choice(*common, camera, photo, 1, first, self._blur / stride**2)
 
-    def _stride(self, progress: float, recipe: Recipe) -> int:
+    def stride(self, progress: float, recipe: Recipe) -> int:
         risen = min(progress / recipe.full_size_at, 1) ** recipe.size_power
         first = min(max(self.side / recipe.first_side, 1), self._most_stride)
         return max(math.ceil(first ** (1 - risen) - 0.001), 1)

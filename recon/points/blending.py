@@ -14,7 +14,7 @@ from recon.kernels.structs import Arguments, pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
-from recon.points.cuda_blending import CudaBlending
+from recon.points.cuda_blending import CudaBlending, PairRoom
 
 Size = tuple[int, int]  # width, height
 
@@ -37,6 +37,7 @@ def blend(
     min_transmittance: float = s.MIN_TRANSMITTANCE,
     geometry: bool = False,
     as_gsplat: bool = False,
+    room: PairRoom | None = None,
 ) -> Blending:
     """kernels/splat.h says what `as_gsplat` changes. The gradients of unseen splats are then zero."""
     behind = (*background, 0.0, 0.0) if geometry or as_gsplat else background
@@ -44,7 +45,7 @@ def blend(
     if backend == "reference":
         return _ReferenceBlending(splats, size, behind, min_transmittance, as_gsplat)
     if backend == "cuda":
-        return CudaBlending(splats, size, behind, workspace, min_transmittance, as_gsplat)
+        return CudaBlending(splats, size, behind, workspace, min_transmittance, as_gsplat, room)
     return _CpuBlending(splats, size, behind, workspace, min_transmittance, as_gsplat)
 
 

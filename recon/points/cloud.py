@@ -66,14 +66,10 @@ class Cloud:
             )
             self.multipliers.lerp_(settled[:, None], 1 - (-views[:, None] / recipe.settle_views).exp())
 
-    def fade(self, views: Tensor) -> None:
-        """Lowers the opacity of points that were seen (N, 1) times, so that only the needed ones stay solid.
-
-        It is set against Adam's step, which is about its rate. Another optimizer's may be far smaller.
-        """
-        if self.optimizer.is_row_adam:
-            decay = self._recipe.opacity_decay * self.optimizer.rates()["opacity_logits"]
-            self.gaussians.opacity_logits.sub_(views, alpha=decay)
+    @property
+    def opacity_step(self) -> float:
+        """Adam's step is about its rate. Another optimizer's may be far smaller, and counts as none."""
+        return self.optimizer.rates()["opacity_logits"] * self.optimizer.is_row_adam
 
     def select(self, rows: Tensor) -> None:
         self.optimizer.select(rows)

@@ -1,6 +1,7 @@
 """Blending on a GPU. recon/cuda/tiles.cu and blend.cu hold the kernels."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,26 @@ from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 
 TILE_SIDE = constants("kernels/cuda_tiles.h").TILE_SIDE
-MOST_SHORT_KEYS = 2**15 - 1  # an image with more tiles sorts them on four bytes
+_MOST_PAIRS = 2**31 - 1
+
+
+class PairRoom:
+    """Space for the pairs of a splat and a tile that is set aside ahead, so that the host need not wait for
+    their count. A view that does not fit comes out empty, and teaches nothing."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.size = 0
+        self.is_measured = False  # if not, the next view waits for its count
+        self.most_pairs = torch.zeros(1, dtype=torch.int64, device=device)  # of any view so far
+
+    def grow(self) -> bool:
+        """Waits for the device. Returns whether the room had to grow, as it does before it is quite full."""
+        pairs = int(self.most_pairs)
+        s.check_pair_count(pairs)
+        self.is_measured, before = True, self.size
+        if 1.5 * pairs >= self.size:
+            self.size = min(2 * pairs + 1, _MOST_PAIRS)
+        return self.size > before
 
 
 class CudaBlending:
@@ -24,11 +44,12 @@ class CudaBlending:
         workspace: Workspace,
         min_transmittance: float,
         as_gsplat: bool,
+        room: PairRoom | None,
     ) -> None:
         splats, (width, height) = cuda.aligned(splats), size
         self._workspace, self._count = workspace, len(splats)
         self._tiles = math.ceil(width / TILE_SIDE), math.ceil(height / TILE_SIDE)
-        tile_starts, owners = list_pairs(splats, size, math.prod(self._tiles), workspace)
+        tile_starts, owners = list_pairs(splats, size, math.prod(self._tiles), workspace, room)
         self.image = workspace.take("image", len(background), height, width)
         self._family = "blend_as_gsplat" if as_gsplat else "blend"
         self._members = {
@@ -51,7 +72,11 @@ class CudaBlending:
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
-        d_splats = workspace.take("d_splats", self._count, s.SPLAT_SIZE).zero_()
+        d_splats = workspace.take("d_splats", self._count, s.SPLAT_SIZE)
+        quads = d_splats.numel() // 4
+        cuda.launch_threads(
+            "rows", "clear", pack("ClearArgs", workspace.device, values=d_splats, quads=quads), quads
+        )
         seen = workspace.take("seen", self._count, dtype=torch.bool)
         arguments = pack(
             "TileBlendArgs", workspace.device, **self._members, d_image=d_image, d_splats=d_splats, seen=seen
@@ -64,24 +89,29 @@ class CudaBlending:
 
 
 def list_pairs(
-    splats: Tensor, size: tuple[int, int], tiles: int, workspace: Workspace
+    splats: Tensor, size: tuple[int, int], tiles: int, workspace: Workspace, room: PairRoom | None = None
 ) -> tuple[Tensor, Tensor]:
     """Where each tile's list starts, and the lists: splats from near to far."""
-    take, device, count = workspace.take, workspace.device, len(splats)
-    tile_counts, depth_keys = take("splat_keys", 2, count, dtype=torch.int32)
-    members = {"splats": splats, "count": count, "width": size[0], "height": size[1]}
-    arguments = pack("PairArgs", device, **members, tile_counts=tile_counts, depth_keys=depth_keys)
-    cuda.launch_threads("tiles", "count_pairs", arguments, count)
-    order = depth_keys.argsort(stable=True)
-    ends = tile_counts.index_select(0, order).cumsum(0)
-    pairs = int(ends[-1]) if count else 0  # a training step's one wait for the device
-    s.check_pair_count(pairs)
-
-    dtype = torch.int16 if tiles <= MOST_SHORT_KEYS else torch.int32
-    keys = take("tile_keys", max(pairs, 1) * dtype.itemsize, dtype=torch.uint8)
-    owners = take("owners", pairs, dtype=torch.int32)
-    lists = {"order": order, "ends": ends, "tile_keys": keys, "owners": owners, "key_bytes": dtype.itemsize}
-    cuda.launch_threads("tiles", "list_pairs", pack("PairArgs", device, **members, **lists), count)
-    keys, by_tile = keys.view(dtype)[:pairs].sort(stable=True)
-    starts = torch.searchsorted(keys, torch.arange(tiles + 1, dtype=dtype, device=device), out_int32=True)
-    return starts, owners.index_select(0, by_tile)
+    device, room, threads = workspace.device, room or PairRoom(workspace.device), max(len(splats), 1)
+    starts = workspace.take("tile_starts", tiles + 1, dtype=torch.int32)
+    members: dict[str, Any] = {
+        "splats": splats,
+        "tile_counts": workspace.counters("tile_counts", tiles),
+        "tile_starts": starts,
+        "most_pairs": room.most_pairs,
+        "ticket": workspace.counters("ticket", 1),
+        "count": len(splats),
+        "width": size[0],
+        "height": size[1],
+        "tiles": tiles,
+        "room": room.size if room.is_measured else _MOST_PAIRS,
+    }
+    cuda.launch_threads("tiles", "find_pairs", pack("PairArgs", device, **members), threads)
+    if not room.is_measured:
+        room.grow()
+    keys = workspace.take("tile_keys", room.size, dtype=torch.int64)
+    owners = workspace.take("owners", room.size, dtype=torch.int32)
+    arguments = pack("PairArgs", device, **members, keys=keys, owners=owners)
+    cuda.launch_threads("tiles", "find_pairs", arguments, threads)
+    cuda.launch("tiles", "sort_tiles", arguments, tiles, cuda.block_size("tiles"))
+    return starts, owners

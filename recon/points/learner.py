@@ -6,22 +6,25 @@ import math
 import torch
 from torch import Tensor
 
+from recon.cuda.recording import Recording
 from recon.data.scene import Points
 from recon.field.batch import ImageBatch
+from recon.field.masks import take_touched, unite
 from recon.field.objective import Objective
 from recon.field.picture import Feedback, Gradients, Rendered
 from recon.field.protocol import Job, Report, State
+from recon.field.replay import Losses, Replays
 from recon.field.sampling import generator_for
 from recon.field.schedule import expected_batches, is_due, ramp
 from recon.field.step import Step
 from recon.field.stored import stored_count, stored_tensor
-from recon.field.transfers import rows_of
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.batches import ImageBatches
 from recon.points.blending import blend
 from recon.points.budget import Budget
 from recon.points.cloud import Cloud
+from recon.points.cuda_blending import PairRoom
 from recon.points.densify import plan_densification, spatial_order
 from recon.points.distant import with_distant_points
 from recon.points.field import PointField
@@ -31,7 +34,7 @@ from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
 from recon.points.recipe import Recipe
 from recon.points.settings import PointSettings
-from recon.points.shapes import camera_distances, shorten_needles
+from recon.points.shapes import Restraint, camera_distances, restrain
 
 _EVENTS = ("clones", "splits", "prunes")
 log = logging.getLogger(__name__)
@@ -42,6 +45,8 @@ class PointLearner:
     _history: Tensor  # the same, as means over recent batches
     _gathered: int  # steps since the last densification
     _degree: int  # of the harmonics, in this step
+    _stride = 0  # of this step's images
+    _is_replayable = True
     _seen: Tensor  # (N,): the points that this step's batches have seen
     _awaiting_harmonics: Tensor  # (N,): the points whose higher bands have a gradient waiting
     _log_scale_limits: Tensor  # (N, 1)
@@ -52,8 +57,9 @@ class PointLearner:
     ) -> None:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
+        self._replays, self._pairs = Replays(job), PairRoom(job.device)
         self._unscaled = recipe or Recipe()
-        self._recipe = self._unscaled.for_work(expected_batches(job, 0, 0))
+        self._recipe = self._unscaled.for_work(expected_batches(job, 0, 0), len(job.scene.train))
         self._budget = Budget(job, settings.max_points)
         self._focal = max(view.camera.fx for view in job.scene.train)
         self._batches = ImageBatches(job, settings, self._recipe)
@@ -67,21 +73,50 @@ class PointLearner:
     def field(self) -> PointField:
         return PointField(self._cloud.gaussians, self._cloud.multipliers, self._settings.antialiased)
 
-    def step(self, step: int, progress: float) -> dict[str, Tensor]:
-        self._recipe = self._unscaled.for_work(expected_batches(self._job, step, progress))
-        if self._gathered >= self._recipe.interval:
+    def step(self, step: int, progress: float) -> Losses:
+        job = self._job
+        self._recipe = self._unscaled.for_work(expected_batches(job, step, progress), len(job.scene.train))
+        self._keep_house(step, progress)
+        self._degree = self._degree_at(step, progress)
+        self._set_rates(progress)
+        with_harmonics = self._degree > 0 and is_due(step + 1, self._recipe.harmonics_interval)
+
+        def plainly() -> Losses:
+            losses = self.shared.take(self, step, progress)
+            self._update(with_harmonics)
+            self._restrain(step)
+            return losses
+
+        if not (self._replays.are_possible and self._is_replayable and self._pairs.is_measured):
+            return plainly()
+        choice = self._batches.choose(step, progress, self._recipe)
+
+        def edit(recording: Recording) -> None:
+            choice.enter(recording)
+            recording.set("TileBlendArgs", min_transmittance=self._recipe.min_transmittance_at(progress))
+            recording.set("RestrainArgs", **self._restraint(step)._asdict())
+            self._cloud.optimizer.repeat(recording)
+
+        kind = choice.camera.width, choice.camera.height, self._degree, with_harmonics
+        return self._replays.take(kind if choice.photo.ignore is None else None, plainly, edit)
+
+    def _keep_house(self, step: int, progress: float) -> None:
+        """What happens between steps: densification, and the room for a GPU's tile lists."""
+        recipe, stride = self._recipe, self._batches.stride(progress, self._recipe)
+        refines = self._gathered >= recipe.interval
+        if refines or stride != self._stride:
+            self._replays.forget()
+            self._stride, self._pairs.is_measured = stride, False
+        elif is_due(step, recipe.pair_interval) and self._pairs.is_measured and self._pairs.grow():
+            self._replays.forget()
+        if refines:
             self._job.ranks.sum(self._statistics.nan_to_num_(0, 0, 0))
             self._refine(step, progress)
             self._restart_statistics()
         self._gathered += 1
-        self._degree = self._degree_at(step, progress)
-        self._seen = torch.zeros_like(self._awaiting_harmonics)
-        losses = self.shared.take(self, step, progress)
-        self._update(step, progress)
-        return losses
 
     def batch(self, number: int, progress: float) -> ImageBatch:
-        return self._batches.take(number, progress, self._recipe, self._workspace)
+        return self._batches.choose(number, progress, self._recipe).batch(self._workspace)
 
     def render(self, batch: ImageBatch, progress: float, geometry: bool) -> Rendered:
         camera, pose, recipe, workspace = batch.camera, batch.world_from_camera, self._recipe, self._workspace
@@ -90,7 +125,9 @@ class PointLearner:
         projection = Projection(gaussians, camera, workspace, self._degree, batch.blur, values, antialiased)
         background = (0.0, 0.0, 0.0) if geometry else batch.background
         size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)
-        blending = blend(projection.splats, size, background, workspace, least_light, geometry)
+        blending = blend(
+            projection.splats, size, background, workspace, least_light, geometry, room=self._pairs
+        )
 
         def backward(feedback: Feedback) -> Gradients:
             d_planes = feedback.d_color.permute(2, 0, 1)
@@ -104,7 +141,8 @@ class PointLearner:
 
     def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> Tensor | None:
         """Adds to the gradients and statistics of the points, and returns the camera's gradient."""
-        self._seen |= seen
+        for mask in (self._seen, self._awaiting_harmonics) if self._degree else (self._seen,):
+            unite(mask, seen, self._workspace)
         gradients, exponent = self._cloud.gradients, self._recipe.size_exponent
         return projection.backward(d_splats, seen, gradients, self._statistics, exponent)
 
@@ -114,34 +152,38 @@ class PointLearner:
         reached = max(progress, step / recipe.short_run)
         return round(self._settings.sh_degree * ramp(reached, recipe.harmonics_from, recipe.all_harmonics_at))
 
-    def _update(self, step: int, progress: float) -> None:
-        optimizer, ranks, recipe = self._cloud.optimizer, self._job.ranks, self._recipe
-        gradients = self._cloud.gradients.tensors()
+    def _set_rates(self, progress: float) -> None:
+        optimizer, recipe = self._cloud.optimizer, self._recipe
         landing = 1 - recipe.landing_drop * ramp(progress, recipe.landing_from, 1)
         mean_decay = recipe.mean_final**progress
         other_decay = recipe.other_final ** ramp(progress, recipe.decay_from, 1)
-        for name in gradients:
+        for name in optimizer.params:
             decay = mean_decay if name == "means" else recipe.rate_factor * other_decay
             trust = min(len(self._job.scene.train) / recipe.harmonics_views, 1) if name == "sh_rest" else 1
             optimizer.scale_rate(name, trust * landing * decay)
+
+    def _update(self, with_harmonics: bool) -> None:
+        ranks, gradients = self._job.ranks, self._cloud.gradients.tensors()
         d_harmonics = gradients.pop("sh_rest")
-        rows = dict.fromkeys(gradients, ranks.sum_rows(rows_of(self._seen), list(gradients.values())))
-        if self._degree:
-            self._awaiting_harmonics |= self._seen
-        if self._degree and is_due(step + 1, recipe.harmonics_interval):
-            rows["sh_rest"] = ranks.sum_rows(rows_of(self._awaiting_harmonics), [d_harmonics])
-            self._awaiting_harmonics.zero_()
-        optimizer.step(rows)
-        self._restrain(step)
+        seen = take_touched(self._seen, self._workspace)
+        rows = dict.fromkeys(gradients, ranks.sum_rows(seen, list(gradients.values())))
+        if with_harmonics:
+            awaiting = take_touched(self._awaiting_harmonics, self._workspace, "awaiting_rows")
+            rows["sh_rest"] = ranks.sum_rows(awaiting, [d_harmonics])
+        self._cloud.optimizer.step(rows)
+
+    def _restraint(self, step: int) -> Restraint:
+        """Fading leaves only the needed points solid."""
+        recipe = self._recipe
+        return Restraint(
+            in_full=is_due(step + 1, recipe.restraint_interval),
+            least=min(math.log(recipe.least_pixels / self._focal / recipe.largest_scale), 0),
+            elongation=math.log(recipe.most_elongation),
+            fading=recipe.restraint_interval * recipe.opacity_decay * self._cloud.opacity_step,
+        )
 
     def _restrain(self, step: int) -> None:
-        gaussians, recipe = self._cloud.gaussians, self._recipe
-        gaussians.log_scales.clamp_(max=self._log_scale_limits)
-        if is_due(step + 1, recipe.restraint_interval):
-            least = math.log(recipe.least_pixels / self._focal / recipe.largest_scale)
-            gaussians.log_scales.clamp_(min=self._log_scale_limits + min(least, 0))
-            shorten_needles(gaussians.log_scales, recipe.most_elongation)
-            self._cloud.fade(recipe.restraint_interval * self._history[:, s.VIEWS, None])
+        restrain(self._cloud.gaussians, self._log_scale_limits, self._history, self._restraint(step))
 
     def _refine(self, step: int, progress: float) -> None:
         """Acts on the statistics gathered since the last call."""
@@ -177,6 +219,7 @@ class PointLearner:
 
     def _restart_statistics(self) -> None:
         self._statistics, self._gathered = torch.zeros_like(self._history), 0
+        self._seen = torch.zeros_like(self._awaiting_harmonics)
         distances = camera_distances(self._cloud.gaussians.means, self._job.scene.train)
         self._log_scale_limits = (self._recipe.largest_scale * distances.clamp(min=1e-3)).log()
 
@@ -246,6 +289,7 @@ class PointLearner:
         self._awaiting_harmonics = stored_tensor(
             state, "awaiting_harmonics", (field.primitives,), job.device, torch.bool
         )
+        self._seen = torch.zeros_like(self._awaiting_harmonics)
         self._log_scale_limits = stored_tensor(state, "log_scale_limits", (field.primitives, 1), job.device)
         self._gathered = stored_count(state, "gathered")
         self._first_count = stored_count(state, "first_count")

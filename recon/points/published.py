@@ -55,12 +55,14 @@ class PublishedRecipe(Recipe):
     refine_until: float = 0.5
     min_opacity: float = 0.005
 
-    def for_work(self, batches: float) -> Self:
+    def for_work(self, batches: float, views: int) -> Self:
         return self
 
 
 class PublishedLearner(PointLearner):
     """Intervals count steps, as published. The means' rate and the end of densification follow progress."""
+
+    _is_replayable = False  # its statistics are in plain torch
 
     def __init__(self, settings: PointSettings, job: Job, state: State | None = None) -> None:
         positions = np.array([view.camera.position for view in job.scene.train])
@@ -83,6 +85,7 @@ class PublishedLearner(PointLearner):
         lengths = (d_splats[:, s.X : s.Y + 1] * half_screen).norm(dim=1)
         self._statistics[:, s.ERROR_SUM] += torch.where(seen, lengths, 0)
         self._statistics[:, s.VIEWS] += projection.splats[:, s.REACH_X] > 0
+        self._awaiting_harmonics.fill_(bool(self._degree))
         self._seen.fill_(True)  # plain Adam steps every point
         return projection.backward(d_splats, seen, self._cloud.gradients)
 

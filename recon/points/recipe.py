@@ -46,6 +46,8 @@ class Recipe:
     transmittance_final: float = 0.1
     transmittance_fall: tuple[float, float] = (0.85, 0.97)
 
+    pair_interval: int = 16  # steps between a GPU's checks that the tile lists still fit
+
     # The budget, unless it is set.
     budget: float = 120_000
     points_a_pixel: float = 3.0  # of the subject, at most
@@ -85,7 +87,8 @@ class Recipe:
     least_pixels: float = 0.05  # a standard deviation, as the nearest camera would see it
     most_elongation: float = 20  # the longest axis over the second
     opacity_decay: float = 0.035  # of its rate, in each step that sees the point
-    restraint_interval: int = 8  # steps between applying these last three
+    decay_passes: float = 20  # a run with fewer passes over its photos overfits less, and fades less
+    restraint_interval: int = 8  # steps between applying the least size, elongation and fading
 
     # The per-point multiplier.
     doubt: float = 3.0  # what a point of no confidence adds to it
@@ -97,7 +100,7 @@ class Recipe:
     def min_transmittance_at(self, progress: float) -> float:
         return self.min_transmittance * self.transmittance_final ** ramp(progress, *self.transmittance_fall)
 
-    def for_work(self, batches: float) -> Self:
+    def for_work(self, batches: float, views: int) -> Self:
         """A longer run fits more points with smaller steps, and needs hardly more small images or resizes."""
         length = batches / self.short_run
         longer = max(length, 1)
@@ -110,5 +113,6 @@ class Recipe:
             first_side=self.first_side * roomy**0.2,
             sharp_from=self.sharp_from / roomy**0.8,
             full_size_at=self.full_size_at / roomy**0.2,
+            opacity_decay=self.opacity_decay * min(batches / views / self.decay_passes, 1),
             interval=round(self.interval * longer**0.3),
         )

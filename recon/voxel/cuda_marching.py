@@ -33,27 +33,22 @@ def march_within(
         "far": grid.space.far,
     }
     members |= vars(rays) | vars(stepping)
-    counted = take("counted", count + 1, dtype=torch.int64)
-    counting = pack("SampleArgs", device, starts=counted, rays=count)
-    cuda.launch_threads(
-        "march", "march", pack("MarchArgs", device, **members, samples=counting), count * cuda.WARP
-    )
-    counted[1:].cumsum_(0)
     samples = Samples(
         take("places", room.samples, s.PLACE_SIZE, dtype=torch.int32),
         take("values", room.samples, s.SAMPLE_SIZE),
         take("starts", count + 1, dtype=torch.int64),
         stepping.step,
     )
-    fitting = pack(
-        "FitArgs",
-        device,
-        samples=samples.arguments,
-        counted=counted,
-        weights=room.weights,
-        wanted=room.wanted,
+    counting = pack("SampleArgs", device, starts=samples.starts, rays=count)
+    cuda.launch_threads(
+        "march", "march", pack("MarchArgs", device, **members, samples=counting), count * cuda.WARP
     )
-    cuda.launch_threads("march", "fit_rays", fitting, count)
+    counts = cuda.scan_arguments("sample_counts", count + 1, workspace)
+    fitting = pack(
+        "FitArgs", device, samples=samples.arguments, counts=counts, weights=room.weights, wanted=room.wanted
+    )
+    cuda.launch("march", "sum_counts", fitting, count // s.SCAN_BLOCK + 1, s.SCAN_BLOCK)
+    cuda.launch_threads("march", "fit_rays", fitting, count + 1)
     cuda.launch_threads(
         "march", "march", pack("MarchArgs", device, **members, samples=samples.arguments), count * cuda.WARP
     )

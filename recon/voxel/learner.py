@@ -6,15 +6,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from recon.cuda.recording import Recording
 from recon.field.backdrop import Backdrop
 from recon.field.objective import Objective
 from recon.field.picture import Feedback, Gradients, Rendered
 from recon.field.protocol import Job, Report, State
-from recon.field.sampling import generator_for
+from recon.field.replay import Losses, Replays
+from recon.field.sampling import seed_for
 from recon.field.schedule import expected_batches, is_due
 from recon.field.step import Step
 from recon.field.stored import stored_count
-from recon.field.transfers import upload
 from recon.kernels import backend_for
 from recon.kernels.workspace import Workspace
 from recon.voxel.cuda_marching import Room
@@ -39,7 +40,8 @@ class VoxelLearner:
     ) -> None:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
-        self._samples_a_ray: float | None = None
+        self._replays = Replays(job)
+        self._room: int | None = None  # for a batch's samples, on a GPU
         self._uncollected_samples = torch.zeros(1, dtype=torch.int64, device=job.device)
         views = job.scene.train
         self._pixels = sum(view.camera.width * view.camera.height for view in views)
@@ -71,6 +73,7 @@ class VoxelLearner:
             self._exchange_recent(job.ranks.leave_to_first, self._trainer.usage, self._pool.news)
 
     def _plan(self, batches: float) -> None:
+        self._replays.forget()
         self._planned_batches = max(round(batches), 1)
         self._recipe = recipe = self._unscaled.for_work(
             self._planned_batches, self._batch_factor, self._pixels
@@ -113,7 +116,7 @@ class VoxelLearner:
         self._follow_the_work(step, progress)
         self._change_grid(progress)
         if self._trainer.grid is not grid:
-            self._samples_a_ray = None
+            self._resize_batches()
         return self._learn(
             step, progress, self._recipe.rate_at(progress, coarse=self._tallies["events"] == 0)
         )
@@ -123,31 +126,48 @@ class VoxelLearner:
         self._keep_house(step)
         return self._learn(step, progress, rate_factor=1)
 
-    def _learn(self, step: int, progress: float, rate_factor: float) -> dict[str, Tensor]:
-        self._d_network: Tensor | None = None
-        losses = self.shared.take(self, step, progress)
-        masked = self._settings.voxel_rate != "coarse" or self._tallies["events"] > 0
-        self._trainer.step(self._d_network, rate_factor, masked, self._job.ranks, self._workspace)
-        return losses
+    def _learn(self, step: int, progress: float, rate_factor: float) -> Losses:
+        job, trainer, is_fine = self._job, self._trainer, self._tallies["events"] > 0
+
+        def plainly() -> Losses:
+            self._d_network: Tensor | None = None
+            losses = self.shared.take(self, step, progress)
+            masked = self._settings.voxel_rate != "coarse" or is_fine
+            trainer.step(self._d_network, rate_factor, masked, job.ranks, self._workspace)
+            return losses
+
+        def edit(recording: Recording) -> None:
+            recording.set("DrawArgs", seed=seed_for(job.seed, "rays", step))
+            trainer.repeat(recording, rate_factor)
+            self._tallies["recent_rays"] += self._ray_count
+
+        is_steady = is_fine and self._room is not None and self._settings.shading == "samples"
+        kind = self._backdrop.behind_rays(progress) is None if is_steady else None
+        return self._replays.take(kind, plainly, edit)
+
+    @property
+    def _ray_count(self) -> int:
+        return min(max(self._tallies["batch_rays"], 64), 1 << 20)
 
     def batch(self, number: int, progress: float) -> DrawnRays:
-        count = min(max(self._tallies["batch_rays"], 64), 1 << 20)
-        generator = generator_for(self._job.seed, "rays", number)
-        uniform = upload(torch.rand(3, count, generator=generator), self._job.device)
         pull = self._recipe.point_color if self._tallies["events"] else self._recipe.coarse_point_color
-        return self._pool.draw(uniform, self._backdrop.behind_rays(count, progress, generator), pull)
+        seed = seed_for(self._job.seed, "rays", number)
+        return self._pool.draw(self._ray_count, seed, self._backdrop.behind_rays(progress), pull)
 
     def render(self, batch: DrawnRays, progress: float, geometry: bool) -> Rendered:
         """Marching gives the geometry for nothing."""
         values, moved = self._trainer.values, batch.directions.requires_grad
         thins = values.shading != "diffuse"  # it would leave too little of the coarse stage's fog
         rays = Rays(batch.origins.detach(), batch.directions.detach(), batch.offsets)
-        room = self._room_for(batch)
+        room = None if self._room is None else Room(self._room, batch.weights, self._uncollected_samples)
         ray_pass = RayPass(values, rays, self._workspace, True, self._recipe.sure_weight * thins, moved, room)
         self._tallies["recent_rays"] += len(batch.weights)
         if room is None:
             self._tallies["recent_samples"] += len(ray_pass.samples)
-            self._samples_a_ray = len(ray_pass.samples) / len(batch.weights)
+            if (
+                backend_for(batch.weights) == "cuda"
+            ):  # it has waited for this count, and will not for the next
+                self._room = round(self._recipe.sample_headroom * len(ray_pass.samples)) + 1
 
         def backward(feedback: Feedback) -> Gradients:
             assert feedback.d_totals is not None and feedback.errors is not None
@@ -167,12 +187,9 @@ class VoxelLearner:
         path_across = BRICK * max(values.grid.space.size)
         return Rendered(ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
 
-    def _room_for(self, batch: DrawnRays) -> Room | None:
-        """A GPU waits for the count of the first batch of each size and grid. The next ones go by that."""
-        if self._samples_a_ray is None or backend_for(batch.weights) != "cuda":
-            return None
-        samples = round(self._recipe.sample_headroom * self._samples_a_ray * len(batch.weights))
-        return Room(samples + 1, batch.weights, self._uncollected_samples)
+    def _resize_batches(self) -> None:
+        self._room = None
+        self._replays.forget()
 
     def _variation(self, values: GridValues) -> Variation:
         density = self._recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train))
@@ -183,13 +200,21 @@ class VoxelLearner:
         job, recipe, tallies = self._job, self._recipe, self._tallies
         if is_due(step, recipe.batch_interval):
             self._exchange_recent(job.ranks.sum)
-            self._samples_a_ray = None
-            tallies["batch_rays"] = self._batch_rays(tallies["recent_rays"], tallies["recent_samples"])
+            rays, samples = tallies["recent_rays"], tallies["recent_samples"]
+            wanted = self._batch_rays(rays, samples)
+            is_crowded = (
+                self._room is not None and samples * self._ray_count > recipe.fullest_room * self._room * rays
+            )
+            if is_crowded or abs(wanted - tallies["batch_rays"]) > recipe.batch_tolerance * wanted:
+                tallies["batch_rays"] = wanted
+                self._resize_batches()
             tallies["recent_rays"] = tallies["recent_samples"] = 0
         if is_due(step, recipe.chance_interval):
             self._pool.refresh(job.ranks, recipe)
+            self._replays.forget()
         if is_due(step, recipe.pool_interval) and self._turns > 1:
             self._turn = (self._turn + 1) % self._turns
+            self._resize_batches()
             del self._pool
             self._pool = self._filled_pool()
 

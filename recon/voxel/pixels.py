@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,7 +20,8 @@ from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.voxel.recipe import Recipe
 
-SIDE = constants("kernels/rays.h").BLOCK_SIDE  # of a block of pixels
+_RAYS = constants("kernels/rays.h")
+SIDE = _RAYS.BLOCK_SIDE  # of a block of pixels
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,17 @@ class PixelPool:
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
-    def draw(self, uniform: Tensor, backdrop: Tensor, pull: float = 0.0) -> DrawnRays:
-        """A ray for each column of (3, R) random numbers. Stratified, so sorted by view and place."""
-        if backend_for(uniform) == "reference":
-            return self._reference_draw(uniform, backdrop, pull)
-        count, new = uniform.shape[1], uniform.new_empty
+    def draw(self, count: int, seed: int, backdrop: Tensor | None, pull: float = 0.0) -> DrawnRays:
+        """Stratified, so sorted by view and place. With no `backdrop`, each ray gets a random one."""
+        if backend_for(self._errors) == "reference":
+            return self._reference_draw(count, seed, backdrop, pull)
+        new = self._errors.new_empty
+        offsets, backdrops = new(count), new(count, 3) if backdrop is None else backdrop
         (origins, directions), (views, blocks) = new(2, count, 3), new(2, count, dtype=torch.int64)
         centres, (colors, targets), weights = new(count, 2), new(2, count, 4), new(count)
         arguments = pack(
             "DrawArgs",
-            uniform.device,
+            offsets.device,
             cumulative=self._cumulative,
             block_weights=self._weights,
             pixels=self._pixels,
@@ -81,7 +84,6 @@ class PixelPool:
             cameras=self._cameras,
             poses=self._poses,
             planes=self._planes,
-            uniform=uniform,
             blocks=blocks,
             views=views,
             centres=centres,
@@ -90,20 +92,25 @@ class PixelPool:
             colors=colors,
             weights=weights,
             targets=targets,
+            offsets=offsets,
+            backdrops=backdrops if backdrop is None else None,
+            seed=seed,
             pull=pull,
             rays=count,
             block_count=len(self._pixels),
         )
-        dispatch("rays", "draw_rays", arguments, uniform, count)
+        dispatch("rays", "draw_rays", arguments, offsets, count)
         return DrawnRays(
-            views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks, targets
+            views, centres, origins, directions, colors, weights, backdrops, offsets, blocks, targets
         )
 
-    def _reference_draw(self, uniform: Tensor, backdrop: Tensor, pull: float) -> DrawnRays:
-        count = uniform.shape[1]
-        strata = torch.arange(count, device=uniform.device) + uniform[0].double()
+    def _reference_draw(self, count: int, seed: int, backdrop: Tensor | None, pull: float) -> DrawnRays:
+        uniform = _uniform(count, seed).to(self._errors.device)
+        offsets = uniform[_RAYS.OFFSET]
+        backdrop = uniform[_RAYS.BACKDROP :][:3].T.contiguous() if backdrop is None else backdrop
+        strata = torch.arange(count, device=uniform.device) + uniform[_RAYS.IN_STRATUM].double()
         blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
-        pixel = (uniform[1] * SIDE**2).long()
+        pixel = (uniform[_RAYS.PIXEL] * SIDE**2).long()
         colors = self._pixels[blocks, pixel].view(torch.uint8).view(-1, 4) / 255
         weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
         views, inside = self._cameras[blocks, 0].long(), torch.stack([pixel % SIDE, pixel // SIDE], 1)
@@ -113,7 +120,7 @@ class PixelPool:
         centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
         targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
         return DrawnRays(
-            views, centres, origins, directions, colors, weights, backdrop, uniform[2], blocks, targets
+            views, centres, origins, directions, colors, weights, backdrop, offsets, blocks, targets
         )
 
     def record(self, batch: DrawnRays, errors: Tensor) -> None:
@@ -155,6 +162,16 @@ class PixelPool:
         if len(errors) == len(self._errors):
             self._errors, self.news = errors, news
             self._set_chances()
+
+
+def _uniform(rays: int, seed: int) -> Tensor:
+    """(RAY_NUMBERS, rays), as kernels/rays.h makes them. torch has no arithmetic on uint64."""
+    bits = np.uint64(seed) + np.arange(rays * _RAYS.RAY_NUMBERS, dtype=np.uint64) * np.uint64(
+        0x9E3779B97F4A7C15
+    )
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return torch.from_numpy((bits >> np.uint64(40)).astype(np.float32)).view(rays, -1).T.contiguous() / 2**24
 
 
 def _contrast(blocks: Tensor, valid: Tensor) -> Tensor:

@@ -72,9 +72,11 @@ class Recipe:
     first_rays: int = 1024
     ray_cost: int = 2  # in samples
     batch_interval: int = 16  # steps between changes of size
+    batch_tolerance: float = 0.05  # a smaller change is not made
     gpu_batch_bytes: int = 2**28  # a GPU's batches grow by the root of its memory over this; not tuned
     most_batch_factor: int = 16
-    sample_headroom: float = 1.5  # the room that a GPU sets aside for a batch, over what recent ones took
+    sample_headroom: float = 1.5  # the room that a GPU sets aside for a batch, over what the first took
+    fullest_room: float = 0.9
     step: float = 1.0  # in cells
     render_step: float = 0.5  # of a training step, whose coarseness the rays' random offsets average out
     min_alpha: float = 0.005

@@ -1,6 +1,5 @@
-"""Adds samples' gradients to the rows of the grid, and lists the rows touched."""
+"""Adds samples' gradients to the rows of the grid, and marks the rows touched."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,15 +7,12 @@ from torch import Tensor
 
 from recon import cpu, cuda
 from recon.kernels import backend_for
-from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Samples
-
-_ROWS_A_THREAD = constants("cuda/scatter.cu").ROUNDS
 
 
 @dataclass(frozen=True)
@@ -90,36 +86,6 @@ def scatter(
         slices=slices,
     )
     cpu.run("scatter", "scatter", arguments)
-
-
-def take_touched(touched: Tensor, workspace: Workspace) -> Tensor:
-    """The rows that are set. Clears the mask. A GPU's list is as long as the mask, with -1 in its gaps."""
-    rows = workspace.take("touched_rows", len(touched), dtype=torch.int64)
-    run_length = 1 << 16
-    totals = workspace.take("touched_totals", math.ceil(len(touched) / run_length) + 1, dtype=torch.int64)
-    backend = backend_for(workspace.take("probe", 0))
-    if backend == "reference":
-        rows = touched.nonzero()[:, 0]
-        touched.zero_()
-        return rows
-    members = {
-        "touched": touched,
-        "rows": rows,
-        "run_totals": totals,
-        "count": len(touched),
-        "run_length": run_length,
-    }
-    arguments = pack("TouchedArgs", touched.device, **members)
-    if backend == "cuda":
-        cuda.launch_threads(
-            "scatter",
-            "list_touched",
-            arguments,
-            math.ceil(len(rows) / _ROWS_A_THREAD / cuda.WARP) * cuda.WARP,
-        )
-        return rows
-    cpu.run("scatter", "list_touched", arguments)
-    return rows[: int(totals[-1])]
 
 
 def _reference_scatter(

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.data.scene import Photo, View
+from recon.field.masks import take_touched
 from recon.field.ranks import Ranks
 from recon.field.ray_loss import ray_losses
 from recon.kernels import backend_for
@@ -18,7 +19,7 @@ from recon.voxel.grid import Grid
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays, Stepping
-from recon.voxel.scatter import Sinks, Variation, take_touched
+from recon.voxel.scatter import Sinks, Variation
 from recon.voxel.shading import CHANNELS, initial_network
 from recon.voxel.space import Space, box_frame
 from recon.voxel.values import GridValues, RayPass
@@ -80,12 +81,14 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
         pixels = torch.randint(256, (height, width, channels), generator=generator, dtype=torch.uint8)
         views.append(View.from_photo("", camera, Photo(pixels, ignore=pixels[..., 0] > 200)))
     pool, count = PixelPool(views, range(len(views)), device, Recipe()), 4 * _RAYS
-    pool.record(pool.draw(uniform(3, _RAYS), uniform(3)), uniform(_RAYS))
+    pool.record(pool.draw(_RAYS, 1, uniform(3)), uniform(_RAYS))
     pool.refresh(Ranks(), Recipe())
     results: dict[str, Tensor] = {}
-    for backdrop in (uniform(3), uniform(count, 3)):
-        batch = pool.draw(uniform(3, count), backdrop, 0.1)
-        losses = ray_losses(uniform(count, 3), uniform(count, s.RAY_TOTALS), batch, 0.3, 0.2)
+    for backdrop in (uniform(3), None):
+        batch = pool.draw(count, 2**55 + 3, backdrop, 0.1)
+        losses = ray_losses(
+            uniform(count, 3), uniform(count, s.RAY_TOTALS), batch, 0.3, 0.2, Workspace(batch.weights.device)
+        )
         found = {part.name: getattr(batch, part.name) for part in fields(batch)} | vars(losses)
-        results |= {f"{name} ({backdrop.ndim}D backdrop)": value for name, value in found.items()}
+        results |= {f"{name} ({batch.backdrop.ndim}D backdrop)": value for name, value in found.items()}
     return results

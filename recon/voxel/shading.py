@@ -109,7 +109,7 @@ def shade_network(
 def _gradient_members(members: dict[str, Any], slices: int, workspace: Workspace) -> dict[str, Any]:
     return {
         "d_features": workspace.take("d_features", *members["features"].shape),
-        "d_weights": workspace.take("d_weights", slices, *members["weights"].shape),
+        "d_weights": members["weights"].new_empty(slices, *members["weights"].shape),
         "slices": slices,
     }
 
@@ -129,7 +129,7 @@ def _network_on_cuda(
 
     def backward(d_colors: Tensor) -> ShadingGradients:
         d_directions = torch.zeros_like(directions) if directions.requires_grad else None
-        gradients = _gradient_members(members, min(tiles, _MOST_CUDA_SLICES), workspace)
+        gradients = _gradient_members(members, min(tiles + 1, _MOST_CUDA_SLICES), workspace)
         arguments = pack(
             "NetworkArgs",
             workspace.device,
@@ -139,7 +139,10 @@ def _network_on_cuda(
             d_directions=d_directions,
         )
         cuda.launch("network", "network_backward", arguments, gradients["slices"], _CUDA.THREADS)
-        return ShadingGradients(gradients["d_features"], gradients["d_weights"].sum(0), d_directions)
+        cuda.launch_threads(
+            "network", "sum_slices", arguments, members["weights"].numel() * _CUDA.SLICE_LANES
+        )
+        return ShadingGradients(gradients["d_features"], gradients["d_weights"][0], d_directions)
 
     return backward
 

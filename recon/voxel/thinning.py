@@ -44,7 +44,6 @@ def thin(
         take("thin_gradients", *gradients.shape),
         take("thin_features", *features.shape),
     )
-    scratch = take("thin_scratch", count + 1, dtype=torch.int64)
     arguments = pack(
         "ThinArgs",
         workspace.device,
@@ -54,14 +53,14 @@ def thin(
         features=features,
         kept_gradients=room.gradients,
         kept_features=room.features,
-        scratch=scratch,
+        kept=take("thin_kept", count, dtype=torch.int64) if backend == "cpu" else None,
+        counts=cuda.scan_arguments("thin_counts", count + 1, workspace) if backend == "cuda" else None,
         gradient_width=gradients.shape[1],
         feature_width=features.shape[1],
         marks=1 / sure_weight,
     )
     if backend == "cuda":
-        cuda.launch_threads("thin", "mark_kept", arguments, count + 1)
-        scratch.cumsum_(0)
+        cuda.launch_threads("thin", "count_kept", arguments, count + 1)
         cuda.launch_threads("thin", "pack_kept", arguments, max(count, samples.rays + 1))
         return room
     cpu.run("composite", "thin", arguments)

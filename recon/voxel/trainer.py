@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from recon.cpu.memory import zeros_like
+from recon.cuda.recording import Recording
+from recon.field.masks import take_touched
 from recon.field.optimizer import FieldOptimizer, OptimizerSettings
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
@@ -14,7 +16,7 @@ from recon.field.stored import stored_tensor
 from recon.kernels.workspace import Workspace
 from recon.voxel.recipe import Recipe
 from recon.voxel.refine import pruned, upsampled
-from recon.voxel.scatter import Sinks, take_touched
+from recon.voxel.scatter import Sinks
 from recon.voxel.values import GridValues
 
 EMPTY = -20.0  # a log density
@@ -91,6 +93,13 @@ class GridTrainer:
             self.network.params["network"].grad = d_network
             self.network.scale_rate("network", rate_factor)
             self.network.step({"network": self._network_rows})
+
+    def repeat(self, recording: Recording, rate_factor: float) -> None:
+        """Brings a recorded `step` up to date."""
+        for optimizer in (self.tables, self.network):
+            for name in optimizer.params:
+                optimizer.scale_rate(name, rate_factor)
+            optimizer.repeat(recording)
 
     def set_counts(self, counts: Tensor, exponent: float = 1.0, names: tuple[str, ...] = TABLES) -> None:
         self.counts = counts

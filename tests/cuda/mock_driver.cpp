@@ -37,6 +37,34 @@ int cuModuleGetFunction(long* function, long module, const char* name) {
     return *function = module, strcmp(name, "adam_flat") ? NOT_FOUND : 0;
 }
 
+struct KernelNode {
+    long function;
+    unsigned blocks[3], threads[3], shared;
+    void **parameters, **extra;
+};
+
+static long nodes;
+
+static int show(const char* verb, long node, const KernelNode& content) {
+    printf("%s node %ld of %u blocks with width %lld\n", verb, node, content.blocks[0], static_cast<AdamArgs*>(content.parameters[0])->width);
+    return content.function == current() && content.threads[0] == 256 && !content.shared && !content.extra ? 0 : INVALID_CONTEXT;
+}
+
+int cuGraphCreate(long* graph, unsigned) { return *graph = 1L << 37, 0; }
+int cuGraphDestroy(long graph) { return printf("destroy graph %ld\n", graph >> 37), 0; }
+int cuGraphExecDestroy(long executable) { return printf("destroy graph %ld\n", executable >> 37), 0; }
+int cuGraphInstantiateWithFlags(long* executable, long graph, u64 flags) { return *executable = 2 * graph, int(flags); }
+int cuGraphLaunch(long executable, long stream) { return printf("replay graph %ld on stream %ld\n", executable >> 37, stream), 0; }
+
+int cuGraphAddKernelNode(long* node, long graph, const long* earlier, size_t count, const KernelNode* content) {
+    if (graph != 1L << 37 || count != (nodes > 0) || (count && *earlier != nodes)) return INVALID_CONTEXT;
+    return show("add", *node = ++nodes, *content);
+}
+
+int cuGraphExecKernelNodeSetParams(long executable, long node, const KernelNode* content) {
+    return executable == 2L << 37 ? show("set", node, *content) : INVALID_CONTEXT;
+}
+
 int cuLaunchKernel(long function, unsigned bx, unsigned by, unsigned bz, unsigned tx, unsigned ty, unsigned tz,
                    unsigned shared, long stream, void** parameters, void** extra) {
     const AdamArgs& a = *static_cast<AdamArgs*>(parameters[0]);

@@ -11,16 +11,19 @@ from recon.cuda import compiler, nvrtc
 from recon.cuda.errors import CudaError
 from recon.kernels.structs import pack
 
-LAUNCHES = """
+SET_UP = """
 import ctypes, sys, types, torch
 from recon import cuda
 from recon.cuda import driver
+from recon.cuda.recording import recorded
 from recon.kernels.structs import pack
 
 driver._library = lambda: ctypes.CDLL(sys.argv[1])
 torch.cuda.get_device_capability = lambda index: (7, 5)
 torch.cuda.current_device = lambda: 1
 torch.cuda.current_stream = lambda index: types.SimpleNamespace(cuda_stream=index << 40)
+"""
+LAUNCHES = """
 for device, blocks, threads in (("cuda:1", (2, 3, 4), (5, 6)), ("cuda:0", 7, 256), ("cuda", 1, 32)):
     cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device(device), width=2**33), blocks, threads)
 try:
@@ -28,10 +31,42 @@ try:
 except driver.CudaError as error:
     print(error, file=sys.stderr)
 """
+REPLAYS = """
+with recorded() as recording:
+    for blocks in (3, 4):
+        cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device("cuda:1"), width=5), blocks, 256)
+recording.set("AdamArgs", width=6)
+recording.replay()
+recording.replay()
+recording.set("AdamArgs", width=7)
+recording.replay()
+del recording
+"""
+
+
+def test_a_recording_becomes_a_chain_of_nodes_that_is_edited_in_place(mock_driver):
+    result = subprocess.run(
+        [sys.executable, "-c", SET_UP + REPLAYS, mock_driver], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    replay = f"replay graph 2 on stream {1 << 40}"
+    assert [line for line in result.stdout.splitlines() if "node" in line or "graph" in line] == [
+        "add node 1 of 3 blocks with width 6",
+        "add node 2 of 4 blocks with width 6",
+        replay,
+        replay,
+        "set node 1 of 3 blocks with width 7",
+        "set node 2 of 4 blocks with width 7",
+        replay,
+        "destroy graph 2",
+        "destroy graph 1",
+    ]
 
 
 def test_launches_reach_the_driver_in_the_tensors_context_and_torchs_stream(mock_driver):
-    result = subprocess.run([sys.executable, "-c", LAUNCHES, mock_driver], capture_output=True, text=True)
+    result = subprocess.run(
+        [sys.executable, "-c", SET_UP + LAUNCHES, mock_driver], capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines() == [
         "load ELF on device 1",

@@ -5,6 +5,7 @@ import torch
 
 from recon.cuda import devices
 from recon.cuda.compiler import SOURCES
+from recon.field.masks import take_touched
 from recon.kernels import use_backend
 from recon.kernels.checks import run_check
 from recon.kernels.workspace import Workspace
@@ -13,7 +14,6 @@ from recon.points import splats as s
 from recon.points.projector import Projection
 from recon.training.distributed import DistributedRanks
 from recon.voxel import VoxelField, march_rays, shading
-from recon.voxel.scatter import take_touched
 from tests.cuda.samples import CPU, all_checks
 from tests.emulator import KernelError, emulate
 from tests.points.clouds import assert_near, random_cloud, small_camera
@@ -28,9 +28,7 @@ def test_the_emulator_refuses_a_cpu_kernel():
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("most_short_keys", [0, cuda_blending.MOST_SHORT_KEYS])
-def test_tiles_list_the_ellipses_that_meet_them_by_depth(monkeypatch, most_short_keys):
-    monkeypatch.setattr(cuda_blending, "MOST_SHORT_KEYS", most_short_keys)
+def test_tiles_list_the_ellipses_that_meet_them_by_depth():
     gaussians, (width, height) = random_cloud(70, size=-4), (160, 128)
     gaussians.log_scales[:, 0] += 2  # needles, whose boxes are mostly empty
     gaussians.log_scales[:4] += 2
@@ -38,7 +36,7 @@ def test_tiles_list_the_ellipses_that_meet_them_by_depth(monkeypatch, most_short
         splats = Projection(gaussians, small_camera(width, height), Workspace(CPU)).splats
         starts, owners = cuda_blending.list_pairs(splats, (width, height), 80, Workspace(CPU))
     listed = torch.zeros(70, 80, dtype=torch.bool)
-    for tile, rows in enumerate(owners.split(starts.diff().tolist())):
+    for tile, rows in enumerate(owners[: starts[-1]].split(starts.diff().tolist())):
         assert (splats[rows, s.DEPTH].diff() > 0).all()
         listed[rows, tile] = True
 
@@ -48,6 +46,39 @@ def test_tiles_list_the_ellipses_that_meet_them_by_depth(monkeypatch, most_short
     needed = (torch.max_pool2d(alpha, 16).flatten(1) >= s.MIN_ALPHA) & (splats[:, s.REACH_X, None] > 0)
     assert needed.sum(1).max() > 32, "some splats should be listed by a whole warp"
     assert listed[needed].all() and listed.sum() <= 1.01 * needed.sum()  # a tip may lie between pixels
+
+
+def stacked_splats(count):
+    """Small ones, all in the second tile, and many at the same depth."""
+    splats = torch.zeros(count, s.SPLAT_SIZE)
+    splats[:, [s.X, s.Y, s.P, s.R, s.REACH_X, s.REACH_Y]] = torch.tensor([24.0, 8, 1, 1, 3, 3])
+    splats[:, s.DEPTH] = 1 + torch.randint(
+        count // 2 + 1, (count,), generator=torch.Generator().manual_seed(0)
+    )
+    return splats
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("count", [0, 1, 3, 257, 2048, 2049, 5000, 8193])
+def test_a_tile_of_any_length_is_sorted_by_depth_and_then_by_row(count):
+    splats = stacked_splats(count)
+    with emulate():
+        starts, owners = cuda_blending.list_pairs(splats, (48, 16), 3, Workspace(CPU))
+    assert starts.tolist() == [0, 0, count, count]
+    assert owners[:count].tolist() == splats[:, s.DEPTH].argsort(stable=True).tolist()
+
+
+@pytest.mark.emulated
+def test_a_view_that_overflows_is_empty_and_the_room_grows_for_it():
+    room, workspace = cuda_blending.PairRoom(CPU), Workspace(CPU)
+
+    def pairs(count):
+        return int(cuda_blending.list_pairs(stacked_splats(count), (48, 16), 3, workspace, room)[0][-1])
+
+    with emulate():
+        assert [pairs(count) for count in (10, 21, 22, 500, 7)] == [10, 21, 0, 0, 7]
+        assert room.grow() and not room.grow()
+        assert pairs(500) == 500
 
 
 @pytest.mark.emulated
@@ -87,8 +118,7 @@ def test_the_touched_rows_are_listed_once_and_padded(count):
     expected = touched.nonzero()[:, 0]
     with emulate():
         rows = take_touched(touched, Workspace(CPU))
-    assert torch.equal(rows[: len(expected)].sort().values, expected)
-    assert (rows[len(expected) :] == -1).all() and not touched.any()
+    assert torch.equal(rows[rows != -1], expected) and len(rows) == count and not touched.any()
 
 
 def test_ranks_leave_padding_out():

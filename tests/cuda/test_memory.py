@@ -29,7 +29,7 @@ def job(monkeypatch):
 @pytest.mark.parametrize("gigabytes", [4, 8, 80])
 def test_a_large_job_fits_the_card_and_uses_a_fair_part_of_it(job, gigabytes):
     with pretend_gpu(free=gigabytes * GIB):
-        points = Budget(job, None).under(PointRecipe().for_work(STEPS)) * BYTES_A_POINT
+        points = Budget(job, None).under(PointRecipe().for_work(STEPS, VIEWS)) * BYTES_A_POINT
         budget, factor = GridBudget(VoxelSettings(), job), batch_factor(job, VoxelRecipe())
         grid = budget.bytes_for(budget.under(VoxelRecipe().for_work(STEPS, factor, VIEWS * PIXELS)))
         pool = 4 * VIEWS * PIXELS / pool_turns(job, VIEWS * PIXELS)

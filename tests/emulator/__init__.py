@@ -88,6 +88,25 @@ class Emulator:
             raise KernelError(f"{kernel}: {error.value.decode()}")
 
 
+class Graph:
+    """Like the driver's, it knows a struct only as it was when it was last told of it."""
+
+    def __init__(self, launches):
+        self.launches, self.copies = launches, list(launches)
+        self.update(range(len(launches)))
+
+    def update(self, changed):
+        for index in changed:
+            launch = self.launches[index]
+            struct = type(launch.arguments.struct).from_buffer_copy(launch.arguments.struct)
+            self.copies[index] = launch._replace(arguments=launch.arguments._replace(struct=struct))
+
+    def launch(self, changed):
+        self.update(changed)
+        for launch in self.copies:
+            driver.enqueue(*launch)
+
+
 @contextmanager
 def poisoned_allocations():
     """In its deterministic mode, torch fills what `empty` returns with NaN or the largest integer."""
@@ -115,6 +134,7 @@ def emulate(seed=0):
     with (
         use_backend("cuda"),
         mock.patch.object(driver, "enqueue", emulator.enqueue),
+        mock.patch.object(driver, "Graph", Graph),
         mock.patch.object(cpu, "run", run_unless_emulating),
         poisoned_allocations(),
     ):

@@ -3,6 +3,7 @@ import torch
 from recon.field.batch import RayBatch
 from recon.field.picture import TOTAL
 from recon.field.ray_loss import ray_losses
+from recon.kernels.workspace import Workspace
 
 
 def test_gradients_are_those_of_the_reported_terms():
@@ -10,7 +11,7 @@ def test_gradients_are_those_of_the_reported_terms():
     color, totals, colors, weights, backdrop = values.split([3, TOTAL.RAY_TOTALS, 4, 1, 3], 1)
     leaves = [color.clone().requires_grad_(), totals.clone().requires_grad_()]
     batch = RayBatch(None, None, None, None, colors, weights[:, 0], backdrop)
-    losses = ray_losses(*leaves, batch, entropy=0.3, distortion=0.2)
+    losses = ray_losses(*leaves, batch, entropy=0.3, distortion=0.2, workspace=Workspace(color.device))
     torch.testing.assert_close(
         (losses.d_color, losses.d_totals), torch.autograd.grad(losses.terms[-1], leaves)
     )

@@ -38,7 +38,7 @@ def test_the_nearer_of_two_limits_decides():
 def test_the_point_budget_rises_to_millions_and_stops_at_half_the_memory(job, monkeypatch):
     def budgets(gigabytes):
         with_memory(monkeypatch, gigabytes)
-        return [Budget(job, None).under(PointRecipe().for_work(batches)) for batches in LENGTHS]
+        return [Budget(job, None).under(PointRecipe().for_work(batches, 100)) for batches in LENGTHS]
 
     roomy = budgets(80)
     assert roomy == sorted(set(roomy)) and roomy[-1] > 3e6

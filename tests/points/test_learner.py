@@ -8,11 +8,12 @@ from recon.data.scene import Points
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.points import PointLearner, PointSettings
+from recon.points import splats as s
 from recon.points.cloud import Cloud
 from recon.points.distant import with_distant_points
 from recon.points.initial import confidence_of
 from recon.points.recipe import Recipe
-from recon.points.shapes import shorten_needles
+from recon.points.shapes import Restraint, restrain
 from recon.training.seeding import seed_points
 from tests.field.scenes import ball_scene, ball_view, fit
 from tests.points.clouds import random_cloud
@@ -94,10 +95,18 @@ def test_seeds_lie_on_the_surface():
     assert points.confidence.isfinite().all() and points.confidence.std() > 0
 
 
-def test_needles_are_shortened_and_discs_stay_flat():
-    scales = torch.tensor([[1e-3, 5.0, 1e-2], [1e-6, 1.0, 1.0], [3.0, 1.0, 2.0]]).log()
-    shorten_needles(scales, 20)
-    torch.testing.assert_close(scales.exp(), torch.tensor([[1e-3, 0.2, 1e-2], [1e-6, 1, 1], [3, 1, 2]]))
+@pytest.mark.parametrize("in_full", [False, True])
+def test_needles_are_shortened_and_discs_stay_flat(backend, in_full):
+    cloud, history = random_cloud(4), torch.zeros(4, s.STATISTICS)
+    cloud.log_scales.copy_(torch.tensor([[1e-3, 5, 1e-2], [1e-6, 1, 1], [3, 1, 2], [50, 9, 1e-9]]).log())
+    before, history[0, s.VIEWS] = cloud.opacity_logits.clone(), 0.5
+    restrain(
+        cloud, torch.full((4, 1), 10.0).log(), history, Restraint(in_full, math.log(1e-8), math.log(20), 4)
+    )
+    longest, least = (0.2, 1e-7) if in_full else (5, 1e-9)
+    expected = torch.tensor([[1e-3, longest, 1e-2], [1e-6, 1, 1], [3, 1, 2], [10, 9, least]])
+    torch.testing.assert_close(cloud.log_scales, expected.log())
+    assert (before - cloud.opacity_logits)[:, 0].tolist() == pytest.approx([2 * in_full, 0, 0, 0])
 
 
 def test_training_bounds_the_least_size_and_the_elongation():
@@ -113,7 +122,4 @@ def test_training_bounds_the_least_size_and_the_elongation():
     ("optimizer", "fades"), [({}, True), ({"rates": {"opacity": 0}}, False), ({"name": "sgd"}, False)]
 )
 def test_opacity_fades_only_where_the_optimizer_can_restore_it(optimizer, fades):
-    cloud = Cloud(random_cloud(2), OptimizerSettings(**optimizer), Recipe())
-    before = cloud.gaussians.opacity_logits.clone()
-    cloud.fade(torch.tensor([[8.0], [0.0]]))
-    assert (cloud.gaussians.opacity_logits < before)[:, 0].tolist() == [fades, False]
+    assert (Cloud(random_cloud(2), OptimizerSettings(**optimizer), Recipe()).opacity_step > 0) == fades

@@ -48,7 +48,7 @@ def test_settings_override_the_bounds_found_in_the_inputs_units():
 def test_drawn_rays_go_through_their_pixels(backend, lens):
     camera = replace(Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 253, 203, 50), lens=lens, cx=100.0)
     pool = PixelPool([ball_scene(1).train[0], opaque(camera)], range(1, 2), torch.device("cpu"), Recipe())
-    batch = pool.draw(torch.rand(3, 500, generator=torch.Generator().manual_seed(0)), torch.ones(3))
+    batch = pool.draw(500, 0, torch.ones(3))
     real = batch.weights > 0
     pixels, depths = camera.project((batch.origins + batch.directions)[real])
     assert 400 < real.sum() < 500 and (batch.views == 1).all()

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from recon.field.masks import take_touched
 from recon.kernels import use_backend
 from recon.kernels.workspace import Workspace
 from recon.voxel import VoxelField, march_rays, reference
@@ -11,7 +12,7 @@ from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.marching import march
 from recon.voxel.samples import Rays, Stepping
-from recon.voxel.scatter import Sinks, Variation, take_touched
+from recon.voxel.scatter import Sinks, Variation
 from recon.voxel.values import GridValues, RayPass
 from tests.points.clouds import assert_near
 from tests.voxel.grids import make_space, random_rays, random_values
@@ -51,7 +52,7 @@ def test_a_training_pass_matches_the_reference(backend, shading, width, sure_wei
         gradients = torch.zeros_like(values.log_density), torch.zeros_like(values.features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
         ray_pass = RayPass(values, rays, workspace(), training=True, sure_weight=sure_weight, by_rays=True)
-        variation = Variation(values.log_density, values.features, 0.02, 0.01)
+        variation = Variation(values.log_density, values.features, 8.0, 4.0)
         found = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
         rows = take_touched(touched, workspace())
         assert not touched.any() and not sinks.feature_gradient[~sinks.shaded].any()

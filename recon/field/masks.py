@@ -1,0 +1,48 @@
+"""Masks of the rows that a step has touched."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from recon import cpu, cuda
+from recon.kernels import backend_for
+from recon.kernels.constants import constants
+from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
+
+_ROWS_A_WARP = constants("cuda/scatter.cu").ROUNDS * cuda.WARP
+_CPU_RUN = 1 << 16
+
+
+def unite(mask: Tensor, added: Tensor, workspace: Workspace) -> None:
+    if backend_for(workspace.take("probe", 0)) == "cuda":
+        arguments = pack("UniteArgs", mask.device, mask=mask, added=added, count=len(mask))
+        cuda.launch_threads("rows", "unite", arguments, len(mask))
+    else:
+        mask |= added
+
+
+def take_touched(touched: Tensor, workspace: Workspace, name: str = "touched_rows") -> Tensor:
+    """The rows that are set. Clears the mask. A GPU's list is as long as the mask, with -1 in its gaps."""
+    backend, count = backend_for(workspace.take("probe", 0)), len(touched)
+    if backend == "reference":
+        rows = touched.nonzero()[:, 0]
+        touched.zero_()
+        return rows
+    rows = workspace.take(name, count, dtype=torch.int64)
+    totals = workspace.take("touched_totals", math.ceil(count / _CPU_RUN) + 1, dtype=torch.int64)
+    arguments = pack(
+        "TouchedArgs",
+        touched.device,
+        touched=touched,
+        rows=rows,
+        run_totals=totals,
+        count=count,
+        run_length=_CPU_RUN,
+    )
+    if backend == "cuda":
+        cuda.launch_threads("scatter", "list_touched", arguments, math.ceil(count / _ROWS_A_WARP) * cuda.WARP)
+        return rows
+    cpu.run("scatter", "list_touched", arguments)
+    return rows[: int(totals[-1])]

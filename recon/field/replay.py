@@ -1,0 +1,51 @@
+"""On a GPU, a steady step is taken once by plain launches, and then replayed with other numbers in it."""
+
+from collections.abc import Callable, Hashable
+
+import torch
+from torch import Tensor
+
+from recon.cuda.recording import Recording, recorded, replays_work
+from recon.field.optimizer_settings import OptimizerSettings
+from recon.field.protocol import Job
+from recon.kernels import backend_for
+
+Losses = dict[str, Tensor]
+
+
+class Replays:
+    """A step can be replayed if all its work is in recon's kernels. Tests hold each learner to that."""
+
+    def __init__(self, job: Job) -> None:
+        own_update = job.optimizer.model_copy(update={"rates": {}, "betas": None, "eps": None})
+        self.are_possible = (
+            job.batches_of_all_ranks == 1
+            and not (job.terms or job.refine)
+            and own_update == OptimizerSettings()
+            and backend_for(torch.empty(0, device=job.device)) == "cuda"
+            and replays_work(job.device)
+        )
+        self._device = job.device
+        self._known: dict[Hashable, tuple[Recording, list[str]]] = {}
+
+    def forget(self) -> None:
+        """To be called once a tensor that outlives a step has been replaced, or a size has changed."""
+        self._known.clear()
+
+    def take(
+        self, kind: Hashable, plainly: Callable[[], Losses], edit: Callable[[Recording], None]
+    ) -> Losses:
+        """Steps of one `kind` differ only in what `edit` sets. One of the kind None is never replayed."""
+        if kind is None or not self.are_possible:
+            return plainly()
+        if kind not in self._known:
+            with recorded() as recording:
+                losses = plainly()
+            self._known[kind] = recording, list(losses)
+            return losses
+        recording, names = self._known[kind]
+        values = torch.empty(len(names), dtype=torch.float32, device=self._device)  # they outlive the step
+        recording.set("SumArgs", totals=values.data_ptr())
+        edit(recording)
+        recording.replay()
+        return dict(zip(names, values.unbind(), strict=True))

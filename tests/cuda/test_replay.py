@@ -1,0 +1,166 @@
+"""Steady steps on a pretended GPU: what they hold, and that replaying them changes nothing."""
+
+import warnings
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from recon.cuda import driver, recording
+from recon.cuda.errors import CudaError
+from recon.field.objective import Term
+from recon.field.optimizer import OptimizerSettings
+from recon.field.protocol import Job
+from recon.field.replay import Replays
+from recon.points import PointLearner, PointSettings
+from recon.points.recipe import Recipe as PointRecipe
+from recon.voxel import VoxelLearner, VoxelSettings
+from recon.voxel.recipe import Recipe as VoxelRecipe
+from tests.cuda.pretend import CPU, GPU, pretend_gpu
+from tests.emulator import Graph, emulate
+from tests.field.scenes import ball_scene
+
+pytestmark = pytest.mark.emulated
+
+MODELS, STEPS = ["points", "voxel"], 48
+
+
+def learner_of(model, device):
+    """Within STEPS, points change their images' size, gain harmonics and densify; the grid is refined."""
+    job = Job(ball_scene(6), device=device, steps=STEPS, optimizer=OptimizerSettings(eps=1e-6))
+    if model == "points":
+        recipe = PointRecipe(
+            short_run=STEPS, interval=20, first_side=10, restraint_interval=3, pair_interval=8
+        )
+        return PointLearner(PointSettings(max_points=150, start="random"), job, recipe=recipe)
+    sizes = {"coarse_resolution": 8, "samples": 600, "coarse_samples": 600, "first_rays": 96}
+    recipe = VoxelRecipe(**sizes, short_run=STEPS, most_batch_factor=1, initial_alpha=0.01, later_prunes=())
+    return VoxelLearner(
+        VoxelSettings(resolution=16), job, recipe=replace(recipe, random_background_until=0.6)
+    )
+
+
+def overflow(learner):
+    """Takes half of the room away. The next check of it gives it back."""
+    learner._replays.forget()
+    if isinstance(learner, PointLearner):
+        learner._pairs.size = 10
+    else:
+        learner._room = int(learner._room * 0.55)
+
+
+def fit(model, device, overflow_at=None):
+    learner, losses = learner_of(model, device), []
+    for step in range(STEPS):
+        if step == overflow_at:
+            overflow(learner)
+        losses.append(learner.step(step, step / STEPS))
+    return [{name: float(value) for name, value in each.items()} for each in losses], learner.state_dict()
+
+
+@contextmanager
+def counting_replays():
+    with mock.patch.object(Graph, "launch", autospec=True, side_effect=Graph.launch) as launch:
+        yield launch
+
+
+def numbers_of(state):
+    if isinstance(state, dict | list):
+        return [
+            n for part in (state.values() if isinstance(state, dict) else state) for n in numbers_of(part)
+        ]
+    return [state] if isinstance(state, torch.Tensor | int | float) else []
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_replayed_steps_are_the_plain_ones_through_resizes_and_an_overflow(model):
+    """Threads run in the same order in both runs, so that atomics round alike."""
+    runs = {}
+    for replayed in (True, False):
+        with (
+            emulate(),
+            mock.patch("recon.field.replay.replays_work", return_value=replayed),
+            counting_replays() as replays,
+        ):
+            runs[replayed] = fit(model, CPU, overflow_at=29)
+        assert (replays.call_count > STEPS / 3) == replayed
+    assert runs[True][0] == runs[False][0]
+    torch.testing.assert_close(numbers_of(runs[True][1]), numbers_of(runs[False][1]), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_training_follows_the_cpu_again_after_an_overflow(model):
+    on_cpu = [losses["loss"] for losses in fit(model, CPU)[0]]
+    with emulate():
+        on_gpu = [losses["loss"] for losses in fit(model, CPU, overflow_at=31)[0]]
+    assert on_gpu[:31] == pytest.approx(on_cpu[:31], rel=0.01)
+    assert on_gpu[31] != pytest.approx(on_cpu[31], rel=0.02)
+    assert sum(on_gpu[32:]) == pytest.approx(sum(on_cpu[32:]), rel=0.05)
+
+
+class Operators(TorchDispatchMode):
+    """Lists those that would put work on a device."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.namespace == "aten" and not func.is_view and "empty" not in func.name():
+            self.names.append(func.name())
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_steady_step_is_at_most_25_launches_with_no_operator_and_no_wait(model, replayed):
+    with pretend_gpu() as gpu, mock.patch("recon.field.replay.replays_work", return_value=replayed):
+        learner = learner_of(model, GPU)
+        for step in range(9):
+            learner.step(step, 0.4)
+        for step in (9, 10, 11):  # the points' harmonics are due at the last
+            gpu.waits.clear()
+            with (
+                mock.patch.object(driver, "enqueue", wraps=driver.enqueue) as launches,
+                Operators() as operators,
+            ):
+                learner.step(step, 0.4)
+            assert 15 < launches.call_count <= 25 and not operators.names and not gpu.waits
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"batches_per_step": 2},
+        {"refine": ("exposure",)},
+        {"terms": (Term("any", lambda picture, batch: picture.color.sum()),)},
+        {"optimizer": OptimizerSettings(name="sgd")},
+        {"optimizer": OptimizerSettings(adapt_lr="relative")},
+    ],
+)
+def test_a_step_with_work_in_torch_is_not_replayed(change):
+    job = Job(ball_scene(1), steps=1, optimizer=OptimizerSettings(rates={"x": 1}))
+    with emulate():
+        assert Replays(job).are_possible and not Replays(replace(job, **change)).are_possible
+    assert not Replays(job).are_possible
+
+
+@pytest.mark.parametrize("fault", [None, "stale", "reversed", "refused"])
+def test_faulty_graphs_are_given_up_with_a_warning(fault):
+    def launch(graph, changed):
+        if fault == "refused":
+            raise CudaError("CUDA_ERROR_NOT_SUPPORTED")
+        graph.update([] if fault == "stale" else changed)
+        for each in graph.copies[:: -1 if fault == "reversed" else 1]:
+            driver.enqueue(*each)
+
+    with (
+        emulate(),
+        mock.patch.object(Graph, "launch", launch),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        assert recording.replays_work.__wrapped__(CPU) == (fault is None)
+    assert ["one by one" in str(warning.message) for warning in caught] == [True] * (fault is not None)
