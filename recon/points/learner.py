@@ -59,7 +59,7 @@ class PointLearner:
         self._workspace = Workspace(job.device)
         self._replays, self._pairs = Replays(job), PairRoom(job.device)
         self._unscaled = recipe or Recipe()
-        self._recipe = self._unscaled.for_work(expected_batches(job, 0, 0), len(job.scene.train))
+        self._plan(expected_batches(job, 0, 0))
         self._budget = Budget(job, settings.max_points)
         self._focal = max(view.camera.fx for view in job.scene.train)
         self._batches = ImageBatches(job, settings, self._recipe)
@@ -69,13 +69,18 @@ class PointLearner:
         else:
             self._restore(state)
 
+    def _plan(self, batches: float) -> None:
+        self._planned_batches = batches
+        self._recipe = self._unscaled.for_work(batches, len(self._job.scene.train))
+
     @property
     def field(self) -> PointField:
         return PointField(self._cloud.gaussians, self._cloud.multipliers, self._settings.antialiased)
 
     def step(self, step: int, progress: float) -> Losses:
-        job = self._job
-        self._recipe = self._unscaled.for_work(expected_batches(job, step, progress), len(job.scene.train))
+        batches = expected_batches(self._job, step, progress)
+        if not math.isclose(batches, self._planned_batches, rel_tol=0.01):
+            self._plan(batches)
         self._keep_house(step, progress)
         self._degree = self._degree_at(step, progress)
         self._set_rates(progress)

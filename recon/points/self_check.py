@@ -8,13 +8,15 @@ from torch import Tensor
 
 from recon.data.camera import Camera, Lens
 from recon.field.image_loss import make_target, photo_loss
+from recon.field.masks import unite
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend
-from recon.points.gaussians import Gaussians
+from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.lens import camera_parts, camera_values
 from recon.points.projector import Projection
+from recon.points.shapes import Restraint, restrain
 from recon.points.staged.rasterization import rasterization
 
 _COUNT = 211  # more than one block, and more than one batch in the middle tiles
@@ -110,3 +112,15 @@ def _compare_with_a_photo(device: torch.device, generator: torch.Generator) -> d
     target = make_target(pixels, 2, _BACKGROUND, workspace)
     terms, gradient = photo_loss(image, target, 0.7, workspace)
     return {"the target": target, "the loss": terms, "the gradient": gradient}
+
+
+@self_check("bounds and masks")
+def _restrain_and_unite(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    def normal(*shape: int) -> Tensor:
+        return 2 * torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
+
+    gaussians = Gaussians(**{name: normal(300, *shape) for name, shape in ROW_SHAPES.items()})
+    restrain(gaussians, normal(300, 1), normal(300, s.STATISTICS), Restraint(True, -3.0, 1.0, 0.1))
+    mask = normal(300) > 0
+    unite(mask, normal(300) > 0, Workspace(mask.device))
+    return {"sizes": gaussians.log_scales, "opacities": gaussians.opacity_logits, "the mask": mask}
