@@ -15,12 +15,12 @@ pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_
 STEPS = 1000
 ALLOWED_LOSS = 0.25  # dB
 RECORDED = {  # PSNR
-    ("points", "lego"): 31.87,
-    ("points", "garden"): 28.15,
-    ("points", "horns"): 27.88,
-    ("voxel", "lego"): 32.10,
-    ("voxel", "garden"): 26.05,
-    ("voxel", "horns"): 25.94,
+    ("points", "lego"): 31.92,
+    ("points", "garden"): 28.25,
+    ("points", "horns"): 27.89,
+    ("voxel", "lego"): 32.17,
+    ("voxel", "garden"): 26.02,
+    ("voxel", "horns"): 25.99,
 }
 
 
