@@ -108,13 +108,14 @@ class MaskedAdam(RowAdam):
         takes a bound rate for a started state, the moments are started too.
         """
         self._follow_surgery()
-        if any("exp_avg" not in state and "rate" in state for state in self.state.values()):
+        states = [self.state.get(param, {}) for param in self._params()]
+        if any("exp_avg" not in state and "rate" in state for state in states):
             for group in self.param_groups:
                 for param in filter(lambda param: param.requires_grad, group["params"]):
                     self._started(group, param)
         saved = super().state_dict() | {name: getattr(self, name) for name in SHARED_RATES}
         shared = {name: whole(saved[name]) for name in SHARED_RATES}
-        bound = {place: whole(state["rate"]) for place, state in saved["state"].items() if "rate" in state}
+        bound = {place: whole(state["rate"]) for place, state in enumerate(states) if "rate" in state}
         saved["param_groups"][-1][_ALL_RATES] = shared, bound
         return saved
 
