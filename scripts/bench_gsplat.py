@@ -34,8 +34,10 @@ RATES = {"means": 1.6e-4, "scales": 5e-3, "quats": 1e-3, "opacities": 5e-2, "sh0
 OPTIMIZERS = {
     "adam": torch.optim.Adam,
     "fused-adam": partial(torch.optim.Adam, fused=True),
-    "per-point": partial(PerPointAdam, per_row_steps=True),
-    "rated": partial(PerPointAdam, per_row_steps=True),  # under RatedStrategy
+    "per-point": PerPointAdam,
+    "per-point-rated": PerPointAdam,  # under RatedStrategy
+    "per-row": partial(PerPointAdam, per_row_steps=True),
+    "per-row-rated": partial(PerPointAdam, per_row_steps=True),
 }
 
 
@@ -54,7 +56,7 @@ class Loop:
             for name, rate in RATES.items()
         }
         strategy = DefaultStrategy(refine_stop_iter=steps // 2)
-        self.strategy = RatedStrategy(strategy) if optimizer == "rated" else strategy
+        self.strategy = RatedStrategy(strategy) if optimizer.endswith("rated") else strategy
         self.strategy.check_sanity(self.params, self.optimizers)
         self.state = self.strategy.initialize_state(scene_scale=1.1)
         self.workspace = Workspace(torch.device("cpu"))
@@ -130,7 +132,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--points", type=int, default=20_000, help="at the start")
     parser.add_argument("--downscale", type=int, default=2)
-    parser.add_argument("--timed-downscales", type=int, nargs="+", default=[2, 1])
+    parser.add_argument("--timed-downscales", type=int, nargs="+", default=[1, 2, 4])
     args = parser.parse_args()
     torch.set_num_threads(1)
     cpu.prepare()
