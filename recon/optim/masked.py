@@ -12,7 +12,7 @@ from recon.optim.sharded import whole
 from recon.optim.update import broadcasts
 
 SHARED_RATES = ("per_lr", "f_per_lr")
-_ALL_RATES = "saved_rates"  # a group key that is filled only in a `state_dict`
+_CARRIER = "skip_nonfinite"  # a group key that every release has, and the published class lacks
 
 
 class MaskedAdam(RowAdam):
@@ -52,7 +52,6 @@ class MaskedAdam(RowAdam):
             "weight_decay": weight_decay,
             "per_row_steps": per_row_steps,
             "skip_nonfinite": skip_nonfinite,
-            _ALL_RATES: None,
         }
         super().__init__(params, defaults, options)
 
@@ -104,8 +103,9 @@ class MaskedAdam(RowAdam):
     def state_dict(self) -> dict[str, Any]:
         """torch.distributed.checkpoint keeps only state and groups, and loads only into what it finds here.
 
-        So the last group has all rates once more, in a tuple, which it stores as one object. And since it
-        takes a bound rate for a started state, the moments are started too.
+        So the last group has any rates once more, in a tuple, which it stores as one object. They join an old
+        key, since a new one would be missing from older checkpoints. And since it takes a bound rate for a
+        started state, the moments are started too.
         """
         self._follow_surgery()
         states = [self.state.get(param, {}) for param in self._params()]
@@ -114,14 +114,17 @@ class MaskedAdam(RowAdam):
                 for param in filter(lambda param: param.requires_grad, group["params"]):
                     self._started(group, param)
         saved = super().state_dict() | {name: getattr(self, name) for name in SHARED_RATES}
-        shared = {name: whole(saved[name]) for name in SHARED_RATES}
+        shared = {name: whole(saved[name]) for name in SHARED_RATES if saved[name] is not None}
         bound = {place: whole(state["rate"]) for place, state in enumerate(states) if "rate" in state}
-        saved["param_groups"][-1][_ALL_RATES] = shared, bound
+        if shared or bound:
+            last = saved["param_groups"][-1]
+            last[_CARRIER] = last[_CARRIER], dict.fromkeys(SHARED_RATES) | shared, bound
         return saved
 
     def _restore_rates(self, state_dict: dict[str, Any]) -> None:
         params, last = self._params(), self.param_groups[-1]
-        (shared, bound), last[_ALL_RATES] = last.get(_ALL_RATES) or ({}, {}), None
+        carried = last[_CARRIER]
+        last[_CARRIER], shared, bound = carried if isinstance(carried, tuple) else (carried, {}, {})
         saved = shared | state_dict
         for name in SHARED_RATES:
             if (rate := saved.get(name)) is not None:

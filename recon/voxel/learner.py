@@ -18,8 +18,8 @@ from recon.field.step import Step
 from recon.field.stored import stored_count
 from recon.kernels import backend_for
 from recon.kernels.workspace import Workspace
-from recon.voxel.cuda_marching import Room
 from recon.voxel.field import VoxelField
+from recon.voxel.marching import Room
 from recon.voxel.pixels import DrawnRays, PixelPool
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays

@@ -1,12 +1,14 @@
 """Finds the samples of rays."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from recon import cpu, cuda
 from recon.errors import InputError
 from recon.kernels import backend_for
-from recon.kernels.structs import pack
+from recon.kernels.structs import Arguments, pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
 from recon.voxel import samples as s
@@ -14,20 +16,31 @@ from recon.voxel.grid import Grid
 from recon.voxel.samples import Rays, Samples, Stepping
 
 
+@dataclass(frozen=True)
+class Room:
+    """A GPU's space for samples, set aside ahead, so that the host need not wait for their count."""
+
+    samples: int
+    weights: Tensor  # (R,): that of a ray whose samples do not fit becomes 0, and the ray gets none
+    wanted: Tensor  # (1,) int64: gains the number of samples, fitting or not
+
+
 def march(
-    grid: Grid, log_density: Tensor | None, rays: Rays, stepping: Stepping, workspace: Workspace
+    grid: Grid,
+    log_density: Tensor | None,
+    rays: Rays,
+    stepping: Stepping,
+    workspace: Workspace,
+    room: Room | None = None,
 ) -> Samples:
     """With no density, every cell is clear and each of its samples is kept if `min_alpha` is 0."""
     if backend_for(rays.origins) == "reference":
         return reference.march(grid, log_density, rays, stepping)
-    members = {
-        "grid": grid.arguments,
-        "log_density": log_density,
-        "near": grid.space.near,
-        "far": grid.space.far,
-    }
-    run = _march_on_cuda if backend_for(rays.origins) == "cuda" else _march_on_cpu
-    return run({**members, **vars(rays), **vars(stepping)}, len(rays.origins), stepping.step, workspace)
+    members = {"grid": grid.arguments, "log_density": log_density, **vars(rays), **vars(stepping)}
+    members |= {"near": grid.space.near, "far": grid.space.far}
+    if backend_for(rays.origins) == "cuda":
+        return _march_on_cuda(members, len(rays.origins), stepping.step, workspace, room)
+    return _march_on_cpu(members, len(rays.origins), stepping.step, workspace)
 
 
 def check_sample_count(count: int) -> None:
@@ -35,21 +48,40 @@ def check_sample_count(count: int) -> None:
         raise InputError(f"these rays have {count:,} samples, and the limit is 2³¹; march fewer at a time")
 
 
-def _march_on_cuda(members: dict[str, object], rays: int, step: float, workspace: Workspace) -> Samples:
+def _march_on_cuda(
+    members: dict[str, object], rays: int, step: float, workspace: Workspace, room: Room | None
+) -> Samples:
     """Marches once to count each ray's samples, and again to write them in their places."""
     take, device = workspace.take, workspace.device
-    starts = take("starts", rays + 1, dtype=torch.int64).zero_()
-    counting = pack(
-        "MarchArgs", device, **members, samples=pack("SampleArgs", device, starts=starts, rays=rays)
-    )
-    cuda.launch_threads("march", "march", counting, rays * cuda.WARP)
-    count = int(starts.cumsum_(0)[-1])  # a training step's one wait for the device
-    check_sample_count(count)
+    starts = take("starts", rays + 1, dtype=torch.int64)
+
+    def launch(samples: Arguments) -> None:
+        cuda.launch_threads(
+            "march", "march", pack("MarchArgs", device, **members, samples=samples), rays * cuda.WARP
+        )
+
+    launch(pack("SampleArgs", device, starts=starts, rays=rays))
+    if room is None:
+        starts[:1].zero_()
+        check_sample_count(count := int(starts.cumsum_(0)[-1]))
+    else:
+        count = room.samples
     places = take("places", count, s.PLACE_SIZE, dtype=torch.int32)
     samples = Samples(places, take("values", count, s.SAMPLE_SIZE), starts, step)
+    if room is not None:
+        counts = cuda.scan_arguments("sample_counts", rays + 1, workspace)
+        fitting = pack(
+            "FitArgs",
+            device,
+            samples=samples.arguments,
+            counts=counts,
+            weights=room.weights,
+            wanted=room.wanted,
+        )
+        cuda.launch("march", "sum_counts", fitting, rays // s.SCAN_BLOCK + 1, s.SCAN_BLOCK)
+        cuda.launch_threads("march", "fit_rays", fitting, rays + 1)
     if count:
-        writing = pack("MarchArgs", device, **members, samples=samples.arguments)
-        cuda.launch_threads("march", "march", writing, rays * cuda.WARP)
+        launch(samples.arguments)
     return samples
 
 

@@ -10,12 +10,11 @@ from recon.data.scene import Photo, View
 from recon.field.masks import take_touched
 from recon.field.ranks import Ranks
 from recon.field.ray_loss import ray_losses
-from recon.kernels import backend_for
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
-from recon.voxel.cuda_marching import Room
 from recon.voxel.grid import Grid
+from recon.voxel.marching import Room
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays, Stepping
@@ -50,10 +49,10 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
         usage = log_density.new_zeros(len(grid.cells))
         gradients = torch.zeros_like(log_density), torch.zeros_like(features)
         sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        room = None
-        if sure_weight and backend_for(origins) == "cuda":
-            room = Room(50 * _RAYS, torch.ones_like(rays.offsets), origins.new_zeros(1, dtype=torch.int64))
-        ray_pass = RayPass(values, rays, workspace, True, sure_weight, by_rays=True, room=room)
+        room = Room(50 * _RAYS, torch.ones_like(rays.offsets), origins.new_zeros(1, dtype=torch.int64))
+        ray_pass = RayPass(
+            values, rays, workspace, True, sure_weight, by_rays=True, room=room if sure_weight else None
+        )
         d_totals = 0.1 * normal(_RAYS, s.RAY_TOTALS)
         d_totals[:, s.PATH_SUM] = 0
         variation = Variation(log_density, features, 4.0, 2.0)

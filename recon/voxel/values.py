@@ -1,7 +1,6 @@
 """A voxel field's values, and one pass of rays through them."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,9 +9,8 @@ from torch import Tensor
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.compositing import Composite, interpolate
-from recon.voxel.cuda_marching import Room, march_within
 from recon.voxel.grid import Grid
-from recon.voxel.marching import march
+from recon.voxel.marching import Room, march
 from recon.voxel.ray_gradient import RayGradient
 from recon.voxel.samples import Rays, Samples, Stepping
 from recon.voxel.scatter import Sinks, Variation, scatter
@@ -72,8 +70,7 @@ class RayPass:
         self._values, self._rays, self._workspace, self._sure_weight = values, rays, workspace, sure_weight
         self._directions = rays.directions.detach().requires_grad_() if by_rays else rays.directions
         self._shades_samples = values.shading in ("diffuse", "samples")
-        find = march if room is None else partial(march_within, room)
-        self.samples = find(values.grid, values.log_density, rays, values.stepping, workspace)
+        self.samples = march(values.grid, values.log_density, rays, values.stepping, workspace, room)
         self._features = interpolate(values.grid, self.samples, values.features, workspace)
         if self._shades_samples:
             passes: Passes = "both" if training and not sure_weight else "forward"

@@ -41,14 +41,16 @@ def test_a_distributed_checkpoint_keeps_the_voxel_rates_and_the_moments(build, h
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
-def test_a_distributed_checkpoint_without_saved_rates_loads_in_part(tmp_path):
+def test_a_distributed_checkpoint_of_the_first_release_loads(tmp_path):
     model, fresh = nn.ParameterList([start()]), nn.ParameterList([start()])
     fresh[0].data.copy_(train(optimizer := masked_with_rates(list(model))))
     saved, resumed = get_state_dict(model, optimizer)[1], masked_with_rates(list(fresh))
-    del saved["param_groups"][0]["saved_rates"]
+    (group,) = saved["param_groups"]
+    group["skip_nonfinite"] = False
+    assert len(group) == 8, "a key that the release lacks would be missing from its checkpoints"
     dcp.save(saved, checkpoint_id=tmp_path)
     state = get_state_dict(fresh, resumed)[1]
-    dcp.load(state, checkpoint_id=tmp_path, planner=dcp.DefaultLoadPlanner(allow_partial_load=True))
+    dcp.load(state, checkpoint_id=tmp_path)
     set_state_dict(fresh, resumed, model_state_dict=fresh.state_dict(), optim_state_dict=state)
     assert torch.equal(train(resumed), train(optimizer))
 

@@ -151,7 +151,6 @@ def test_state_and_pickles_with_the_first_releases_keys_load(build):
     older = copy.deepcopy(optimizer)
     resumed, saved = build([Parameter(train(optimizer, []).clone())]), optimizer.state_dict()
     for options in (saved["param_groups"][0], older.param_groups[0], older.defaults):
-        options.pop("saved_rates", None)
         assert not {"maximize", "capturable", "foreach", "fused"} & set(options)
     resumed.load_state_dict(saved)
     assert torch.equal(train(resumed), train(optimizer)) and torch.equal(train(older), train(optimizer, []))

@@ -5,7 +5,7 @@ import torch
 
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
-from recon.voxel.cuda_marching import Room
+from recon.voxel.marching import Room
 from recon.voxel.samples import Rays
 from recon.voxel.scatter import Sinks, Variation
 from recon.voxel.values import RayPass
