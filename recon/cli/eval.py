@@ -12,14 +12,13 @@ examples:
 import argparse
 import json
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from recon.cli.source import HELP, Source, add_source_options, open_source, user_path, within
-from recon.data import View, load_scene
+from recon.data import View
 from recon.errors import InputError
 from recon.export.files import replacing
 from recon.training import pictures
@@ -75,19 +74,14 @@ def _views(source: Source, args: argparse.Namespace) -> list[View]:
     settings = source.scene_settings
     if settings is None:
         raise InputError(f"{source.path} comes with no photos. Name the capture that it shows with --scene.")
-    if not settings.path.exists():
+    scene = source.photos(args.downscale)
+    if scene is None:
         raise InputError(f"The capture {settings.path} does not exist. Say where it is with --scene.")
-    changes = {"points": None} | ({"downscale": args.downscale} if args.downscale else {})
-    scene = load_scene(settings.model_copy(update=changes))
     views = scene.test if args.split == "test" else scene.train
     if not views:
         raise InputError(
             f"{settings.path} has no test views here, as all were trained on. Use --split train."
         )
-    views = [
-        replace(view, camera=source.transform.to_normalised(scene.transform.to_input(view.camera)))
-        for view in views
-    ]
     if (
         source.run
         and args.split == "test"

@@ -1,36 +1,42 @@
 """Export splats, a coloured point cloud or a coloured mesh, in the input's coordinates.
 
-  splats   .ply .splat .spz   from Gaussians
-  cloud    .ply .glb          from either field
-  mesh     .ply .glb          from either field
+  splats   .ply .spz .sog .splat, or .html, a page that opens in any browser
+  cloud    .ply .glb
+  mesh     .ply .glb
 
 examples:
-  recon export runs/demo-points --output demo.spz
-  recon export runs/demo-points --output demo.glb
+  recon export runs/demo-points --upright --subject --clean --max-mb 5 --output demo.html
+  recon export runs/demo-points --output demo.sog
+  recon export runs/demo-points --upright --output demo.glb
   recon export runs/demo-voxel --as cloud --output cloud.ply
 """
 
 import argparse
 import logging
-from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
-
-from recon.cli.source import HELP, Source, add_source_options, open_source, user_path, within
-from recon.data import Similarity
+from recon.cli.source import (
+    HELP,
+    Source,
+    add_selection_options,
+    add_source_options,
+    open_source,
+    photos_if_sound,
+    selection_of,
+    user_path,
+    within,
+)
 from recon.errors import InputError
-from recon.export.extras import import_extra
+from recon.export.distilling import STEPS
 from recon.export.files import refuse_to_overwrite
-from recon.export.fusion import Fusion
-from recon.export.paths import surrounding
-from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
-from recon.export.surfaces import Surface, write_glb, write_ply
+from recon.export.sending import SUFFIXES, Request, Sent, send
+from recon.field.sampling import spread_views
 from recon.points import PointField
-from recon.voxel import VoxelField
+from recon.training.metrics import psnr, render_against_photo
 
-SPLAT_WRITERS = {".ply": write_splat_ply, ".splat": write_dot_splat, ".spz": write_spz}
-SURFACE_WRITERS = {".ply": write_ply, ".glb": write_glb}
+SCORED_VIEWS = 24
+UNCHANGED = 0.03  # the most that a crop may alter a pixel that still counts towards the cost
 
 log = logging.getLogger(__name__)
 
@@ -55,18 +61,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=256,
         help="cloud and mesh: voxels along the longest side (default: %(default)s)",
     )
+    add_selection_options(parser)
     parser.add_argument(
-        "--bounds",
-        type=within(float, -1e15, 1e15),
-        nargs=6,
-        metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"),
-        help="cloud and mesh: the box to keep, in the input's coordinates (default: around the subject)",
+        "--upright", action="store_true", help="level the ground or table, and centre the scene"
+    )
+    parser.add_argument(
+        "--max-mb",
+        type=within(float, 0.001, 1e6),
+        metavar="MB",
+        help="prune and quantise until the file has at most so many million bytes",
+    )
+    parser.add_argument(
+        "--steps",
+        type=within(int, 1, 1_000_000),
+        default=STEPS,
+        help="splats from a voxel run: how long to fit them (default: %(default)s)",
     )
     parser.add_argument(
         "--normalised", action="store_true", help="centre the scene and put its cameras about 1 away"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
-    add_source_options(parser, up=False, background=False)
+    add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -75,51 +90,41 @@ def run(args: argparse.Namespace) -> None:
     has_splats = isinstance(source.field, PointField)
     kind = args.kind or ("mesh" if suffix == ".glb" or (suffix == ".ply" and not has_splats) else "splats")
     output: Path = args.output or source.default_output(f"exports/{kind}.ply")
-    suffixes = SPLAT_WRITERS if kind == "splats" else SURFACE_WRITERS
-    if suffix not in suffixes:
+    if suffix not in SUFFIXES[kind]:
         raise InputError(
-            f"--output {output} must end in {' or '.join(suffixes)} for {kind}. A mesh can be .glb."
+            f"--output {output} must end in {' or '.join(SUFFIXES[kind])} for {kind}. A mesh can be .glb."
         )
     if not args.overwrite:
         refuse_to_overwrite(output)
-
-    transform = Similarity() if args.normalised else source.transform
-    if kind != "splats":
-        surface = _surface(source, kind, args)
-        SURFACE_WRITERS[suffix](surface, transform, output)
-        content = (
-            f"{len(surface.points):,} points"
-            if surface.faces is None
-            else f"{len(surface.faces):,} triangles"
-        )
-    elif not isinstance(source.field, PointField):
-        raise InputError(f"{args.source} is a voxel grid and has no splats. Use --as mesh or --as cloud.")
-    elif args.bounds:
-        raise InputError(
-            "--bounds applies to a cloud or a mesh. Add --as cloud or --as mesh, or leave it out."
-        )
-    else:
-        SPLAT_WRITERS[suffix](source.field, transform, output)
-        content = f"{source.field.primitives:,} Gaussians"
-    if args.normalised:
-        log.info("input = exported / %r + %s", source.transform.scale, source.transform.centre.tolist())
-    print(f"Wrote {output}: {content}, {output.stat().st_size / 1e6:.1f} MB")
+    most_bytes = args.max_mb and round(args.max_mb * 1e6)
+    selection = selection_of(source, args)
+    request = Request(kind, selection, args.upright, args.normalised, most_bytes, args.resolution, args.steps)
+    sent = send(source, request, output)
+    if args.max_mb and sent.fields:
+        _log_cost(source, sent)
+    print(f"Wrote {output}: {sent.content}, {output.stat().st_size / 1e6:.1f} MB")
 
 
-def _surface(source: Source, kind: str, args: argparse.Namespace) -> Surface:
-    bounds = None
-    if args.bounds:
-        bounds = source.transform.to_normalised(np.reshape(args.bounds, (2, 3)))
-        if not (bounds[0] < bounds[1]).all():
-            raise InputError("--bounds takes the least x, y and z, and then the greatest.")
-    if kind == "mesh":
-        import_extra("skimage.measure", "mesh")  # before the work
-    cameras = list(source.cameras.values()) or surrounding(source.up)
-    field = source.field
-    if isinstance(field, VoxelField):  # a surface takes only its own colours
-        field = replace(field, fills_gaps=False)
-    fusion = Fusion(field, cameras, args.resolution, bounds)
-    corners = source.transform.to_input(fusion.bounds).ravel()
-    digits = max(0, 3 + round(np.log10(source.transform.scale)))
-    log.info("Fused within --bounds %s", " ".join(f"{value:.{digits}f}" for value in corners))
-    return fusion.mesh() if kind == "mesh" else fusion.point_cloud()
+def _log_cost(source: Source, sent: Sent) -> None:
+    """Against the photos, on the pixels that cropping and cleaning left as they were."""
+    assert sent.fields is not None
+    scene, rows = photos_if_sound(source), []
+    if scene is None:
+        return
+    try:
+        for view in spread_views(scene.test or scene.train, SCORED_VIEWS):
+            whole, photo, ignore = render_against_photo(source.field, view, source.background)
+            kept, before, after = (
+                field.render(view.camera, source.background).color for field in sent.fields
+            )
+            changed = (kept - whole.color).abs().amax(2) > UNCHANGED
+            changed = changed if ignore is None else changed | ignore
+            if changed.float().mean() < 0.99:
+                rows.append((psnr(before, photo, changed), psnr(after, photo, changed)))
+    except InputError as error:
+        log.warning("The cost cannot be measured. %s", error)
+        return
+    if rows:
+        first, last = map(fmean, zip(*rows, strict=True))
+        photos = f"{len(rows)} {'test' if scene.test else 'training'} photos"
+        log.info("That cost %.2f dB: PSNR on %s went from %.2f to %.2f.", first - last, photos, first, last)

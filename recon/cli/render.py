@@ -3,6 +3,7 @@
 examples:
   recon render runs/demo-points
   recon render runs/demo-points --path cameras --channels color depth --output tour.mp4
+  recon render runs/demo-points --subject --clean --elevation 30 --seconds 10
   recon render runs/demo-points --path camera_path.json --output frames
 """
 
@@ -16,19 +17,31 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from recon.cli.source import HELP, Source, add_source_options, open_source, user_path, within
+from recon.cli.source import (
+    COORDINATE,
+    HELP,
+    Source,
+    add_selection_options,
+    add_source_options,
+    open_source,
+    selection_of,
+    user_path,
+    within,
+)
 from recon.data import Camera
 from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, replacing
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path
-from recon.export.paths import Framing, Tour, orbit
+from recon.export.paths import Tour
 from recon.export.pictures import ColorScale, fitted, to_bytes
+from recon.export.selection import selected
 from recon.export.video import write_video
 from recon.field.protocol import Rendering
 
 CHANNELS = ("color", "depth", "alpha")
 FPS = 30.0
 ORBIT_SECONDS = 6
+MOST_FRAMES = 99_999
 
 Frame = tuple[Rendering, dict[str, np.ndarray]]  # with a picture for each channel
 
@@ -45,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--path",
         default="orbit",
         metavar="orbit|cameras|FILE",
-        help="an orbit (the default), a tour of the training cameras, or a nerfstudio camera path",
+        help="an orbit (the default), a tour of the training cameras, or a path from `recon view` or nerfstudio",
     )
     parser.add_argument(
         "--dataparser-transforms",
@@ -60,7 +73,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=["color"],
         help="side by side in a video (default: color)",
     )
-    parser.add_argument("--frames", type=within(int, 1, 99_999), help="default: as many as the path needs")
+    parser.add_argument(
+        "--centre",
+        "--center",
+        type=COORDINATE,
+        nargs=3,
+        metavar=("X", "Y", "Z"),
+        help="orbit: what it looks at",
+    )
+    parser.add_argument(
+        "--radius", type=within(float, 1e-12, 1e15), help="orbit: its distance from the centre"
+    )
+    parser.add_argument("--elevation", type=within(float, -90, 90), help="orbit: degrees above the centre")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument(
+        "--seconds", type=within(float, 0.01, 3600), help=f"default: {ORBIT_SECONDS} for an orbit"
+    )
+    length.add_argument(
+        "--frames", type=within(int, 1, MOST_FRAMES), help="default: as many as the path needs"
+    )
     parser.add_argument("--fps", type=within(float, 0.1, 240), help=f"default: the path file's, or {FPS:g}")
     parser.add_argument(
         "--size",
@@ -70,18 +101,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: as trained, or the path file's",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    add_selection_options(parser)
     add_source_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
-    cameras, fps = _cameras(source, args)
+    cameras, fps = _cameras(source, args)  # before the work, so that a mistake shows at once
     output: Path = args.output or source.default_output(f"renders/{Path(args.path).stem}.mp4")
     is_video = output.suffix.lower() == ".mp4"
     if re.fullmatch(r"\.(gif|mov|avi|webm|mkv|png|jpe?g)", output.suffix.lower()):
         raise InputError(f"--output {output}: give an .mp4 file, or a folder for PNG images.")
     if not args.overwrite:
         refuse_to_overwrite(output)
+    source = selected(source, selection_of(source, args))
+    if source.focus and args.path == "orbit":
+        cameras, fps = _cameras(source, args)
     frames = _frames(source, cameras, args.channels)
     if is_video:
         write_video((_side_by_side(pictures.values()) for _, pictures in frames), fps, output)
@@ -92,27 +127,40 @@ def run(args: argparse.Namespace) -> None:
 
 def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
     """The path in the normalised frame, and its frame rate."""
+    for flag in ("centre", "radius", "elevation"):
+        if args.path != "orbit" and getattr(args, flag) is not None:
+            raise InputError(f"--{flag} shapes an orbit. Leave it or --path out.")
     if args.path not in ("orbit", "cameras"):
         return _cameras_from_file(source, args)
     if args.dataparser_transforms:
         raise InputError("--dataparser-transforms goes with a camera-path file. Give one with --path.")
     trained, fps = list(source.cameras.values()), args.fps or FPS
-    framing = Framing.like(trained) if trained else Framing(800, 600, 45)
-    framing = framing.sized(*args.size) if args.size else framing
+    framing = source.framing().sized(*args.size) if args.size else source.framing()
+    frames = args.frames or (args.seconds and max(1, round(args.seconds * fps)))
+    if frames and frames > MOST_FRAMES:
+        raise InputError(
+            f"--seconds {args.seconds:g} makes {frames:,} frames, and the limit is {MOST_FRAMES:,}."
+        )
     if args.path == "orbit":
-        return orbit(trained, source.up, framing, args.frames or round(ORBIT_SECONDS * fps)), fps
+        centre = args.centre and source.transform.to_normalised(np.array(args.centre))
+        radius = args.radius and args.radius * source.transform.scale
+        return source.orbit(
+            framing, frames or round(ORBIT_SECONDS * fps), centre, radius, args.elevation
+        ), fps
     if not trained:
         raise InputError(f"{source.path} has no cameras. Name its capture with --scene, or use --path orbit.")
     tour = Tour(trained)
-    return tour.cameras(framing, args.frames or max(2, round(tour.seconds * fps))), fps
+    return tour.cameras(framing, frames or max(2, round(tour.seconds * fps))), fps
 
 
 def _cameras_from_file(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
     path, input_from_path = user_path(args.path), np.eye(4)
     if not path.exists():
         raise InputError(f"--path {path} does not exist. Give orbit, cameras or a camera-path file.")
-    if args.frames:
-        raise InputError(f"{path} sets its own frames. Leave --frames out.")
+    if args.frames or args.seconds:
+        raise InputError(
+            f"{path} sets its own frames. Leave {'--frames' if args.frames else '--seconds'} out."
+        )
     if args.dataparser_transforms:
         input_from_path = input_from_nerfstudio(args.dataparser_transforms, _transforms_json(source))
     cameras, fps = read_camera_path(path, input_from_path, args.size)

@@ -1,17 +1,23 @@
-"""What `eval`, `render`, `export` and `view` work on: a run, or a splat PLY from any tool."""
+"""What `eval`, `render`, `export` and `view` work on: a run, or a splat file from any tool."""
 
 import argparse
+import logging
 import math
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from recon.data import Camera, SceneSettings, Similarity, load_scene
-from recon.data.ply import is_antialiased, read_points
+from recon.data import Scene, SceneSettings, Similarity, View, load_scene
+from recon.data.splats import is_splat_file, read_splats
+from recon.data.splats.sog import META
 from recon.errors import InputError
-from recon.field.protocol import Color, Field
+from recon.export.exhibit import Exhibit
+from recon.export.regions import Box
+from recon.export.selection import Selection
+from recon.field.protocol import Color
 from recon.points import Gaussians, PointField
 from recon.training.devices import pick_device
 from recon.training.run import Run, load_run
@@ -22,25 +28,33 @@ AXES = {
     for name, axis in zip("xyz", np.eye(3), strict=True)
 }
 BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
-HELP = "a run folder, one of its checkpoints, or a splat PLY"
+HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat)"
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Source:
-    """All in the normalised frame."""
-
+@dataclass(frozen=True, kw_only=True)
+class Source(Exhibit):
     path: Path
-    field: Field
-    transform: Similarity
-    up: np.ndarray
-    background: Color
-    cameras: dict[str, Camera]  # those of training; a splat file without a scene has none
     scene_settings: SceneSettings | None
     run: Run | None
 
     def default_output(self, name: str) -> Path:
         """In the run folder, or for a splat file in the working directory."""
-        return self.run.folder / name if self.run else Path(f"{self.path.stem}-{Path(name).name}")
+        return self.run.folder / name if self.run else Path(f"{self.title}-{Path(name).name}")
+
+    def photos(self, downscale: float | None = None) -> Scene | None:
+        """The capture with its cameras in this frame, or None if it is not to be found."""
+        if self.scene_settings is None or not self.scene_settings.path.exists():
+            return None
+        changes = {"points": None} | ({"downscale": downscale} if downscale else {})
+        scene = load_scene(self.scene_settings.model_copy(update=changes))
+
+        def moved(views: list[View]) -> list[View]:
+            cameras = (self.transform.to_normalised(scene.transform.to_input(view.camera)) for view in views)
+            return [replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)]
+
+        return replace(scene, train=moved(scene.train), test=moved(scene.test), transform=self.transform)
 
 
 def within(kind: type, low: float, high: float) -> Callable[[str], float]:
@@ -54,56 +68,118 @@ def within(kind: type, low: float, high: float) -> Callable[[str], float]:
     return number
 
 
+COORDINATE = within(float, -1e15, 1e15)
+
+
 def user_path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def photos_if_sound(source: Source) -> Scene | None:
+    """For a command that does its work without them too."""
+    try:
+        return source.photos()
+    except InputError as error:
+        log.warning("Going on without the photos. %s", error)
+        return None
+
+
 def add_source_options(parser: argparse.ArgumentParser, *, up: bool = True, background: bool = True) -> None:
     parser.add_argument(
-        "--scene", type=user_path, help="the capture: for a splat PLY, or where a run's photos have moved to"
+        "--scene", type=user_path, help="the capture: for a splat file, or where a run's photos have moved to"
     )
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
     parser.set_defaults(up=None, background=None)
     if up:
         parser.add_argument(
-            "--up", choices=AXES, help="write it as --up=-z (default: from the cameras, or else -y)"
+            "--up",
+            choices=AXES,
+            help="write it as --up=-z (default: from the cameras or the file, or else -y)",
         )
     if background:
         parser.add_argument("--background", choices=BACKGROUNDS, help="default: the run's, or else white")
 
 
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--subject", action="store_true", help="keep only what the cameras were pointed at")
+    parser.add_argument(
+        "--clean", action="store_true", help="remove what few views support, such as floaters"
+    )
+    parser.add_argument(
+        "--bounds",
+        type=COORDINATE,
+        nargs=6,
+        metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"),
+        help="the box to keep, in the input's coordinates",
+    )
+
+
+def selection_of(source: Source, args: argparse.Namespace) -> Selection:
+    box = None
+    if args.bounds:
+        low, high = source.transform.to_normalised(np.reshape(args.bounds, (2, 3)))
+        if not (low < high).all():
+            raise InputError("--bounds takes the least x, y and z, and then the greatest.")
+        box = Box((low + high) / 2, high - low, np.eye(3))
+    if (args.subject or args.clean) and not source.cameras:
+        flag = "--subject" if args.subject else "--clean"
+        raise InputError(
+            f"{flag} needs the cameras, and {source.path} has none. Name its capture with --scene."
+        )
+    return Selection(args.subject, args.clean, box)
+
+
 def open_source(path: Path, args: argparse.Namespace) -> Source:
-    cameras: dict[str, Camera] = {}
-    if path.suffix.lower() in (".splat", ".spz"):
-        raise InputError(f"{path} cannot be read: of the splat formats, recon reads PLY. Convert it first.")
-    if path.suffix.lower() == ".ply" and not path.is_dir():
-        run, points = None, read_points(path)
-        if points.splat is None or len(points) == 0:
-            raise InputError(
-                f"{path} holds no Gaussians. Give a splat PLY, which has f_dc_0, opacity and rot_0."
-            )
-        settings = args.scene and SceneSettings.model_validate({"path": args.scene})
-        if settings:
-            scene = load_scene(settings)
-            transform, up, cameras = (
-                scene.transform,
-                scene.up,
-                {view.name: view.camera for view in scene.train},
-            )
-        else:
-            transform, up = _framing_transform(points.positions.numpy()), AXES["-y"]
-        points, device = transform.to_normalised(points), pick_device(args.device)
-        gaussians = Gaussians(means=points.positions, **(points.splat or {}))
-        gaussians = gaussians.map(lambda tensor: tensor.to(device).contiguous())
-        field: Field = PointField(gaussians, antialiased=is_antialiased(path))
-        background = BACKGROUNDS["white"]
+    source = _open_splats(path, args) if is_splat_file(path) else _open_run(path, args)
+    up, background = AXES.get(args.up, source.up), BACKGROUNDS.get(args.background, source.background)
+    return replace(source, up=up, background=background)
+
+
+def _open_run(path: Path, args: argparse.Namespace) -> Source:
+    run = load_run(path, args.device)
+    return Source(
+        title=run.folder.resolve().name,
+        field=run.field,
+        transform=run.transform,
+        up=run.up,
+        background=run.background,
+        cameras=run.train_cameras,
+        path=path,
+        scene_settings=run.settings.scene.model_copy(update={"path": args.scene} if args.scene else {}),
+        run=run,
+    )
+
+
+def _open_splats(path: Path, args: argparse.Namespace) -> Source:
+    file = read_splats(path)
+    if file.points.splat is None or len(file.points) == 0:
+        raise InputError(
+            f"{path} holds no Gaussians. Give a splat file; a PLY has f_dc_0, opacity and rot_0."
+        )
+    settings, cameras = args.scene and SceneSettings.model_validate({"path": args.scene}), {}
+    if settings:
+        scene = load_scene(settings)
+        transform, up, cameras = scene.transform, scene.up, {view.name: view.camera for view in scene.train}
     else:
-        run = load_run(path, args.device)
-        field, transform, up, cameras = run.field, run.transform, run.up, run.train_cameras
-        settings = run.settings.scene.model_copy(update={"path": args.scene} if args.scene else {})
-        background = run.background
-    up, background = AXES.get(args.up, up), BACKGROUNDS.get(args.background, background)
-    return Source(path, field, transform, up, background, cameras, settings, run)
+        transform, up = (
+            _framing_transform(file.points.positions.numpy()),
+            AXES["-y"] if file.up is None else file.up,
+        )
+    points, device = transform.to_normalised(file.points), pick_device(args.device)
+    gaussians = Gaussians(means=points.positions, **(points.splat or {}))
+    return Source(
+        title=path.resolve().parent.name if path.name == META else Path(os.path.abspath(path)).stem,
+        field=PointField(
+            gaussians.map(lambda tensor: tensor.to(device).contiguous()), antialiased=file.antialiased
+        ),
+        transform=transform,
+        up=up,
+        background=BACKGROUNDS["white"],
+        cameras=cameras,
+        path=path,
+        scene_settings=settings,
+        run=None,
+    )
 
 
 def _framing_transform(positions: np.ndarray) -> Similarity:

@@ -13,6 +13,7 @@ from recon.errors import InputError
 MAX_PIXELS = 2**27  # an image: 134 megapixels
 MAX_VIEWS = 100_000
 MAX_POINTS = 100_000_000
+MAX_SPLATS = 30_000_000  # in a packed file; unpacked, each takes 260 bytes
 MAX_JSON_BYTES = 128 * 2**20
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 20_000  # with every alias expanded
@@ -32,6 +33,15 @@ def check_count(count: int, limit: int, things: str, source: object) -> None:
         raise InputError(
             f"{source} declares {count:,} {things}, past the limit of {limit:,}. "
             "If the file is not damaged, use a part of it."
+        )
+
+
+def check_splats(count: int, file_bytes: int, source: object) -> None:
+    """Before unpacking. No real scene packs into less than a byte a Gaussian."""
+    check_count(count, MAX_SPLATS, "Gaussians", source)
+    if count > max(file_bytes, 2**18):
+        raise InputError(
+            f"{source} declares {count:,} Gaussians in only {file_bytes:,} bytes. Export or copy it again."
         )
 
 

@@ -11,15 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from tqdm import tqdm
 
 from recon.data.capture import Capture, Shot, some
 from recon.data.files import Finder, entries, photo_folders
 from recon.data.formats import read_capture
 from recon.data.normalise import estimate_up, fit_transform
 from recon.data.photos import Size, covers_picture, load_photo, read_header
-from recon.data.ply import read_points
 from recon.data.scene import PhotoCache, Points, Scene, Similarity, View
 from recon.data.settings import SceneSettings
+from recon.data.splats import read_splats
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def load_scene(settings: SceneSettings) -> Scene:
             points, train = _seen_twice(points, train)
     train, test = ([_with_depth_range(shot, capture.points) for shot in split] for split in (train, test))
     if settings.points:
-        points = read_points(settings.points)
+        points = read_splats(settings.points).points
         notes.append(f"Initial points: {settings.points}")
 
     cameras = [shot.camera for shot in train]
@@ -198,7 +199,9 @@ class _ViewBuilder:
         self.too_wide = 0
 
     def views(self, shots: list[Shot]) -> list[View]:
-        return [self._view(name, shot) for name, shot in zip(_view_names(shots), shots, strict=True)]
+        named = zip(_view_names(shots), shots, strict=True)
+        with tqdm(named, "Checking photos", len(shots), leave=False, disable=None, delay=1) as progress:
+            return [self._view(name, shot) for name, shot in progress]
 
     def notes(self) -> list[str]:
         def changes(counts: Counter[tuple[Size, Size]]) -> str:

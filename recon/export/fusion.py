@@ -1,7 +1,6 @@
 """The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,55 +8,20 @@ from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
-from torch.nn.functional import max_pool2d
-from tqdm import tqdm
 
 from recon.data.camera import Camera
 from recon.errors import InputError
+from recon.export.depth_views import DepthView
 from recon.export.extras import import_extra
-from recon.export.pictures import fitted
+from recon.export.pictures import fitted, progress
 from recon.export.surfaces import Surface
 from recon.field.protocol import Field
 
 MAX_VIEWS = 100
 BAND = 3  # voxels on either side of a surface that hold a distance
-STEEPEST = 12  # depth change per pixel's width; beyond it a pixel straddles two surfaces and lies on neither
 SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
 CHUNK = 2**17  # points that are projected at once
 NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
-
-
-@dataclass(frozen=True)
-class _DepthView:
-    camera: Camera
-    depth: Tensor  # (H, W): infinite where the pixel is empty, and NaN where it is doubtful
-    color: Tensor  # (H, W, 3) bytes
-
-    @classmethod
-    def of(cls, field: Field, camera: Camera) -> "_DepthView":
-        rendering = field.render(camera, (0.0, 0.0, 0.0))
-        color, depth, alpha = rendering.color.cpu(), rendering.depth.cpu(), rendering.alpha.cpu()
-        solid = alpha > 0.5
-        farthest = max_pool2d(torch.where(solid, depth, 0)[None], 3, 1, 1)[0]
-        nearest = -max_pool2d(torch.where(solid, -depth, -torch.inf)[None], 3, 1, 1)[0]
-        smooth = farthest - nearest < 2 * STEEPEST * depth / camera.fx
-        depth = torch.where(solid, torch.where(smooth, depth, torch.nan), torch.inf)
-        return cls(
-            camera, depth, (255 * color / alpha.clamp_min(0.5)[..., None]).round().clamp(0, 255).byte()
-        )
-
-    def hits(self) -> Tensor:
-        """(N, 3): where its pixels end."""
-        origins, directions = self.camera.rays()
-        return (origins + directions * self.depth[..., None])[self.depth.isfinite()]
-
-    def clearance(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """How far each point is in front of what this view sees there (NaN if unknown), and the pixel."""
-        pixels, z = self.camera.project(points)
-        (x, y), width, height = pixels.unbind(1), self.camera.width, self.camera.height
-        inside = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        index = y.clamp(0, height - 1).long() * width + x.clamp(0, width - 1).long()
-        return torch.where(inside, self.depth.take(index) - z, torch.nan), index
 
 
 def _subject_bounds(hits: np.ndarray) -> np.ndarray:
@@ -78,7 +42,7 @@ class Fusion:
     ) -> None:
         chosen = np.unique(np.linspace(0, len(cameras) - 1, MAX_VIEWS).round().astype(int))
         cameras = [fitted(cameras[index], max(2.5 * resolution, 256)) for index in chosen]
-        self._views = [_DepthView.of(field, camera) for camera in _progress(cameras, "Rendering depth")]
+        self._views = [DepthView.of(field, camera) for camera in progress(cameras, "Rendering depth")]
         sample = torch.cat([view.hits()[::13] for view in self._views])
         if len(sample) == 0:
             raise InputError(NO_SURFACE)
@@ -109,7 +73,7 @@ class Fusion:
         cells = np.argwhere(ndimage.maximum_filter(near, 2 * BAND - 1))
         points = torch.from_numpy(self._positions(cells))
         totals, weights = torch.zeros(2, len(points))
-        for view in _progress(self._views, "Fusing"):
+        for view in progress(self._views, "Fusing"):
             for chunk, total, weight in zip(
                 *(x.split(CHUNK) for x in (points, totals, weights)), strict=True
             ):
@@ -168,7 +132,7 @@ class Fusion:
     def _colors(self, points: Tensor, normals: Tensor) -> np.ndarray:
         """A mean over the views, led by those that see the point itself, and see it head on."""
         totals, weights = torch.zeros(len(points), 3), torch.zeros(len(points))
-        for view in _progress(self._views, "Colouring"):
+        for view in progress(self._views, "Colouring"):
             clearance, index = view.clearance(points)
             towards = torch.nn.functional.normalize(points.new_tensor(view.camera.position) - points, dim=1)
             facing = (towards * normals).sum(1).clamp_min(0.05)
@@ -176,7 +140,3 @@ class Fusion:
             totals += weight[:, None] * view.color.reshape(-1, 3)[index]
             weights += weight
         return (totals / weights.clamp_min(1e-30)[:, None] / 255).clamp(0, 1).numpy()
-
-
-def _progress(items: Sequence, label: str) -> tqdm:
-    return tqdm(items, label, unit="view", leave=False, disable=None)

@@ -38,12 +38,21 @@ class Framing:
     def sized(self, width: int, height: int) -> "Framing":
         return replace(self, width=width, height=height)
 
+    @property
+    def short_side_slope(self) -> float:
+        """The tangent of half the field of view across the picture's shorter side."""
+        return math.tan(math.radians(self.fov_y_degrees) / 2) * min(1, self.width / self.height)
+
+    def distance_to_fit(self, radius: float) -> float:
+        """From which a ball of that radius fills the shorter side."""
+        return radius / math.sin(math.atan(self.short_side_slope))
+
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
 
 
-def _level_axes(up: np.ndarray, towards: np.ndarray) -> np.ndarray:
+def level_axes(up: np.ndarray, towards: np.ndarray) -> np.ndarray:
     """(2, 3): level and orthonormal, the first as near to `towards` as can be."""
     side = np.cross(up, towards)
     if np.linalg.norm(side) < 1e-6:
@@ -60,21 +69,44 @@ def surrounding(up: np.ndarray, count: int = 60) -> list[Camera]:
     """Cameras all over the unit sphere, for a field that came without any."""
     heights = np.linspace(-0.95, 0.95, count)[:, None]
     angles = np.arange(count) * math.pi * (3 - math.sqrt(5))
-    level = np.stack([np.cos(angles), np.sin(angles)], 1) @ _level_axes(up, np.array([0.0, 0.0, -1.0]))
+    level = np.stack([np.cos(angles), np.sin(angles)], 1) @ level_axes(up, np.array([0.0, 0.0, -1.0]))
     positions = level * np.sqrt(1 - heights**2) + heights * up
     return [Framing(800, 800, 45).looking(position, np.zeros(3), up) for position in positions]
+
+
+def is_one_sided(cameras: Sequence[Camera], up: np.ndarray) -> bool:
+    forwards = np.array([camera.world_from_camera[:3, 2] for camera in cameras]).reshape(-1, 3)
+    return bool(np.linalg.norm(_unit(forwards - np.outer(forwards @ up, up)).sum(0)) > 0.6 * len(cameras))
+
+
+def circle(
+    cameras: Sequence[Camera],
+    up: np.ndarray,
+    framing: Framing,
+    frames: int,
+    centre: np.ndarray | None = None,
+    radius: float | None = None,
+    elevation: float | None = None,
+) -> list[Camera]:
+    """Looks at `centre` from `radius` away and `elevation` degrees above, by default as the cameras do."""
+    centre = np.zeros(3) if centre is None else centre
+    offsets = np.array([camera.position - centre for camera in cameras] or [[0.0, 0.0, -1.0]])
+    if elevation is None:
+        elevation = math.degrees(math.asin(np.median(_unit(offsets) @ up).clip(-1, 1))) if cameras else 20
+    radius = radius or max(float(np.median(np.linalg.norm(offsets, axis=1))), 0.01)
+    ring, angle = _circle(frames) @ level_axes(up, offsets[0]), math.radians(np.clip(elevation, -89.9, 89.9))
+    places = centre + radius * (math.cos(angle) * ring + math.sin(angle) * up)
+    return [framing.looking(place, centre, up) for place in places]
 
 
 def orbit(cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: int) -> list[Camera]:
     """A closed loop that keeps to where the capture's cameras were, as other places were never learnt."""
     if not cameras:
-        ring = _circle(frames) @ _level_axes(up, np.array([0.0, 0.0, -1.0]))
-        return [framing.looking(0.94 * point + 0.34 * up, np.zeros(3), up) for point in ring]
+        return circle(cameras, up, framing, frames)
     poses = np.array([camera.world_from_camera for camera in cameras])
     positions, forwards = poses[:, :3, 3], poses[:, :3, 2]
-    headings = _unit(forwards - np.outer(forwards @ up, up))
 
-    if np.linalg.norm(headings.mean(0)) > 0.6:  # all from one side: an ellipse that faces the subject
+    if is_one_sided(cameras, up):  # an ellipse that faces the subject
         middle = positions.mean(0)
         axes = framing.looking(middle, middle + forwards.mean(0), up).world_from_camera[:3, :2].T
         radii = np.percentile(np.abs((positions - middle) @ axes.T), 70, axis=0).clip(0.01, 0.4)
@@ -83,7 +115,7 @@ def orbit(cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: i
 
     level = positions - np.outer(positions @ up, up)
     radius, height = np.median(np.linalg.norm(level, axis=1)), np.median(positions @ up)
-    ring = _circle(frames) @ _level_axes(up, positions[0])
+    ring = _circle(frames) @ level_axes(up, positions[0])
     if radius < 0.01 or np.median((positions * forwards).sum(1)) > 0:  # a room, shot looking outwards
         places = radius * ring + height * up
         ahead = ring + np.median(forwards @ up) * up

@@ -1,10 +1,12 @@
 """Renderings as 8-bit pictures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from recon.data.camera import Camera
 from recon.field.protocol import Color
@@ -21,6 +23,10 @@ def fitted(camera: Camera, longest_side: float) -> Camera:
     """The same view with no side longer than this."""
     factor = min(1.0, longest_side / max(camera.width, camera.height))
     return camera.resized(max(1, round(factor * camera.width)), max(1, round(factor * camera.height)))
+
+
+def progress(views: Sequence, label: str) -> tqdm:
+    return tqdm(views, label, unit="view", leave=False, disable=None)
 
 
 @dataclass(frozen=True)

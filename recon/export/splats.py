@@ -3,15 +3,16 @@
 import gzip
 import logging
 import math
-import struct
 from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
-from recon.data.ply import ANTIALIASED_COMMENT
+from recon.data.packing import HARMONICS, smallest_three
+from recon.data.ply import ANTIALIASED_COMMENT, UP_COMMENT
 from recon.data.scene import Similarity
+from recon.data.splats import dot_splat, spz
 from recon.errors import InputError
 from recon.export.files import replacing
 from recon.points.field import PointField
@@ -22,24 +23,9 @@ log = logging.getLogger(__name__)
 FINE_STEP = 2.0**-13  # of the normalised frame; rounding positions to it moves them by well under a pixel
 CURE = "`recon export --normalised` writes the scene centred and at unit size."
 
-PLY_PROPERTIES = [
-    *["x", "y", "z", "nx", "ny", "nz"],
-    *(f"f_dc_{i}" for i in range(3)),
-    *(f"f_rest_{i}" for i in range(45)),
-    "opacity",
-    *(f"scale_{i}" for i in range(3)),
-    *(f"rot_{i}" for i in range(4)),
-]
-
-# SPZ stores right-up-back axes where a PLY stores right-down-front: half a turn about x.
-SPZ_AXIS_SIGNS = np.array([1, -1, -1])
-# That turn negates each harmonic whose degree in y and z together is odd.
-SPZ_SH_SIGNS = np.array([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1])
-SPZ_COLOR_SCALE = 0.15
-
 
 @dataclass(frozen=True)
-class _Splats:
+class SplatArrays:
     """`Gaussians` as arrays in the input's frame, with float64 means."""
 
     means: np.ndarray
@@ -50,7 +36,7 @@ class _Splats:
     sh_rest: np.ndarray
 
     @classmethod
-    def of(cls, field: PointField, transform: Similarity) -> "_Splats":
+    def of(cls, field: PointField, transform: Similarity) -> "SplatArrays":
         arrays = {f.name: getattr(field.gaussians, f.name).detach().cpu().numpy() for f in fields(cls)}
         arrays["means"] = transform.to_input(arrays["means"])
         arrays["log_scales"] = arrays["log_scales"] - math.log(transform.scale)
@@ -67,7 +53,7 @@ def float32_step(transform: Similarity) -> float:
     return float(np.spacing(np.abs(transform.centre).max().astype(np.float32)))
 
 
-def _warn_if_coarse(step: float, transform: Similarity, path: Path) -> None:
+def warn_if_coarse(step: float, transform: Similarity, path: Path) -> None:
     if step * transform.scale > FINE_STEP:
         log.warning(
             "%s loses detail: the scene reaches so far from its origin that this format rounds positions "
@@ -76,41 +62,47 @@ def _warn_if_coarse(step: float, transform: Similarity, path: Path) -> None:
         )
 
 
-def _to_bytes(values: np.ndarray) -> np.ndarray:
+def byte_codes(values: np.ndarray) -> np.ndarray:
     return values.round().clip(0, 255).astype(np.uint8)
 
 
-def write_splat_ply(field: PointField, transform: Similarity, path: Path) -> None:
-    """The standard 62 float32 properties a Gaussian."""
-    splats = _Splats.of(field, transform)
+def write_splat_ply(
+    field: PointField, transform: Similarity, path: Path, up: np.ndarray | None = None, degree: int = 3
+) -> None:
+    """At degree 3, the standard 62 float32 properties a Gaussian."""
+    splats, bands = SplatArrays.of(field, transform), HARMONICS[degree]
     count = len(splats.means)
-    _warn_if_coarse(float32_step(transform), transform, path)
-    columns = [
-        *(splats.means, np.zeros((count, 3)), splats.sh_dc, splats.sh_rest.reshape(count, 45)),
-        *(splats.opacity_logits, splats.log_scales, splats.quaternions),
-    ]
-    comments = [f"comment {ANTIALIASED_COMMENT}"] if field.antialiased else []
-    header = ["ply", "format binary_little_endian 1.0", *comments, f"element vertex {count}"]
-    header += [f"property float {name}" for name in PLY_PROPERTIES] + ["end_header", ""]
+    warn_if_coarse(float32_step(transform), transform, path)
+    columns = [splats.means, np.zeros((count, 3)), splats.sh_dc]
+    columns += [splats.sh_rest[..., :bands].reshape(count, 3 * bands), splats.opacity_logits]
+    columns += [splats.log_scales, splats.quaternions]
+    names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3), *_numbered("f_rest", 3 * bands)]
+    names += ["opacity", *_numbered("scale", 3), *_numbered("rot", 4)]
+    header = ["ply", "format binary_little_endian 1.0"]
+    header += [f"comment {ANTIALIASED_COMMENT}"] if field.antialiased else []
+    header += [] if up is None else [f"comment {UP_COMMENT} {' '.join(f'{x:z.6f}' for x in up)}"]
+    header += [f"element vertex {count}", *(f"property float {name}" for name in names), "end_header", ""]
     with replacing(path) as partial, partial.open("wb") as file:
         file.write("\n".join(header).encode("ascii"))
         np.concatenate(columns, axis=1, dtype="<f4").tofile(file)
 
 
+def _numbered(name: str, count: int) -> list[str]:
+    return [f"{name}_{number}" for number in range(count)]
+
+
 def write_dot_splat(field: PointField, transform: Similarity, path: Path) -> None:
     """32 bytes a Gaussian and no view-dependent colour. The most visible come first, for streaming."""
-    splats = _Splats.of(field, transform)
-    _warn_if_coarse(float32_step(transform), transform, path)
+    splats = SplatArrays.of(field, transform)
+    warn_if_coarse(float32_step(transform), transform, path)
     if field.antialiased:
         log.warning("%s cannot say that it is antialiased. Tell the viewer, or export PLY or SPZ.", path)
     opacities = expit(splats.opacity_logits)
-    rows = np.empty(
-        len(splats.means), [("mean", "<f4", 3), ("scale", "<f4", 3), ("rgba", "u1", 4), ("wxyz", "u1", 4)]
-    )
+    rows = np.empty(len(splats.means), dot_splat.ROW)
     rows["mean"] = splats.means
     rows["scale"] = np.exp(splats.log_scales)
-    rows["rgba"] = _to_bytes(255 * np.hstack([0.5 + SH_0 * splats.sh_dc, opacities]))
-    rows["wxyz"] = _to_bytes(128 * splats.quaternions + 128)
+    rows["rgba"] = byte_codes(255 * np.hstack([0.5 + SH_0 * splats.sh_dc, opacities]))
+    rows["wxyz"] = byte_codes(128 * splats.quaternions + 128)
     order = np.argsort(-np.exp(splats.log_scales.sum(1, dtype=np.float64)) * opacities[:, 0], kind="stable")
     with replacing(path) as partial:
         rows[order].tofile(partial)
@@ -118,11 +110,9 @@ def write_dot_splat(field: PointField, transform: Similarity, path: Path) -> Non
 
 def _smallest_three(xyzw: np.ndarray) -> np.ndarray:
     """Packs unit quaternions: 2 bits name the largest component, and each other takes a sign and 9 bits."""
-    largest = np.abs(xyzw).argmax(1)[:, None]
-    xyzw = xyzw * np.sign(np.take_along_axis(xyzw, largest, 1))
-    others = xyzw[np.arange(4) != largest].reshape(-1, 3)
-    codes = (others < 0) << 9 | (511 * math.sqrt(2) * np.abs(others)).round().astype(np.int64)
-    return (largest[:, 0] << 30 | codes[:, 0] << 20 | codes[:, 1] << 10 | codes[:, 2]).astype("<u4")
+    largest, others = smallest_three(xyzw)
+    codes = (others < 0) << 9 | (511 * np.abs(others)).round().astype(np.int64)
+    return (largest << 30 | codes[:, 0] << 20 | codes[:, 1] << 10 | codes[:, 2]).astype("<u4")
 
 
 def _fractional_bits(means: np.ndarray, transform: Similarity, path: Path) -> int:
@@ -134,30 +124,34 @@ def _fractional_bits(means: np.ndarray, transform: Similarity, path: Path) -> in
     needed = math.ceil(math.log2(transform.scale / FINE_STEP))
     bits = min(max(needed, 12), fitting, 30)
     if bits < needed - 2:  # SPZ is lossy anyway, so a slightly coarser step is no news
-        _warn_if_coarse(2.0**-bits, transform, path)
+        warn_if_coarse(2.0**-bits, transform, path)
     return bits
 
 
-def write_spz(field: PointField, transform: Similarity, path: Path) -> None:
-    """SPZ version 3: quantised columns in one gzip stream."""
-    splats = _Splats.of(field, transform)
+def write_spz(
+    field: PointField, transform: Similarity, path: Path, degree: int = 3, coarse: bool = False
+) -> None:
+    """SPZ version 3: quantised columns in one gzip stream. If `coarse`, harmonics lose one more bit."""
+    position_signs, rotation_signs, harmonic_signs = spz.mirror_signs()
+    splats = SplatArrays.of(field, transform)
     bits = _fractional_bits(splats.means, transform, path)
-    fixed_point = (splats.means * SPZ_AXIS_SIGNS * 2.0**bits).round().astype("<i4")
+    fixed_point = (splats.means * position_signs * 2.0**bits).round().astype("<i4")
     scale_codes = 16 * (splats.log_scales + 10)
     clipped = (scale_codes.max(1) > 256) | (scale_codes.max(1) < -1)
     if clipped.sum() > 0.01 * len(clipped):
         log.warning("%s: %d Gaussians are too large or too small for SPZ. %s", path, clipped.sum(), CURE)
-    xyzw = np.hstack([splats.quaternions[:, 1:] * SPZ_AXIS_SIGNS, splats.quaternions[:, :1]])
-    sh = (splats.sh_rest * SPZ_SH_SIGNS.astype(np.float32)).transpose(0, 2, 1)
+    xyzw = np.roll(splats.quaternions * rotation_signs, -1, axis=1)
+    sh = (splats.sh_rest * harmonic_signs).transpose(0, 2, 1)[:, : HARMONICS[degree]]
     sh_steps = np.array([[4]] * 3 + [[8]] * 12, np.float32)  # 6 bits, then 5, which gzip rewards
+    sh_steps = sh_steps[: HARMONICS[degree]] * (1 + coarse)
     columns = [
         fixed_point.reshape(-1, 1).view(np.uint8)[:, :3],
-        _to_bytes(255 * expit(splats.opacity_logits)),
-        _to_bytes(255 * (0.5 + SPZ_COLOR_SCALE * splats.sh_dc)),
-        _to_bytes(scale_codes),
+        byte_codes(255 * expit(splats.opacity_logits)),
+        byte_codes(255 * (0.5 + spz.COLOR_SCALE * splats.sh_dc)),
+        byte_codes(scale_codes),
         _smallest_three(xyzw),
-        _to_bytes((128 * sh / sh_steps).round() * sh_steps + 128),
+        byte_codes((128 * sh / sh_steps).round() * sh_steps + 128),
     ]
-    header = struct.pack("<4sIIBBBB", b"NGSP", 3, len(splats.means), 3, bits, field.antialiased, 0)
+    header = spz.HEADER.pack(spz.MAGIC, 3, len(splats.means), degree, bits, field.antialiased, 0)
     with replacing(path) as partial:
         partial.write_bytes(gzip.compress(header + b"".join(c.tobytes() for c in columns), 6, mtime=0))

@@ -40,7 +40,7 @@ def write_results(
         finally:
             saving.result()
     if isinstance(run.field, PointField):
-        write_splat_ply(run.field, run.transform, run.folder / "splats.ply")
+        write_splat_ply(run.field, run.transform, run.folder / "splats.ply", run.up)
     metrics = summarize(rows) | {
         "steps": run.step,
         "train_seconds": checkpoint.position.seconds,

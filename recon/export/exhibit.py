@@ -1,0 +1,68 @@
+"""A field together with all that is needed to show it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.data.camera import Camera
+from recon.data.scene import Similarity
+from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
+from recon.export.pictures import fitted
+from recon.field.protocol import Color, Field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exhibit:
+    """All in the normalised frame."""
+
+    title: str
+    field: Field
+    transform: Similarity
+    up: np.ndarray
+    background: Color
+    cameras: dict[str, Camera]  # those of training; a splat file without a scene has none
+    focus: tuple[np.ndarray, float] | None = None  # the centre and radius of what a crop has left
+
+    def viewpoints(self, most: int, longest_side: float = math.inf) -> list[Camera]:
+        """Training cameras, evenly spread over their list, or without any, cameras all around."""
+        cameras = list(self.cameras.values()) or surrounding(self.up)
+        chosen = np.unique(np.linspace(0, len(cameras) - 1, most).round().astype(int))
+        return [fitted(cameras[index], longest_side) for index in chosen]
+
+    def framing(self) -> Framing:
+        return Framing.like(list(self.cameras.values())) if self.cameras else Framing(800, 600, 45)
+
+    def orbit(
+        self,
+        framing: Framing,
+        frames: int,
+        centre: np.ndarray | None = None,
+        radius: float | None = None,
+        elevation: float | None = None,
+    ) -> list[Camera]:
+        """What is not given follows the focus, and then the training cameras. `elevation` is in degrees."""
+        cameras = list(self.cameras.values())
+        is_chosen = centre is not None or radius is not None or elevation is not None
+        if not is_chosen and (self.focus is None or is_one_sided(cameras, self.up)):
+            return orbit(cameras, self.up, framing, frames)
+        if self.focus is not None:
+            centre = self.focus[0] if centre is None else centre
+            radius = radius or framing.distance_to_fit(self.focus[1])
+        return circle(cameras, self.up, framing, frames, centre, radius, elevation)
+
+    def opening_view(self) -> tuple[Camera, np.ndarray]:
+        """Where a viewer starts, and the point that it turns about."""
+        camera = self.orbit(self.framing(), 1)[0]
+        if self.focus is None:
+            return camera, pivot(camera)
+        centre, radius = self.focus
+        away = (camera.position - centre) / np.linalg.norm(camera.position - centre)
+        position = centre + away * self.framing().distance_to_fit(radius)
+        return self.framing().looking(position, centre, self.up), centre
+
+
+def pivot(camera: Camera) -> np.ndarray:
+    """The point ahead that is level with the subject."""
+    forward = camera.world_from_camera[:3, 2]
+    return camera.position + forward * max(-camera.position @ forward, 0.1)

@@ -1,0 +1,170 @@
+"""Writes Gaussians in the format of a suffix, pruned and quantised to a size if there is one."""
+
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+
+from recon.data.packing import HARMONICS
+from recon.data.splats import read_splats
+from recon.errors import InputError
+from recon.export.exhibit import Exhibit
+from recon.export.sog import write_sog
+from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
+from recon.export.usage import MOST_VIEWS, Usage
+from recon.export.web_page import write_web_page
+from recon.points import Gaussians, PointField
+
+JUDGED_VIEWS, JUDGED_SIDE = 12, 800
+FULL_ENOUGH = 0.98  # of the size allowed
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Quality:
+    degree: int  # of the harmonics
+    coarse: bool = False
+
+    def __str__(self) -> str:
+        return f"{'coarse ' * self.coarse}harmonics of degree {self.degree}"
+
+
+# From the best down. A lower one leaves room for more Gaussians.
+QUALITIES = {
+    ".ply": [Quality(3), Quality(2), Quality(1), Quality(0)],
+    ".spz": [Quality(3), Quality(3, True), Quality(2, True), Quality(1, True), Quality(0)],
+    ".sog": [Quality(3), Quality(3, True), Quality(0)],
+    ".splat": [Quality(0)],
+    ".html": [Quality(0)],
+}
+
+
+class Packer:
+    """Every choice is made on the training cameras' renders, and none on photos."""
+
+    def __init__(self, exhibit: Exhibit, path: Path) -> None:
+        assert isinstance(exhibit.field, PointField)
+        self._exhibit, self._field, self._path = exhibit, exhibit.field, path
+        self._suffix = path.suffix.lower()
+
+    def write(self) -> None:
+        self._write(self._path, self._field.primitives, QUALITIES[self._suffix][0])
+
+    def write_within(self, most_bytes: int) -> PointField:
+        """Keeps the quality and count that look most like the whole. Returns what a reader will draw."""
+        trials: list[tuple[float, int, Quality, PointField]] = []
+        with TemporaryDirectory() as folder, _without_warnings():
+            path = Path(folder, "trial" + self._suffix)
+            for quality in QUALITIES[self._suffix]:
+                if count := self._fill(path, quality, most_bytes):
+                    drawn = self._as_drawn(path, count, quality)
+                    trials.append((self._error(drawn), count, quality, drawn))
+                if count == self._field.primitives or (len(trials) > 1 and trials[-1][0] > trials[-2][0]):
+                    break
+            if not trials:
+                raise InputError(
+                    f"--max-mb {most_bytes / 1e6:g} is too little: with one Gaussian, a {self._suffix} file "
+                    f"has {math.ceil(path.stat().st_size / 1e3) / 1e3:g} MB."
+                )
+        error, count, quality, drawn = min(trials, key=lambda trial: trial[0])
+        self._write(self._path, count, quality)
+        log.info(
+            "Kept %s of %s Gaussians, with %s. Their render matches that of all to %.1f dB.",
+            *(f"{count:,}", f"{self._field.primitives:,}", quality, -10 * math.log10(max(error, 1e-10))),
+        )
+        return drawn
+
+    @cached_property
+    def _usage(self) -> Usage:
+        return Usage.of(self._field, self._exhibit.viewpoints(MOST_VIEWS))
+
+    def _reduced(self, count: int, quality: Quality) -> tuple[PointField, Usage]:
+        """The Gaussians that paint the most, in their own order."""
+        rows = self._usage.weights.argsort(descending=True, stable=True)[:count].sort().values
+        gaussians, usage = self._field.gaussians.map(lambda tensor: tensor[rows]), self._usage.select(rows)
+        kept = torch.arange(15, device=rows.device) < HARMONICS[quality.degree]
+        gaussians = usage.with_harmonics(gaussians, gaussians.sh_rest * kept)
+        return PointField(gaussians, antialiased=self._field.antialiased), usage
+
+    def _write(self, path: Path, count: int, quality: Quality) -> None:
+        exhibit, field, transform = self._exhibit, self._field, self._exhibit.transform
+        if count < field.primitives or quality.degree < 3 or self._suffix == ".sog":
+            field, usage = self._reduced(count, quality)
+        match self._suffix:
+            case ".ply":
+                write_splat_ply(field, transform, path, exhibit.up, quality.degree)
+            case ".spz":
+                write_spz(field, transform, path, quality.degree, quality.coarse)
+            case ".sog":
+                write_sog(field, transform, path, usage, exhibit.up, quality.coarse)
+            case ".splat":
+                write_dot_splat(field, transform, path)
+            case ".html":
+                write_web_page(replace(exhibit, field=field), path)
+
+    def _fill(self, path: Path, quality: Quality, most_bytes: int) -> int:
+        """Leaves at `path` about as many Gaussians as fit, and returns their number, which may be 0."""
+
+        def size(count: int) -> int:
+            self._write(path, count, quality)
+            return path.stat().st_size
+
+        # A Gaussian takes at least 4 bytes, so that a small file never costs the writing of a huge one.
+        high = min(self._field.primitives, max(most_bytes // 4, 1))
+        if (high_size := size(high)) <= most_bytes:
+            return high
+        if (low_size := size(low := 1)) > most_bytes:
+            return 0
+        written, aim = low, (1 + FULL_ENOUGH) / 2 * most_bytes
+        while high - low > 1 and low_size < FULL_ENOUGH * most_bytes:
+            guess = low + (high - low) * (aim - low_size) / (high_size - low_size)
+            written = min(max(int(guess), low + 1), high - 1)
+            if (found := size(written)) <= most_bytes:
+                low, low_size = written, found
+            else:
+                high, high_size = written, found
+        if written != low:
+            size(low)
+        return low
+
+    def _as_drawn(self, path: Path, count: int, quality: Quality) -> PointField:
+        if self._suffix == ".html":
+            return self._reduced(count, quality)[0]
+        points = self._exhibit.transform.to_normalised(read_splats(path).points)
+        gaussians, device = Gaussians(points.positions, **(points.splat or {})), self._usage.weights.device
+        return PointField(
+            gaussians.map(lambda t: t.to(device).contiguous()), antialiased=self._field.antialiased
+        )
+
+    def _pictures(self, field: PointField) -> Tensor:
+        cameras = self._exhibit.viewpoints(JUDGED_VIEWS, JUDGED_SIDE)
+        return torch.cat(
+            [field.render(camera, self._exhibit.background).color.flatten() for camera in cameras]
+        )
+
+    @cached_property
+    def _whole_pictures(self) -> Tensor:
+        return self._pictures(self._field)
+
+    def _error(self, field: PointField) -> float:
+        return float((self._pictures(field) - self._whole_pictures).square().mean())
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """The final file gives them, once and under its own name."""
+    logger = logging.getLogger("recon.export")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,138 @@
+"""Keeps a part of a field: its subject, a box, or what enough views support."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon.errors import InputError
+from recon.export.depth_views import surface_points
+from recon.export.exhibit import Exhibit
+from recon.export.ground import ground_normal
+from recon.export.regions import Box
+from recon.export.subject import find_subject
+from recon.export.usage import MOST_VIEWS, supporting_views
+from recon.field.protocol import Field
+from recon.points import PointField
+from recon.points.gaussians import rotation_matrices
+from recon.voxel import VoxelField
+from recon.voxel.grid import CORNERS, Grid
+from recon.voxel.space import chart_parts
+
+DEPTH_VIEWS, DEPTH_SIDE = 48, 240
+FEWEST_VIEWS = 2.5  # effective ones; see `supporting_views`
+EMPTY = -20.0  # a log density
+
+E = TypeVar("E", bound=Exhibit)
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Selection:
+    subject: bool = False
+    clean: bool = False
+    box: Box | None = None
+
+
+def selected(exhibit: E, selection: Selection, level: bool = False) -> E:
+    """With `level`, its `up` is then that of the ground, which is found before any crop removes it."""
+    if selection.clean:
+        exhibit = _cleaned(exhibit)
+    regions = [selection.box] if selection.box else []
+    if level or selection.subject:
+        hits = surface_points(exhibit.field, exhibit.viewpoints(DEPTH_VIEWS, DEPTH_SIDE))
+        normal = ground_normal(hits, list(exhibit.cameras.values()), exhibit.up)
+        if level:
+            _log_vertical(exhibit, normal)
+        exhibit = replace(exhibit, up=exhibit.up if normal is None else normal)
+        if selection.subject:
+            regions.append(find_subject(hits, exhibit.viewpoints(MOST_VIEWS), exhibit.up))
+            log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), exhibit))
+    if not regions:
+        return exhibit
+    places = positions(exhibit.field)
+    inside = torch.stack([region.contains(places) for region in regions]).all(0)
+    if selection.subject and isinstance(exhibit.field, PointField):
+        inside &= _stay_near(exhibit.field, regions[-1])
+    if not inside.any():
+        raise InputError(
+            f"The box holds nothing. Most of the scene lies within --bounds {bounds_text(_extent(places, 5), exhibit)}"
+        )
+    kept = places[inside.to(places.device)].cpu().numpy()
+    centre = _extent(torch.from_numpy(kept), 0.5).mean(0)
+    radius = max(float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
+    return replace(exhibit, field=only(exhibit.field, inside), focus=(centre, radius))
+
+
+def bounds_text(bounds: np.ndarray, exhibit: Exhibit) -> str:
+    """As `--bounds` takes them."""
+    digits = max(0, 3 + round(np.log10(exhibit.transform.scale)))
+    return " ".join(f"{value:.{digits}f}" for value in exhibit.transform.to_input(bounds).ravel())
+
+
+def positions(field: Field) -> Tensor:
+    """(primitives, 3)."""
+    if isinstance(field, PointField):
+        return field.gaussians.means
+    assert isinstance(field, VoxelField)
+    return _row_positions(field.values.grid)
+
+
+def only(field: Field, kept: Tensor) -> Field:
+    """`kept` is (primitives,) bool. A grid keeps its other voxels too, but empty."""
+    if isinstance(field, PointField):
+        kept = kept.to(field.gaussians.means.device)
+        return PointField(field.gaussians.map(lambda tensor: tensor[kept]), antialiased=field.antialiased)
+    assert isinstance(field, VoxelField)
+    log_density = field.values.log_density.where(kept.to(field.values.grid.device)[:, None], EMPTY)
+    return VoxelField(replace(field.values, log_density=log_density))
+
+
+def _cleaned(exhibit: E) -> E:
+    field, cameras = exhibit.field, exhibit.viewpoints(MOST_VIEWS)
+    assert isinstance(field, PointField | VoxelField)
+    views = supporting_views(field, cameras)
+    kept = views >= min(FEWEST_VIEWS, 1 + len(cameras) / 10)
+    if isinstance(field, VoxelField):
+        kept |= views == 0  # the inside of a surface, which its density is interpolated from
+    if not kept.any():
+        raise InputError("--clean would leave nothing, as no two cameras see the same thing. Leave it out.")
+    things = "Gaussians" if isinstance(field, PointField) else "voxels"
+    log.info("Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", things)
+    return replace(exhibit, field=only(field, kept))
+
+
+def _log_vertical(exhibit: Exhibit, normal: np.ndarray | None) -> None:
+    guess = "the cameras' vertical" if exhibit.cameras else "the file's vertical"
+    if normal is None:
+        log.info("Found no ground or table, and went by %s", guess)
+    else:
+        tilt = np.degrees(np.arccos(np.clip(normal @ exhibit.up, -1, 1)))
+        log.info("Levelled the ground or table, %.1f° from %s", tilt, guess)
+
+
+def _stay_near(field: PointField, region: Box) -> Tensor:
+    """(N,) bool: false for the large Gaussians that would stick out of a cut as spikes."""
+    gaussians, wider = field.gaussians, replace(region, size=region.size + 0.1 * region.size.max())
+    axes = rotation_matrices(gaussians.quaternions) * gaussians.log_scales.exp()[:, None]
+    ends = [gaussians.means + sign * axis for axis in axes.unbind(2) for sign in (-2, 2)]
+    return torch.stack([wider.contains(end) for end in ends]).all(0)
+
+
+def _extent(points: Tensor, percent: float) -> np.ndarray:
+    return np.percentile(points.cpu().numpy(), [percent, 100 - percent], axis=0).astype(np.float64)
+
+
+def _row_positions(grid: Grid) -> Tensor:
+    owners, corners = grid.row_owners()
+    cells = grid.cells[owners]
+    places = torch.nn.functional.pad((cells + cells.new_tensor(CORNERS)[corners]).float(), (0, 1), value=1)
+    found = torch.empty_like(places[:, :3])
+    for matrix, low, high in zip(*chart_parts(grid.charts), strict=True):
+        owned = ((cells >= low) & (cells < high)).all(1)
+        world = places[owned] @ matrix.cpu().double().inverse().T.to(places)
+        found[owned] = world[:, :3] / world[:, 3:].clamp_min(1e-6)  # the outermost corners are at infinity
+    return found

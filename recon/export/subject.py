@@ -1,0 +1,50 @@
+"""Finds what the cameras were pointed at: the surface that most of them have in their picture."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.errors import InputError
+from recon.export.paths import level_axes
+from recon.export.regions import Cylinder
+
+FRAMED = 0.8  # the subject is in this share of the pictures that its best-framed part is in
+FEWEST_PICTURES = 0.4  # if nothing is in this share of all pictures, the cameras had no one subject
+MARGIN = 0.1  # of the radius
+
+
+def find_subject(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -> Cylinder:
+    """An upright cylinder around it. `hits` (N, 3) are where the cameras' pixels end."""
+    shares = _framed_shares(torch.from_numpy(hits), cameras).numpy()
+    best = np.percentile(shares, 98) if len(hits) else 0
+    if best < FEWEST_PICTURES:
+        raise InputError(
+            f"--subject found none: hardly anything is in more than {best:.0%} of the photos. Use --bounds."
+        )
+    axes = np.column_stack([*level_axes(up, cameras[0].position), up])
+    core = hits[shares >= FRAMED * best]
+    # Cameras on one side all frame the background too.
+    middle = np.median(core, axis=0)
+    reach = np.median([np.linalg.norm(camera.position - middle) for camera in cameras])
+    distances = np.linalg.norm(core - middle, axis=1)
+    core = core[distances <= max(0.7 * reach, np.median(distances))] @ axes
+    low, high = np.percentile(core, [0.1, 99.9], axis=0)
+    centre = (low + high) / 2
+    centre[:2] = np.percentile(core[:, :2], [2, 98], axis=0).mean(0)
+    radius = max(np.percentile(np.linalg.norm(core[:, :2] - centre[:2], axis=1), 98), 1e-3)
+    size = np.array([2 * radius, 2 * radius, high[2] - low[2]]) + 2 * MARGIN * radius
+    return Cylinder(axes @ centre, size, axes)
+
+
+def _framed_shares(points: Tensor, cameras: Sequence[Camera]) -> Tensor:
+    """(N,): the share of the cameras whose picture each point falls in, hidden or not."""
+    counts = torch.zeros(len(points))
+    for camera in cameras:
+        pixels, depths = camera.project(points)
+        counts += (depths > 0) & (
+            (pixels > 0) & (pixels < pixels.new_tensor([camera.width, camera.height]))
+        ).all(1)
+    return counts / len(cameras)
