@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--path",
         default="orbit",
         metavar="orbit|cameras|FILE",
-        help="an orbit (the default), a tour of the training cameras, or a path from `recon view` or nerfstudio",
+        help="an orbit (the default), a tour of the training cameras, or a camera-path file",
     )
     parser.add_argument(
         "--dataparser-transforms",

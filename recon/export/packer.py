@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,7 @@ from recon.data.packing import HARMONICS
 from recon.data.splats import read_splats
 from recon.errors import InputError
 from recon.export.exhibit import Exhibit
-from recon.export.sog import write_sog
+from recon.export.sog import encode_sog, write_sog
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
 from recon.export.usage import MOST_VIEWS, Usage
 from recon.export.web_page import write_web_page
@@ -31,24 +31,28 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Quality:
     degree: int  # of the harmonics
-    coarse: bool = False
+    fineness: int = 0  # -1, 0 or 1
 
     def __str__(self) -> str:
-        return f"{'coarse ' * self.coarse}harmonics of degree {self.degree}"
+        return f"{('coarse ', '', 'fine ')[self.fineness + 1]}harmonics of degree {self.degree}"
 
 
 # From the best down. A lower one leaves room for more Gaussians.
 QUALITIES = {
     ".ply": [Quality(3), Quality(2), Quality(1), Quality(0)],
-    ".spz": [Quality(3), Quality(3, True), Quality(2, True), Quality(1, True), Quality(0)],
-    ".sog": [Quality(3), Quality(3, True), Quality(0)],
+    ".spz": [Quality(3), Quality(3, -1), Quality(2, -1), Quality(1, -1), Quality(0)],
+    ".sog": [Quality(3, 1), Quality(3), Quality(3, -1), Quality(0)],
     ".splat": [Quality(0)],
-    ".html": [Quality(0)],
+    ".html": [Quality(3, 1), Quality(3), Quality(3, -1), Quality(0)],
 }
+PALETTE_FACTORS = {-1: 0.25, 0: 1, 1: 8}
 
 
 class Packer:
-    """Every choice is made on the training cameras' renders, and none on photos."""
+    """Every choice is made on the training cameras' renders, and none on photos.
+
+    For a page, the exhibit's transform must be the identity.
+    """
 
     def __init__(self, exhibit: Exhibit, path: Path) -> None:
         assert isinstance(exhibit.field, PointField)
@@ -56,7 +60,7 @@ class Packer:
         self._suffix = path.suffix.lower()
 
     def write(self) -> None:
-        self._write(self._path, self._field.primitives, QUALITIES[self._suffix][0])
+        self._write(self._path, self._field.primitives, Quality(QUALITIES[self._suffix][0].degree))
 
     def write_within(self, most_bytes: int) -> PointField:
         """Keeps the quality and count that look most like the whole. Returns what a reader will draw."""
@@ -96,19 +100,22 @@ class Packer:
 
     def _write(self, path: Path, count: int, quality: Quality) -> None:
         exhibit, field, transform = self._exhibit, self._field, self._exhibit.transform
-        if count < field.primitives or quality.degree < 3 or self._suffix == ".sog":
+        has_palette = path.suffix.lower() in (".sog", ".html")
+        if count < field.primitives or quality.degree < 3 or has_palette:
             field, usage = self._reduced(count, quality)
-        match self._suffix:
+        if has_palette:
+            sog = encode_sog(field, transform, usage, exhibit.up, PALETTE_FACTORS[quality.fineness])
+        match path.suffix.lower():
             case ".ply":
                 write_splat_ply(field, transform, path, exhibit.up, quality.degree)
             case ".spz":
-                write_spz(field, transform, path, quality.degree, quality.coarse)
+                write_spz(field, transform, path, quality.degree, coarse=quality.fineness < 0)
             case ".sog":
-                write_sog(field, transform, path, usage, exhibit.up, quality.coarse)
+                write_sog(sog, transform, path)
             case ".splat":
                 write_dot_splat(field, transform, path)
             case ".html":
-                write_web_page(replace(exhibit, field=field), path)
+                write_web_page(sog, exhibit, path)
 
     def _fill(self, path: Path, quality: Quality, most_bytes: int) -> int:
         """Leaves at `path` about as many Gaussians as fit, and returns their number, which may be 0."""
@@ -136,8 +143,8 @@ class Packer:
         return low
 
     def _as_drawn(self, path: Path, count: int, quality: Quality) -> PointField:
-        if self._suffix == ".html":
-            return self._reduced(count, quality)[0]
+        if self._suffix == ".html":  # which holds the same codes
+            self._write(path := path.with_suffix(".sog"), count, quality)
         points = self._exhibit.transform.to_normalised(read_splats(path).points)
         gaussians, device = Gaussians(points.positions, **(points.splat or {})), self._usage.weights.device
         return PointField(

@@ -58,12 +58,11 @@ def selected(exhibit: E, selection: Selection, level: bool = False) -> E:
     if selection.subject and isinstance(exhibit.field, PointField):
         inside &= _stay_near(exhibit.field, regions[-1])
     if not inside.any():
-        raise InputError(
-            f"The box holds nothing. Most of the scene lies within --bounds {bounds_text(_extent(places, 5), exhibit)}"
-        )
+        extent = bounds_text(_extent(places, 5), exhibit)
+        raise InputError(f"--bounds holds nothing. Most of the scene lies within --bounds {extent}")
     kept = places[inside.to(places.device)].cpu().numpy()
     centre = _extent(torch.from_numpy(kept), 0.5).mean(0)
-    radius = max(float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
+    radius = max(1.1 * float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
     return replace(exhibit, field=only(exhibit.field, inside), focus=(centre, radius))
 
 

@@ -43,15 +43,13 @@ class Request:
 @dataclass(frozen=True)
 class Sent:
     content: str
-    # Of splats that were fitted to a size, in the exhibit's frame: the selection, its Gaussians, and the file's.
+    # If splats were fitted to a size: the selection, its Gaussians, and the file's, turned back.
     fields: tuple[Field, Field, Field] | None = None
 
 
 def send(exhibit: Exhibit, request: Request, path: Path) -> Sent:
     if request.kind == "mesh":
         import_extra("skimage.measure", "mesh")  # before the work
-    if path.suffix.lower() == ".html":
-        import_extra("viser", "viewer")
     return (_send_splats if request.kind == "splats" else _send_surface)(exhibit, request, path)
 
 
@@ -75,7 +73,7 @@ def _send_splats(exhibit: Exhibit, request: Request, path: Path) -> Sent:
     splats = kept if isinstance(kept, PointField) else distilled(exhibit, request.steps)
     # A page shows no coordinates, and needs only its `up`.
     is_page = path.suffix.lower() == ".html"
-    turn, transform = _placement(exhibit, Request() if is_page else request, y_sign=-1)
+    turn, transform = (np.eye(3), Similarity()) if is_page else _placement(exhibit, request, y_sign=-1)
     exhibit = replace(exhibit, field=splats, transform=transform)
     if request.upright and not is_page:
         cameras = {name: turned_camera(camera, turn) for name, camera in exhibit.cameras.items()}
@@ -100,7 +98,7 @@ def _send_surface(exhibit: Exhibit, request: Request, path: Path) -> Sent:
     exhibit = selected(exhibit, replace(request.selection, box=None if is_plain else box), request.upright)
     bounds = box.bounds() if box and is_plain else None
     if exhibit.focus is not None:
-        bounds = exhibit.focus[0] + 1.1 * exhibit.focus[1] * np.array([[-1], [1]])
+        bounds = exhibit.focus[0] + exhibit.focus[1] * np.array([[-1], [1]])
     solid = exhibit.field
     if isinstance(solid, VoxelField):  # a surface takes only its own colours
         solid = replace(solid, fills_gaps=False)

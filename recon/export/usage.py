@@ -71,7 +71,7 @@ def _gaussian_shares(field: PointField, camera: Camera) -> tuple[Tensor, Tensor]
 
 @torch.enable_grad()
 def _voxel_shares(field: VoxelField, camera: Camera) -> tuple[Tensor, Tensor]:
-    """In a grid that is grey all over, the picture's gradient by a voxel's colour is a quarter of its share."""
+    """In a grey grid, the picture's gradient by a voxel's colour logit is a quarter of its share."""
     greys = field.values.features.new_zeros(field.primitives, 4).requires_grad_()
     grid = VoxelField(replace(field.values, features=greys, shading="diffuse"))
     red = march_rays(grid, *fitted(camera, VOXEL_SIDE).rays(greys.device)).color[..., 0]

@@ -1,4 +1,4 @@
-"""Niantic's SPZ: quantised columns, in one gzip stream (versions 1 to 3) or a zstd stream each (version 4)."""
+"""Niantic's SPZ: quantised columns, in one gzip stream or, from version 4, a zstd stream each."""
 
 import gzip
 import io
