@@ -24,7 +24,7 @@ from recon.errors import InputError
 from recon.export.files import replacing
 from recon.training import pictures
 from recon.training.devices import pick_device
-from recon.training.loop import train
+from recon.training.loop import Callback, train
 from recon.training.run import Run
 from recon.training.settings import load_settings
 
@@ -56,19 +56,26 @@ def run(args: argparse.Namespace) -> None:
     pick_device(args.device)
     if args.output and args.output.exists() and (args.output.is_file() or any(args.output.iterdir())):
         raise InputError(f"{args.output} is not empty. Choose another --output, or leave it out.")
-    callback = None
-    if args.view:
-        from recon.viewer import training_callback
+    if not args.view:
+        _train(args, None)
+        return
+    from recon.viewer.live import watching
 
-        callback = training_callback(args.port)
+    with watching(args.port, "demo") as view:
+        view.linger(_train(args, view))
+
+
+def _train(args: argparse.Namespace, callback: Callback | None) -> Run:
     scene = _scene_folder(args.size)
     output = args.output or next(
         path for path in _numbered(Path(f"runs/demo-{args.model}")) if not path.exists()
     )
     choices = {"model": args.model, "scene.path": scene, "output": output}
     settings = load_settings(None, choices | {"train.max_minutes": args.minutes, "train.device": args.device})
-    _write_preview(train(settings, callback=callback), output / "preview.png")
+    trained = train(settings, callback=callback)
+    _write_preview(trained, output / "preview.png")
     print(_what_to_open(output))
+    return trained
 
 
 def _numbered(path: Path) -> Iterator[Path]:
@@ -121,6 +128,7 @@ def _what_to_open(output: Path) -> str:
         ("Photos beside renders", str(output / "preview.png")),
         ("Look around", f"{recon} view {folder}"),
         ("Make a video", f"{recon} render {folder}"),
+        ("Make a page to send", f"{recon} export {folder} --upright --subject --clean -o demo.html"),
         ("Export a mesh", f"{recon} export {folder} --as mesh"),
         ("Training curves", f"{_command('tensorboard')} --logdir {folder}"),
     ]

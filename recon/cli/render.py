@@ -149,7 +149,7 @@ def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], fl
         ), fps
     if not trained:
         raise InputError(f"{source.path} has no cameras. Name its capture with --scene, or use --path orbit.")
-    tour = Tour(trained)
+    tour = Tour.of_capture(trained)
     return tour.cameras(framing, frames or max(2, round(tour.seconds * fps))), fps
 
 

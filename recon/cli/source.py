@@ -14,7 +14,7 @@ from recon.data import Scene, SceneSettings, Similarity, View, load_scene
 from recon.data.splats import is_splat_file, read_splats
 from recon.data.splats.sog import META
 from recon.errors import InputError
-from recon.export.exhibit import Exhibit
+from recon.export.exhibit import AXES, Exhibit
 from recon.export.regions import Box
 from recon.export.selection import Selection
 from recon.field.protocol import Color
@@ -22,11 +22,6 @@ from recon.points import Gaussians, PointField
 from recon.training.devices import pick_device
 from recon.training.run import Run, load_run
 
-AXES = {
-    sign + name: float(f"{sign}1") * axis
-    for sign in ("", "-")
-    for name, axis in zip("xyz", np.eye(3), strict=True)
-}
 BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat)"
 

@@ -35,9 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = load_settings(args.config, args.set)
-    callback = None
-    if args.view and launched_rank() == 0:
-        from recon.viewer import training_callback
+    if not args.view or launched_rank() != 0:
+        train(settings, resume=args.resume)
+        return
+    from recon.viewer.live import watching
 
-        callback = training_callback(args.port, settings.scene.background_color)
-    train(settings, resume=args.resume, callback=callback)
+    with watching(args.port, settings.folder.name, settings.scene.background_color) as view:
+        view.linger(train(settings, resume=args.resume, callback=view))

@@ -1,19 +1,20 @@
-"""Look around a run or a splat PLY in a browser.
+"""Look around a run or a splat file in a browser.
 
 The page is served on 127.0.0.1 only. From another machine, forward the port:
   ssh -L 8080:127.0.0.1:8080 user@host
 
 examples:
   recon view runs/demo-points
-  recon view splats.ply --up z
+  recon view scene.sog --up z
 """
 
 import argparse
-import time
-from contextlib import closing, suppress
+from contextlib import closing
+from functools import partial
 
-from recon.cli.source import HELP, add_source_options, open_source, user_path
+from recon.cli.source import HELP, add_source_options, open_source, photos_if_sound, user_path
 from recon.viewer.page import Viewer
+from recon.viewer.photos import Album
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
-    with closing(Viewer(args.port)) as viewer, suppress(KeyboardInterrupt):
-        viewer.stage(
-            source.cameras, source.up, source.transform.scale, source.background, rates=bool(source.run)
-        )
+    album = Album(
+        source.cameras, source.run.test_cameras if source.run else {}, partial(photos_if_sound, source)
+    )
+    with closing(Viewer(args.port)) as viewer:
+        viewer.stage(source, album, rates=bool(source.run))
         viewer.show_status(source.path.resolve().name, f"{source.field.primitives:,} primitives")
-        print(f"Open {viewer.url} in a browser. Ctrl-C stops the viewer.", flush=True)
-        while True:
-            if not viewer.draw(source.field):
-                time.sleep(0.01)
+        viewer.serve(source.field, f"Open {viewer.url} in a browser. Ctrl-C stops the viewer.")

@@ -11,6 +11,12 @@ from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
 from recon.export.pictures import fitted
 from recon.field.protocol import Color, Field
 
+AXES = {
+    sign + name: float(f"{sign}1") * axis
+    for sign in ("", "-")
+    for name, axis in zip("xyz", np.eye(3), strict=True)
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Exhibit:

@@ -1,6 +1,8 @@
 """Camera paths as nerfstudio's viewer saves them: OpenGL axes, row-major poses, vertical `fov`."""
 
+import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -73,6 +75,19 @@ def input_from_nerfstudio(dataparser_transforms: Path, transforms_json: Path | N
     if transforms_json and (applied := _read(transforms_json, _Capture, "a valid capture").applied_transform):
         return _pose(applied, transforms_json, "applied_transform") @ matrix
     return matrix
+
+
+def camera_path_json(cameras: Sequence[Camera], fps: float) -> str:
+    """Of pinhole cameras of one size, in the input's coordinates."""
+    frames = [
+        {
+            "camera_to_world": (camera.world_from_camera * [1, -1, -1, 1]).ravel().tolist(),
+            "fov": Framing.like([camera]).fov_y_degrees,
+        }
+        for camera in cameras
+    ]
+    size = {"render_width": cameras[0].width, "render_height": cameras[0].height}
+    return json.dumps({**size, "fps": fps, "seconds": len(frames) / fps, "camera_path": frames})
 
 
 def read_camera_path(

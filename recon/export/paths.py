@@ -150,9 +150,16 @@ def _short_route(places: np.ndarray) -> np.ndarray:
 
 
 class Tour:
-    """A spline through the capture's cameras, at a steady pace."""
+    """A spline through some cameras, at a steady pace."""
 
-    def __init__(self, cameras: Sequence[Camera]) -> None:
+    def __init__(self, keys: Sequence[Camera]) -> None:
+        steps = np.linalg.norm(np.diff(_places(keys), axis=0), axis=1)
+        moved = np.array([True, *(steps > 1e-6)])
+        self._poses = np.array([camera.world_from_camera for camera in keys])[moved]
+        self._knots = np.cumsum([0, *steps])[moved]
+
+    @classmethod
+    def of_capture(cls, cameras: Sequence[Camera]) -> "Tour":
         cameras = cameras[:: -(-len(cameras) // 1000)]
         places = _places(cameras)
         route = _short_route(places)
@@ -165,8 +172,7 @@ class Tour:
         for index in route[1:]:
             if np.linalg.norm(places[index] - places[keys[-1]]) > spacing + 1e-6:
                 keys.append(index)
-        self._poses = np.array([cameras[key].world_from_camera for key in keys])
-        self._knots = np.cumsum([0, *np.linalg.norm(np.diff(places[keys], axis=0), axis=1)])
+        return cls([cameras[key] for key in keys])
 
     @property
     def seconds(self) -> float:

@@ -59,7 +59,7 @@ def selected(exhibit: E, selection: Selection, level: bool = False) -> E:
         inside &= _stay_near(exhibit.field, regions[-1])
     if not inside.any():
         extent = bounds_text(_extent(places, 5), exhibit)
-        raise InputError(f"--bounds holds nothing. Most of the scene lies within --bounds {extent}")
+        raise InputError(f"The box holds nothing. Most of the scene lies within --bounds {extent}")
     kept = places[inside.to(places.device)].cpu().numpy()
     centre = _extent(torch.from_numpy(kept), 0.5).mean(0)
     radius = max(1.1 * float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
@@ -84,10 +84,13 @@ def only(field: Field, kept: Tensor) -> Field:
     """`kept` is (primitives,) bool. A grid keeps its other voxels too, but empty."""
     if isinstance(field, PointField):
         kept = kept.to(field.gaussians.means.device)
-        return PointField(field.gaussians.map(lambda tensor: tensor[kept]), antialiased=field.antialiased)
+        multipliers = None if field.multipliers is None else field.multipliers[kept]
+        return replace(
+            field, gaussians=field.gaussians.map(lambda tensor: tensor[kept]), multipliers=multipliers
+        )
     assert isinstance(field, VoxelField)
     log_density = field.values.log_density.where(kept.to(field.values.grid.device)[:, None], EMPTY)
-    return VoxelField(replace(field.values, log_density=log_density))
+    return VoxelField(replace(field.values, log_density=log_density), field.multipliers)
 
 
 def _cleaned(exhibit: E) -> E:

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.errors import InputError
-from recon.export.paths import level_axes
+from recon.export.paths import is_one_sided, level_axes
 from recon.export.regions import Cylinder
 
 FRAMED = 0.8  # the subject is in this share of the pictures that its best-framed part is in
 FEWEST_PICTURES = 0.4  # if nothing is in this share of all pictures, the cameras had no one subject
+MIDDLE = 0.4  # of a picture's width and height
+REACH, ONE_SIDED_REACH = 0.9, 0.45  # the subject's largest radius, over its distance from the cameras
 MARGIN = 0.1  # of the radius
 
 
@@ -26,11 +28,13 @@ def find_subject(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) ->
         )
     axes = np.column_stack([*level_axes(up, cameras[0].position), up])
     core = hits[shares >= FRAMED * best]
-    # Cameras on one side all frame the background too.
-    middle = np.median(core, axis=0)
+    # Cameras on one side all frame the background too, so keep to what is near the middles of their pictures.
+    centrality = _framed_shares(torch.from_numpy(core), cameras, MIDDLE).numpy()
+    middle = np.median(core[centrality >= FRAMED * np.percentile(centrality, 99)], axis=0)
     reach = np.median([np.linalg.norm(camera.position - middle) for camera in cameras])
+    reach *= ONE_SIDED_REACH if is_one_sided(cameras, up) else REACH
     distances = np.linalg.norm(core - middle, axis=1)
-    core = core[distances <= max(0.7 * reach, np.median(distances))] @ axes
+    core = core[distances <= max(reach, np.percentile(distances, 10))] @ axes
     low, high = np.percentile(core, [0.1, 99.9], axis=0)
     centre = (low + high) / 2
     centre[:2] = np.percentile(core[:, :2], [2, 98], axis=0).mean(0)
@@ -39,12 +43,11 @@ def find_subject(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) ->
     return Cylinder(axes @ centre, size, axes)
 
 
-def _framed_shares(points: Tensor, cameras: Sequence[Camera]) -> Tensor:
-    """(N,): the share of the cameras whose picture each point falls in, hidden or not."""
+def _framed_shares(points: Tensor, cameras: Sequence[Camera], part: float = 1) -> Tensor:
+    """(N,): the share of the cameras that have each point, hidden or not, in that middle part of the picture."""
     counts = torch.zeros(len(points))
     for camera in cameras:
         pixels, depths = camera.project(points)
-        counts += (depths > 0) & (
-            (pixels > 0) & (pixels < pixels.new_tensor([camera.width, camera.height]))
-        ).all(1)
+        offsets = 2 * pixels / pixels.new_tensor([camera.width, camera.height]) - 1
+        counts += (depths > 0) & (offsets.abs() < part).all(1)
     return counts / len(cameras)

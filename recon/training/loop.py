@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from dataclasses import field as defaulted
 
 import torch
 from torch import Tensor
@@ -45,6 +46,8 @@ class TrainingState:
     scene: Scene
     losses: dict[str, Tensor]
     paused: Callable[[], AbstractContextManager[None]]  # `with state.paused():` stops the training clock
+    psnr: dict[str, float] = defaulted(default_factory=dict)  # the latest of `train` and `test`, if any yet
+    seconds_left: float = 0.0  # an estimate
 
 
 Callback = Callable[[TrainingState], object]
@@ -117,7 +120,8 @@ class _Trainer:
                 self.monitor.after_step(losses)
                 if callback is not None:
                     now = position.step, position.progress, position.seconds
-                    callback(TrainingState(*now, self.learner.field, self.scene, losses, clock.paused))
+                    shown = self.learner.field, self.scene, losses, clock.paused
+                    callback(TrainingState(*now, *shown, self.monitor.psnr, self.monitor.seconds_left))
         devices.synchronize(self.job.device)
         position.seconds = clock.seconds
         if self.job.seconds is not None and position.setup_seconds >= self.job.seconds:

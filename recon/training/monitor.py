@@ -16,16 +16,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 from recon.data.scene import Scene
-from recon.field.protocol import Job, Learner, Rendering
+from recon.field.protocol import Job, Learner
 from recon.training import pictures
 from recon.training.camera_plot import plot_cameras
 from recon.training.clock import Chore, Clock, Position, Schedule
 from recon.training.devices import peak_memory_mb
 from recon.training.distributed import DistributedRanks
 from recon.training.events import EventFile
-from recon.training.metrics import ViewResult, psnr, psnr_from_mse, render_against_photo
+from recon.training.metrics import ViewResult
+from recon.training.probe import Probe, spread_probes
 
 HISTOGRAM_SAMPLES = 20_000
+SCORED_VIEWS, SCORED_PIXELS = 4, 1600  # of each split, and of each view
+PREVIEW_PIXELS, LAST_PREVIEW_PIXELS = 16_000, 250_000
+PROBING_SHARE = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +61,10 @@ def show_scene(events: EventFile, config: str, scene: Scene, step: int) -> None:
     events.text(step, "scene/settings", config)
 
 
+def psnr_text(scores: Mapping[str, float]) -> str:
+    return "PSNR " + " / ".join(f"{x:.2f} {split}" for split, x in scores.items()) if scores else ""
+
+
 class Monitor:
     """Each chore has a share of the time, 1.5% in all, and comes less often rather than exceed it."""
 
@@ -72,20 +80,25 @@ class Monitor:
     ) -> None:
         self._events, self._learner, self._job = events, learner, job
         self._deadline, self._position = schedule.seconds, position
+        self._clock = clock
+        self._probes = [
+            (split, probe)
+            for split, views in (("train", scene.train), ("test", scene.test))
+            for probe in spread_probes(views, SCORED_VIEWS, SCORED_PIXELS)
+        ]
         views = scene.test or scene.train
-        self._preview = views[len(views) // 2]
-        self._preview_tag = "test" if scene.test else "train_view"
+        self._previewed = views[len(views) // 2]
+        self._preview = Probe.of(self._previewed, PREVIEW_PIXELS)
+        self._preview_tag = "test/preview" if scene.test else "train_view/preview"
+        self.psnr: dict[str, float] = {}  # the latest, by split
         self._first = self._last = replace(position, seconds=clock.seconds)
         self._losses: list[Mapping[str, Tensor]] = []
         self._bytes_sent = 0.0
-        self._undrawn: tuple[int, Rendering, Tensor, float] | None = None
-        self._status: dict[str, str] = {}
         length = schedule.seconds or 60.0
         self._chores = [
-            (Chore(clock, max(0.25, length / 1000), share=0.003), self._log_losses),
-            (Chore(clock, max(1.0, length / 200), share=0.003), self._log_report),
-            (Chore(clock, max(2.0, length / 50), share=0.005), self._log_preview),
-            (Chore(clock, max(2.0, length / 50), share=0.003), self._draw_preview),
+            (Chore(clock, max(0.25, length / 1000), share=0.002), self._log_losses),
+            (Chore(clock, max(1.0, length / 200), share=0.002), self._log_report),
+            (Chore(clock, max(1.0, length / 100), PROBING_SHARE), self._probe),
         ]
         self._bar = tqdm(
             total=1.0,
@@ -107,13 +120,20 @@ class Monitor:
         self._log_losses()
         if self._position.progress == 1:
             self._log_report()
-            self._log_preview()
-            self._draw_preview()
+            self._log_scores()
+            self._log_preview(Probe.of(self._previewed, LAST_PREVIEW_PIXELS))
         self._draw_bar()
         self.close()
 
     def close(self) -> None:
         self._bar.close()
+
+    @property
+    def seconds_left(self) -> float:
+        """At the pace since this process began."""
+        now, first = self._position, self._first
+        done = now.progress - first.progress
+        return (now.seconds - first.seconds) * (1 - now.progress) / done if done > 0 else 0.0
 
     def peak_memory_mb(self) -> float:
         return peak_memory_mb(self._job.device)
@@ -143,9 +163,6 @@ class Monitor:
         scalars = {}
         for name, tensors in series.items():
             if values := [value for value in torch.stack(tensors).tolist() if math.isfinite(value)]:
-                if name == "mse":
-                    scalars["psnr/train"] = fmean(map(psnr_from_mse, values))
-                    self._status["train"] = f"PSNR {scalars['psnr/train']:.2f}"
                 scalars["loss/total" if name == "loss" else f"loss/{name}"] = fmean(values)
         scalars["run/step_ms"] = 1000 * (now.seconds - self._last.seconds) / steps
         scalars["run/peak_memory_mb"] = self.peak_memory_mb()
@@ -169,29 +186,33 @@ class Monitor:
         for tag, image in report.images.items():
             self._events.image(step, tag, pictures.heat_map(image))
 
-    def _log_preview(self) -> None:
-        rendering, target, ignore = render_against_photo(
-            self._learner.field, self._preview, self._job.background
-        )
-        score = psnr(rendering.color.clamp(0, 1), target, ignore)
-        self._status["preview"] = f"(preview {score:.2f})"
-        self._events.scalars(self._position.step, {f"psnr/{self._preview_tag}": score})
-        self._undrawn = self._position.step, rendering, target, score
+    def _probe(self) -> None:
+        whole_run = self._deadline or self._position.seconds + self.seconds_left
+        if self._log_scores(most_seconds=PROBING_SHARE * whole_run):
+            self._log_preview(self._preview)
 
-    def _draw_preview(self) -> None:
-        """A chore of its own, since a picture can cost more than the render."""
-        if self._undrawn is not None:
-            (step, rendering, target, score), self._undrawn = self._undrawn, None
-            panel = pictures.comparison(rendering, target, f"{self._preview.name}, {score:.2f} dB")
-            self._events.image(step, f"{self._preview_tag}/preview", panel)
+    def _log_scores(self, most_seconds: float = math.inf) -> bool:
+        """Gives up as soon as the pace shows that it would take longer."""
+        start, field, scores = self._clock.seconds, self._learner.field, defaultdict(list)
+        for done, (split, probe) in enumerate(self._probes):
+            if done and (self._clock.seconds - start) * len(self._probes) / done > most_seconds:
+                return False
+            if math.isfinite(score := probe.look(field, self._job.background)[2]):
+                scores[split].append(score)
+        self.psnr = {split: fmean(values) for split, values in scores.items()}
+        self._events.scalars(self._position.step, {f"psnr/{split}": x for split, x in self.psnr.items()})
+        return True
+
+    def _log_preview(self, probe: Probe) -> None:
+        rendering, target, score = probe.look(self._learner.field, self._job.background)
+        panel = pictures.comparison(rendering, target, f"{probe.name}, {score:.2f} dB")
+        self._events.image(self._position.step, self._preview_tag, panel)
 
     def _draw_bar(self) -> None:
-        now, first = self._position, self._first
-        done = now.progress - first.progress
-        left = (now.seconds - first.seconds) * (1 - now.progress) / done if done > 0 else 0.0
+        now, left = self._position, self.seconds_left
         parts = [
             f"step {now.step:,}",
-            " ".join(self._status[key] for key in ("train", "preview") if key in self._status),
+            psnr_text(self.psnr),
             f"{self._learner.field.primitives:,} primitives",
             f"{tqdm.format_interval(now.seconds)}, {tqdm.format_interval(left)} left",
         ]

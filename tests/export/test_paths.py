@@ -43,7 +43,7 @@ def test_an_orbit_of_a_room_looks_outwards(radius):
 
 def test_a_tour_of_shuffled_cameras_passes_each_at_a_steady_pace():
     cameras = [ring(12)[index] for index in np.random.default_rng(0).permutation(12)]
-    _, _, forward, positions = columns(Tour(cameras).cameras(FRAMING, 200))
+    _, _, forward, positions = columns(Tour.of_capture(cameras).cameras(FRAMING, 200))
     steps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
     assert steps.sum() < 2 * np.pi and steps.max() < 1.2 * steps.min()
     assert max(np.linalg.norm(positions - camera.position, axis=1).min() for camera in cameras) < 0.02
@@ -52,7 +52,7 @@ def test_a_tour_of_shuffled_cameras_passes_each_at_a_steady_pace():
 
 @pytest.mark.parametrize("cameras", [ring(1), ring(1) * 3, ring(2), ring(3, height=1e9)])
 def test_few_or_coincident_cameras_still_give_paths(cameras):
-    assert len(Tour(cameras).cameras(FRAMING, 3)) == len(orbit(cameras, UP, FRAMING, 3)) == 3
+    assert len(Tour.of_capture(cameras).cameras(FRAMING, 3)) == len(orbit(cameras, UP, FRAMING, 3)) == 3
 
 
 def write_path(path, opengl_pose, **changes):

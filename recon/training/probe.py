@@ -1,0 +1,71 @@
+"""Cheap looks at a field in training: a lattice of some photos' pixels, each as a full-size render has it."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recon.data.camera import Camera
+from recon.data.scene import Photo, View
+from recon.field.picture import mean_depth
+from recon.field.protocol import Color, Field, Rendering
+from recon.kernels.workspace import Workspace
+from recon.points import PointField
+from recon.points import splats as s
+from recon.points.blending import blend
+from recon.points.projector import Projection
+from recon.points.rasterize import split_planes
+from recon.training.metrics import psnr
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    camera: Camera  # whose pixels are the lattice
+    stride: int
+    photo: Photo
+
+    @classmethod
+    def of(cls, view: View, pixels: int) -> Self:
+        """Of about that many pixels, or all."""
+        camera, photo = view.camera, view.photo()
+        stride = round(math.sqrt(camera.width * camera.height / pixels))
+        stride = max(1, min(stride, camera.width, camera.height))
+        first = (stride - 1) // 2
+        kept, ignore = (
+            None if image is None else image[first::stride, first::stride].contiguous()
+            for image in (photo.pixels, photo.ignore)
+        )
+        assert kept is not None
+        cx, cy = ((centre - first - 0.5) / stride + 0.5 for centre in (camera.cx, camera.cy))
+        size = {"width": kept.shape[1], "height": kept.shape[0]}
+        lattice = replace(camera, **size, fx=camera.fx / stride, fy=camera.fy / stride, cx=cx, cy=cy)
+        return cls(view.name, lattice, stride, Photo(kept, ignore))
+
+    @torch.no_grad()
+    def look(self, field: Field, background: Color) -> tuple[Rendering, Tensor, float]:
+        """The rendering, the target and their PSNR."""
+        rendering = self._render(field, background)
+        device = rendering.color.device
+        target = self.photo.composite(background).to(device)
+        ignore = None if self.photo.ignore is None else self.photo.ignore.to(device)
+        return rendering, target, psnr(rendering.color.clamp(0, 1), target, ignore)
+
+    def _render(self, field: Field, background: Color) -> Rendering:
+        if not isinstance(field, PointField):
+            return field.render(self.camera, background)
+        gaussians, camera = field.gaussians.map(Tensor.contiguous), self.camera
+        workspace = Workspace(gaussians.means.device)
+        blur = s.screen_blur(field.antialiased) / self.stride**2  # it is in the photo's pixels
+        splats = Projection(gaussians, camera, workspace, blur=blur, antialiased=field.antialiased).splats
+        planes = blend(splats, (camera.width, camera.height), background, workspace, geometry=True).image
+        color, totals = split_planes(planes)
+        return Rendering(color, mean_depth(totals), totals[..., s.ALPHA])
+
+
+def spread_probes(views: list[View], count: int, pixels: int) -> list[Probe]:
+    """From the middles of equal parts of the list."""
+    count = min(count, len(views))
+    return [Probe.of(views[(2 * part + 1) * len(views) // (2 * count)], pixels) for part in range(count)]

@@ -1,0 +1,92 @@
+"""A box that one tab can move, and whose content it shows and downloads."""
+
+from collections.abc import Hashable
+from itertools import combinations, product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from recon.errors import InputError
+from recon.export.paths import level_axes
+from recon.export.regions import Box
+from recon.export.selection import Selection, only, positions
+from recon.export.sending import SUFFIXES, Request, send
+from recon.field.protocol import Field
+from recon.viewer.markup import encodable, paragraph
+from recon.viewer.visitor import Visitor
+
+FIRST_SIZE = 0.6  # in the normalised frame
+CORNERS = np.array(list(product([-0.5, 0.5], repeat=3)))
+EDGES = np.array([pair for pair in combinations(CORNERS, 2) if np.abs(pair[0] - pair[1]).sum() == 1])
+FORMATS = [".html", *(suffix for suffix in SUFFIXES["splats"] if suffix != ".html"), ".glb"]
+
+
+class CropPanel:
+    def __init__(self, visitor: Visitor) -> None:
+        self._visitor, gui = visitor, visitor.client.gui
+        side = float(f"{FIRST_SIZE / visitor.exhibit.transform.scale:.2g}")
+        self._step = 10.0 ** np.floor(np.log10(side / 20))
+        with gui.add_folder("Crop and export", expand_by_default=False):
+            self._on = gui.add_checkbox("Crop box", False)
+            self._size = gui.add_vector3("Size", (side,) * 3, min=(self._step,) * 3, step=self._step)
+            self._format = gui.add_dropdown("Format", FORMATS)
+            self._upright = gui.add_checkbox("Upright", True)
+            gui.add_button("Export").on_click(visitor.later(self._export))
+            self._note = gui.add_html("")
+        self._on.on_update(visitor.later(self._show_box))
+        self._size.on_update(visitor.later(self._show_box))
+        self._handle: Any = None
+        self._cropped: tuple[Hashable, Field] | None = None
+
+    def state(self) -> Hashable:
+        box = self._box()
+        return box and (*box.centre, *box.size, *box.axes.ravel())
+
+    def field(self, stale: bool) -> Field:
+        """What the box holds."""
+        field, state, box = self._visitor.exhibit.field, self.state(), self._box()
+        if box is None:
+            self._cropped = None
+            return field
+        if stale or self._cropped is None or self._cropped[0] != state:
+            self._cropped = state, only(field, box.contains(positions(field)))
+        return self._cropped[1]
+
+    def _box(self) -> Box | None:
+        if self._handle is None or not self._on.value:
+            return None
+        axes = Rotation.from_quat(np.roll(self._handle.wxyz, -1)).as_matrix()
+        return Box(np.array(self._handle.position), self._normalised_size(), axes)
+
+    def _normalised_size(self) -> np.ndarray:
+        return np.fmax(self._size.value, self._step) * self._visitor.exhibit.transform.scale
+
+    def _show_box(self, event: Any) -> None:
+        scene, exhibit = self._visitor.client.scene, self._visitor.exhibit
+        if self._handle is None:
+            axes = np.column_stack([*level_axes(exhibit.up, exhibit.opening_view()[0].position), exhibit.up])
+            wxyz = np.roll(Rotation.from_matrix(axes).as_quat(), 1)
+            self._handle = scene.add_transform_controls("/crop", 0.2, depth_test=False, wxyz=wxyz)
+        self._handle.visible = self._on.value
+        edges = EDGES * self._normalised_size()
+        scene.add_line_segments("/crop/box", edges, (246, 140, 40), thickness=2, thickness_units="screen")
+
+    def _export(self, event: Any) -> None:
+        client, exhibit, suffix = self._visitor.client, self._visitor.exhibit, self._format.value
+        request = Request(
+            "mesh" if suffix == ".glb" else "splats", Selection(box=self._box()), self._upright.value
+        )
+        self._note.content = paragraph("Exporting. The picture stands still until it is done.")
+        client.flush()
+        try:
+            with TemporaryDirectory() as folder:
+                sent = send(exhibit, request, path := Path(folder, "export" + suffix))
+                content = path.read_bytes()
+        except InputError as error:
+            self._note.content = paragraph(str(error))
+            return
+        client.send_file_download(encodable(exhibit.title + suffix), content, save_immediately=True)
+        self._note.content = paragraph(f"Exported {sent.content}, {len(content) / 1e6:.1f} MB")

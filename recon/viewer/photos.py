@@ -1,0 +1,151 @@
+"""The capture's cameras in one tab: click one to look from it, and compare the render with its photo."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from recon.data.camera import Camera
+from recon.data.scene import Scene, View
+from recon.errors import InputError
+from recon.export.exhibit import pivot
+from recon.export.pictures import to_bytes
+from recon.training.metrics import evaluate
+from recon.viewer.markup import ACCENT, paragraph
+from recon.viewer.visitor import Visitor
+
+TRAINING, TEST = "training", "test"
+COLORS = {TRAINING: ACCENT, TEST: (30, 120, 220)}
+MOST_DRAWN = 300
+DEPTH = 0.04  # of a camera's pyramid
+SLACK = 0.02  # how far a click may miss a pyramid, as a share of the window's shorter side
+EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)]
+MARGIN = (24, 24, 28)
+
+
+class Album:
+    """The photos are looked for when the first is wanted."""
+
+    def __init__(
+        self, train: Mapping[str, Camera], test: Mapping[str, Camera], load: Callable[[], Scene | None]
+    ) -> None:
+        self._load = load
+        self.entries = [(TRAINING, *item) for item in train.items()] + [
+            (TEST, *item) for item in test.items()
+        ]
+        self.drawn = range(0, len(self.entries), max(1, math.ceil(len(self.entries) / MOST_DRAWN)))
+        self.pyramids = np.array([_pyramid(self.entries[number][2]) for number in self.drawn])
+
+    @cached_property
+    def views(self) -> dict[tuple[str, str], View]:
+        scene = self._load()
+        splits = {TRAINING: scene.train, TEST: scene.test} if scene else {}
+        return {(split, view.name): view for split, views in splits.items() for view in views}
+
+
+class PhotoPanel:
+    def __init__(self, visitor: Visitor, album: Album, depth_at: Callable[[float, float], float]) -> None:
+        """`depth_at` gives the field's depth at shares of the window's width and height."""
+        self._visitor, self._album, self._depth_at = visitor, album, depth_at
+        self._number: int | None = None
+        self._pictures: tuple[np.ndarray, np.ndarray] | None = None  # the photo and its render
+        gui, scene = visitor.client.gui, visitor.client.scene
+        self._cameras = gui.add_checkbox("Cameras", bool(album.entries), visible=bool(album.entries))
+        self._caption = gui.add_html(paragraph("Click a camera to see its photo.") if album.entries else "")
+        self._wipe = gui.add_slider("Photo %", 0, 100, 1, 50, visible=False)
+        self._steps = gui.add_button_group("Go to", ["Previous", "Next"], visible=False)
+        self._steps.on_click(visitor.later(self._step))
+        self._lines = None
+        if album.entries:
+            colors = np.array([COLORS[album.entries[number][0]] for number in album.drawn], np.uint8)
+            self._lines = scene.add_line_segments(
+                "/cameras",
+                album.pyramids[:, EDGES].reshape(-1, 2, 3),
+                colors.repeat(2 * len(EDGES), axis=0).reshape(-1, 2, 3),
+                thickness=1.5,
+                thickness_units="screen",
+            )
+            scene.on_click()(visitor.later(self._click))
+
+    @property
+    def shows_cameras(self) -> bool:
+        return self._lines is not None and self._lines.visible
+
+    def follow(self, eye: Camera) -> Hashable:
+        """Brings the controls up to date, and gives what of them the picture depends on."""
+        is_there = self._is_at_the_camera(eye)
+        if self._lines is not None:
+            self._lines.visible = self._cameras.value and not is_there
+        self._wipe.visible = is_there and self._pictures is not None
+        return self.shows_cameras, self._wipe.visible and (self._number, self._wipe.value)
+
+    def comparison(self, eye: Camera, stale: bool) -> np.ndarray | None:
+        """The photo to the left of the wipe and the render to its right, while the eye is at their camera."""
+        if stale and self._wipe.visible:
+            self._score()
+        if not self._wipe.visible or self._pictures is None:
+            return None
+        photo, render = self._pictures
+        edge = round(photo.shape[1] * self._wipe.value / 100)
+        both = np.hstack([photo[:, :edge], render[:, edge:]])
+        if 0 < edge < photo.shape[1]:
+            both[:, edge] = 255
+        return np.asarray(ImageOps.pad(Image.fromarray(both), (eye.width, eye.height), color=MARGIN))
+
+    def _is_at_the_camera(self, eye: Camera) -> bool:
+        if self._number is None:
+            return False
+        pose = self._album.entries[self._number][2].world_from_camera
+        return np.allclose(eye.world_from_camera[:3, 2:], pose[:3, 2:], rtol=0, atol=2e-3)
+
+    def _click(self, event: Any) -> None:
+        """Takes the camera whose middle is nearest in the picture, of those that the click is on or near."""
+        if not self.shows_cameras or (eye := self._visitor.camera()) is None:
+            return
+        pose = eye.camera_from_world
+        local = self._album.pyramids @ pose[:3, :3].T + pose[:3, 3]
+        pixels = local[..., :2] / local[..., 2:].clip(1e-6) * eye.fx + [eye.cx, eye.cy]
+        click, slack = (
+            np.multiply(event.screen_pos, [eye.width, eye.height]),
+            SLACK * min(eye.width, eye.height),
+        )
+        hit = ((pixels.min(1) - slack < click) & (click < pixels.max(1) + slack)).all(1)
+        depths = local[..., 2].min(1)
+        hit &= (depths > DEPTH) & (depths < self._depth_at(*event.screen_pos))
+        if hit.any():
+            misses = np.where(hit, np.linalg.norm(pixels.mean(1) - click, axis=1), np.inf)
+            self._go_to(self._album.drawn[misses.argmin()])
+
+    def _step(self, event: Any) -> None:
+        self._go_to(
+            ((self._number or 0) + (1 if self._steps.value == "Next" else -1)) % len(self._album.entries)
+        )
+
+    def _go_to(self, number: int) -> None:
+        self._number, self._steps.visible = number, True
+        camera = self._album.entries[number][2]
+        self._visitor.look(camera.position, pivot(camera))
+        self._score()
+
+    def _score(self) -> None:
+        assert self._number is not None
+        (split, name, _), exhibit = self._album.entries[self._number], self._visitor.exhibit
+        self._pictures, detail = None, "The photo was not found. --scene says where the capture is."
+        try:
+            if view := self._album.views.get((split, name)):
+                (result,) = evaluate(exhibit.field, [view], exhibit.background)
+                self._pictures = to_bytes(result.target), to_bytes(result.rendering.color)
+                detail = f"PSNR {result.psnr:.2f} dB, SSIM {result.ssim:.3f}"
+        except InputError as error:
+            detail = str(error)
+        self._caption.content = paragraph(f"A {split} photo", detail, heading=name)
+
+
+def _pyramid(camera: Camera) -> np.ndarray:
+    """(5, 3): the apex, and the corners in turn."""
+    x, y = min(camera.width / 2 / camera.fx, 1), min(camera.height / 2 / camera.fy, 1)
+    local = DEPTH * np.array([(0, 0, 0), (-x, -y, 1), (x, -y, 1), (x, y, 1), (-x, y, 1)])
+    return local @ camera.world_from_camera[:3, :3].T + camera.position

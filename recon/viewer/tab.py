@@ -1,0 +1,116 @@
+"""One browser tab, with controls and frames of its own."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from recon.data.camera import Camera
+from recon.export.exhibit import AXES, Exhibit
+from recon.export.pictures import ColorScale, to_bytes
+from recon.field.protocol import Field, Rendering
+from recon.viewer.crop import CropPanel
+from recon.viewer.markup import legend, paragraph
+from recon.viewer.pacing import Pacer
+from recon.viewer.photos import Album, PhotoPanel
+from recon.viewer.route import RoutePanel
+from recon.viewer.visitor import Visitor
+
+COLOR, DEPTH, RATES = "Colour", "Depth", "Learning rate"
+AS_FOUND = "As found"
+NOWHERE = 150.0  # the depth of an empty pixel; viser holds up to 167
+
+
+class Tab:
+    def __init__(self, client: Any, exhibit: Exhibit, album: Album, rates: bool) -> None:
+        self._visitor = visitor = Visitor(client, exhibit)
+        self._pacer, self._found_up = Pacer(), exhibit.up
+        self._slope = exhibit.framing().short_side_slope
+        self._depth = np.full((1, 1), NOWHERE)
+        self._stale = False  # the field has changed since the last frame
+        self._mode = client.gui.add_dropdown("Show", [COLOR, DEPTH, RATES] if rates else [COLOR, DEPTH])
+        self._legend = client.gui.add_html("")
+        self._up = client.gui.add_dropdown("Up", [AS_FOUND, *AXES])
+        self._up.on_update(visitor.later(self._start_over))
+        self._photos = PhotoPanel(visitor, album, self._depth_at)
+        self._crop = CropPanel(visitor)
+        RoutePanel(visitor)
+        self._frame_size = client.gui.add_html("")
+        self._start_over()
+
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self._visitor.tasks)
+
+    def work(self, field: Field) -> None:
+        self._visitor.exhibit = replace(self._visitor.exhibit, field=field)
+        while self._visitor.tasks:
+            self._visitor.tasks.popleft()()
+
+    def draw(self, field: Field, stale: bool, most_seconds: float) -> bool:
+        visitor, mode = self._visitor, self._mode.value
+        visitor.exhibit = replace(visitor.exhibit, field=field)
+        if (eye := self._eye()) is None:
+            return False
+        # Not the size: the browser changes that by itself when it is busy.
+        pose = np.round([eye.height / eye.fy, *eye.world_from_camera.ravel()], 4)
+        view = (round(eye.width / eye.height, 2), mode, self._photos.follow(eye), self._crop.state(), *pose)
+        start = time.monotonic()
+        self._stale |= stale
+        pixels = self._pacer.next_pixels(view, eye.width * eye.height, start, self._stale, most_seconds)
+        if not pixels:
+            return False
+        stale, self._stale = self._stale, False
+        zoom = math.sqrt(pixels / (eye.width * eye.height))
+        camera = eye.resized(max(1, round(zoom * eye.width)), max(1, round(zoom * eye.height)))
+        field, depth = self._crop.field(stale), None
+        picture = self._photos.comparison(camera, stale) if mode == COLOR else None
+        if picture is None:
+            rendering = field.render(camera, visitor.exhibit.background)
+            picture, self._legend.content = self._paint(mode, field, camera, rendering)
+            if self._photos.shows_cameras or self._crop.state():  # so that the field hides lines behind it
+                stride = -(-camera.width // 480)
+                depth = (
+                    rendering.depth.where(rendering.alpha > 0.5, NOWHERE)[::stride, ::stride].cpu().numpy()
+                )
+                self._depth = depth
+            self._pacer.record(time.monotonic() - start)
+        else:
+            self._legend.content = ""
+        visitor.client.scene.set_background_image(picture, "jpeg", jpeg_quality=90, depth=depth)
+        milliseconds = 1000 * (time.monotonic() - start)
+        self._frame_size.content = paragraph(f"{camera.width} × {camera.height} in {milliseconds:.0f} ms")
+        visitor.client.flush()
+        return True
+
+    def _eye(self) -> Camera | None:
+        """The photos' field of view spans the window's shorter side, so that a tall one crops nothing."""
+        if (eye := self._visitor.camera()) is None:
+            return None
+        fov = 2 * math.atan(self._slope * max(1, eye.height / eye.width))
+        if abs(fov - self._visitor.client.camera.fov) > 0.005:
+            self._visitor.client.camera.fov = fov
+        return self._visitor.camera()
+
+    def _start_over(self, event: Any = None) -> None:
+        visitor = self._visitor
+        visitor.exhibit = replace(visitor.exhibit, up=AXES.get(self._up.value, self._found_up))
+        camera, target = visitor.exhibit.opening_view()
+        visitor.look(camera.position, target)
+
+    def _depth_at(self, x: float, y: float) -> float:
+        row, column = np.clip(np.multiply([y, x], self._depth.shape), 0, np.subtract(self._depth.shape, 1))
+        return float(self._depth[int(row), int(column)])
+
+    def _paint(self, mode: str, field: Field, camera: Camera, rendering: Rendering) -> tuple[np.ndarray, str]:
+        """The picture and its legend."""
+        if mode == COLOR:
+            return to_bytes(rendering.color), ""
+        exhibit = self._visitor.exhibit
+        values = rendering.depth / exhibit.transform.scale if mode == DEPTH else field.render_rates(camera)
+        scale = ColorScale.spanning(values[::3, ::3][rendering.alpha[::3, ::3] > 0.5 * rendering.alpha.max()])
+        scale = scale.reversed() if mode == DEPTH else scale
+        caption = "depth" if mode == DEPTH else "multiplier"
+        return scale.paint(values, rendering.alpha, exhibit.background), legend(scale, caption)
