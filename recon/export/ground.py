@@ -8,8 +8,8 @@ import numpy as np
 from recon.data.camera import Camera
 
 MOST_TILT = 25  # degrees from the vertical that the cameras suggest
-THICKNESS = 0.005  # either side of the plane, in the normalised frame
-LEAST_SHARE = 0.12  # of the surface near the subject, that must lie on the plane
+THICKNESS = 0.01  # either side of the plane, in the normalised frame
+LEAST_SHARE = 0.08  # of the surface near the subject, that must lie on the plane
 TRIALS, SAMPLES = 6000, 6000
 
 
@@ -46,6 +46,6 @@ def ground_normal(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -
     # A slice through a wall or a round thing holds about as much as the slices beside it.
     heights = (near - middle) @ normal
     beside = np.count_nonzero(np.abs(np.abs(heights) - 4 * THICKNESS) < THICKNESS) / 2
-    if len(on_plane) < max(LEAST_SHARE * len(near), 2.5 * beside) or spreads[1] < (5 * THICKNESS) ** 2:
+    if len(on_plane) < max(LEAST_SHARE * len(near), 3.3 * beside) or spreads[1] < (3 * THICKNESS) ** 2:
         return None
     return normal * math.copysign(1, normal @ up)

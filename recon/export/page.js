@@ -235,8 +235,8 @@ class Orbit {
     this.elevation = clamp(this.elevation + (Math.PI * y) / this.shortSide, -Math.PI / 2, Math.PI / 2);
   }
 
-  slide(x, y) {
-    const { right, down } = this.camera, step = (2 * scene.slope * this.distance) / this.shortSide;
+  slide(x, y, distance = this.distance) {
+    const { right, down } = this.camera, step = (2 * scene.slope * distance) / this.shortSide;
     this.target = sum([1, this.target], [-x * step, right], [-y * step, down]);
   }
 
@@ -247,6 +247,7 @@ class Orbit {
 
 function listen(orbit, changed) {
   const pointers = new Map();
+  let pinchedFrom;
   const on = (name, handle) => {
     const listener = (event) => {
       if (handle(event) === false) return;
@@ -258,6 +259,7 @@ function listen(orbit, changed) {
   on("pointerdown", (event) => {
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, [event.clientX, event.clientY]);
+    pinchedFrom = orbit.distance;
   });
   for (const name of ["pointerup", "pointercancel"]) on(name, (event) => pointers.delete(event.pointerId));
   on("pointermove", (event) => {
@@ -268,8 +270,9 @@ function listen(orbit, changed) {
     const other = [...pointers.values()].find((place) => place !== now);
     if (other) {
       const gap = (place) => Math.hypot(place[0] - other[0], place[1] - other[1], 1);
-      orbit.slide(x / 2, y / 2);
+      // Slides are measured at the distance that the pinch began at, so that a plain pinch leaves none.
       orbit.approach(gap(now) / gap(before));
+      orbit.slide(x / 2, y / 2, pinchedFrom);
     } else if (event.buttons > 1 || event.shiftKey) orbit.slide(x, y);
     else orbit.turn(x, y);
   });

@@ -44,7 +44,7 @@ def find_subject(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) ->
 
 
 def _framed_shares(points: Tensor, cameras: Sequence[Camera], part: float = 1) -> Tensor:
-    """(N,): the share of the cameras that have each point, hidden or not, in that middle part of the picture."""
+    """(N,): the share of cameras that have each point, hidden or not, in that middle part of their view."""
     counts = torch.zeros(len(points))
     for camera in cameras:
         pixels, depths = camera.project(points)

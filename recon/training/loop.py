@@ -119,9 +119,7 @@ class _Trainer:
             if self.monitor is not None:
                 self.monitor.after_step(losses)
                 if callback is not None:
-                    now = position.step, position.progress, position.seconds
-                    shown = self.learner.field, self.scene, losses, clock.paused
-                    callback(TrainingState(*now, *shown, self.monitor.psnr, self.monitor.seconds_left))
+                    callback(self._state(losses, self.monitor))
         devices.synchronize(self.job.device)
         position.seconds = clock.seconds
         if self.job.seconds is not None and position.setup_seconds >= self.job.seconds:
@@ -142,6 +140,11 @@ class _Trainer:
         if self.monitor is not None:
             write_results(run, checkpoint, self.scene, self.backend, self.monitor, stop)
         return run
+
+    def _state(self, losses: dict[str, Tensor], monitor: Monitor) -> TrainingState:
+        at, field, paused = self.position, self.learner.field, self.clock.paused
+        outlook = monitor.psnr, monitor.seconds_left
+        return TrainingState(at.step, at.progress, at.seconds, field, self.scene, losses, paused, *outlook)
 
     def _advance(self, stop: StopRequest) -> Orders:
         """Brings time and progress up to now, and decides what comes next, alike on every rank."""

@@ -1,7 +1,7 @@
 """Cheap looks at a field in training: a lattice of some photos' pixels, each as a full-size render has it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -40,8 +40,17 @@ class Probe:
         )
         assert kept is not None
         cx, cy = ((centre - first - 0.5) / stride + 0.5 for centre in (camera.cx, camera.cy))
-        size = {"width": kept.shape[1], "height": kept.shape[0]}
-        lattice = replace(camera, **size, fx=camera.fx / stride, fy=camera.fy / stride, cx=cx, cy=cy)
+        height, width = kept.shape[:2]
+        lattice = Camera(
+            width,
+            height,
+            camera.fx / stride,
+            camera.fy / stride,
+            cx,
+            cy,
+            camera.world_from_camera,
+            camera.lens,
+        )
         return cls(view.name, lattice, stride, Photo(kept, ignore))
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """`eval`, `render`, `export` and `view`, as a user calls them."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -15,8 +16,9 @@ import trimesh
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from recon import load_run
+from recon import SceneSettings, load_run, load_scene
 from recon.data.ply import read_points
+from recon.data.splats import read_splats
 from tests.export.helpers import real_scene
 
 MODELS = ["points", "voxel"]
@@ -122,6 +124,66 @@ def test_splats_are_exported_in_either_frame(recon_command, small_runs):
     )
 
 
+@pytest.mark.parametrize("suffix", [".sog", ".spz", ".splat"])
+def test_every_command_reads_what_export_writes(recon_command, small_runs, small_capture, suffix):
+    run = load_run(small_runs("points"))
+    recon_command("export", run.folder, "-o", name := "a" + suffix)
+    recon_command("eval", name, "--scene", small_capture, "--json", "scores.json")
+    assert read("scores.json")[0]["psnr"] == pytest.approx(run.metrics["psnr"], abs=0.6)
+    recon_command("render", name, "--frames", 1, "--size", 32, 32, "-o", "frames")
+    assert np.asarray(Image.open("frames/color/00000.png")).std() > 10
+    recon_command("export", name, "-o", "back.ply")
+    assert len(read_points(Path("back.ply"))) == run.field.primitives
+    assert len(load_scene(SceneSettings(path=small_capture, points=name)).points) == run.field.primitives
+
+
+def test_a_size_limit_holds_and_its_cost_is_what_eval_finds(recon_command, small_runs, small_capture):
+    printed = recon_command("export", small_runs("points"), "--max-mb", 0.01, "-o", "a.spz")
+    assert 9000 < Path("a.spz").stat().st_size <= 10_000
+    recon_command(
+        "eval", small_runs("points"), "a.spz", "--scene", small_capture, "--json", "s.json", "-o", "out"
+    )
+    whole, small = (row["psnr"] for row in read("s.json"))
+    assert float(re.search(r"cost (\S+) dB", printed)[1]) == pytest.approx(whole - small, abs=0.02)
+
+
+def test_a_voxel_run_is_sent_as_splats(recon_command, small_runs, small_capture):
+    recon_command("export", small_runs("voxel"), "--steps", 150, "-o", "a.sog")
+    recon_command("eval", "a.sog", "--scene", small_capture, "--json", "scores.json")
+    assert read("scores.json")[0]["psnr"] > load_run(small_runs("voxel")).metrics["psnr"] - 1.5
+
+
+def test_an_upright_mesh_has_its_table_level_and_fits_its_size(recon_command, small_runs):
+    options = ["--upright", "--clean", "--resolution", 48, "--max-mb", 0.1]
+    recon_command("export", small_runs("voxel"), *options, "-o", "a.glb")
+    mesh = trimesh.load_scene("a.glb").to_mesh()
+    facing = (mesh.face_normals * mesh.area_faces[:, None]).sum(0)  # an open table faces up
+    assert Path("a.glb").stat().st_size <= 100_000 and facing[1] > 0.95 * np.linalg.norm(facing)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_an_orbit_is_placed_and_cropped_in_the_inputs_frame(recon_command, small_runs, model):
+    orbit = ["--centre", 0, 0, 0, "--radius", 6, "--elevation", 90, "--seconds", 1, "--fps", 2]
+    options = [*orbit, "--channels", "depth", "alpha"]
+    recon_command("render", small_runs(model), *options, "-o", "whole")
+    recon_command("render", small_runs(model), *options, "--bounds", 0, -9, -9, 9, 9, 9, "-o", "half")
+    assert len(list(Path("whole/alpha").iterdir())) == 2
+    whole, half = (np.asarray(Image.open(f"{name}/alpha/00000.png")) > 127 for name in ("whole", "half"))
+    assert np.median(np.load("whole/depth/00000.npy")[whole]) == pytest.approx(
+        6, abs=0.4
+    )  # the table is at 0
+    assert half.sum() / whole.sum() == pytest.approx(0.5, abs=0.1)
+
+
+def test_our_splat_file_knows_its_vertical(recon_command, small_runs):
+    run = load_run(small_runs("points"))
+    assert read_splats(run.folder / "splats.ply").up == pytest.approx(run.up, abs=1e-5)
+    for name, up in (("own", []), ("told", ["--up", "z"])):
+        recon_command("render", run.folder / "splats.ply", *up, "--frames", 1, "--size", 32, 32, "-o", name)
+    own, told = (np.asarray(Image.open(f"{name}/color/00000.png")).astype(int) for name in ("own", "told"))
+    assert np.abs(own.mean(1) - told.mean(1)).mean() < 8  # row by row, as either may start on any side
+
+
 def test_another_tools_splat_file_is_framed_whole(recon_command):
     dog = real_scene("splats/plush_dog.ply")
     recon_command("render", dog, "--frames", 2, "--size", 64, 64, "--channels", "alpha", "-o", "out")
@@ -136,7 +198,12 @@ def test_another_tools_splat_file_is_framed_whole(recon_command):
         ("view nowhere.ply", "nowhere.ply does not exist"),
         ("render .", "no checkpoints"),
         ("render cloud.ply", "cloud.ply holds no Gaussians"),
-        ("view a.spz", "reads PLY"),
+        ("view a.spz", "a.spz does not exist"),
+        ("export {points}/splats.ply --subject -o a.sog", "--scene"),
+        ("export {points} -o a.spz --bounds 90 90 90 91 91 91", "holds nothing"),
+        ("export {points} -o a.html --max-mb 0.001", "too little"),
+        ("export {points} -o a.html --as mesh", "must end in"),
+        ("render {points} --path cameras --radius 2", "shapes an orbit"),
         ("eval {points}/splats.ply", "--scene"),
         ("eval {points} --scene gone", "gone does not exist"),
         ("render {points} --path orbits", "--path orbits"),
@@ -145,7 +212,6 @@ def test_another_tools_splat_file_is_framed_whole(recon_command):
         ("export {points} -o a.obj", "must end in"),
         ("export {points} -o cloud.ply", "--overwrite"),
         ("export {points} -o a.glb --bounds 0 0 0 -1 1 1", "--bounds"),
-        ("export {voxel} -o a.spz", "--as mesh"),
     ],
 )
 def test_a_mistake_gives_its_cure_and_writes_nothing(recon_command, small_runs, arguments, message):

@@ -7,12 +7,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
-from recon.data import Camera
+from recon.data import Camera, Similarity
+from recon.data.splats import read_splats
+from recon.export.exhibit import Exhibit
 from recon.field.protocol import Rendering
 from recon.points import Gaussians, PointField
+from recon.points.gaussians import SH_0
+from recon.training.metrics import psnr
 
 UP = np.array([0.0, 0.0, 1.0])
+TRANSFORM = Similarity(np.array([3.0, -2.0, 5.0]), 0.25)
+TILT = Rotation.from_euler("xyz", [100, 22, 40], degrees=True).as_matrix()
 
 
 def tool(name):
@@ -52,6 +59,37 @@ def random_splats(count=200, view_dependent=True):
         sh_rest=uniform(-0.4, 0.4, 3, 15) * view_dependent,
     )
     return PointField(gaussians)
+
+
+def exhibit_of(field, cameras=(), **changes):
+    plain = {"title": "scene", "transform": TRANSFORM, "up": UP, "background": (1.0, 1.0, 1.0)}
+    named = {f"photo {number}": camera for number, camera in enumerate(cameras)}
+    return Exhibit(field=field, cameras=named, **plain | changes)
+
+
+def read_field(path, transform=TRANSFORM):
+    file = read_splats(path)
+    points = transform.to_normalised(file.points)
+    return PointField(Gaussians(means=points.positions, **points.splat), antialiased=file.antialiased)
+
+
+def likeness(field, other):
+    """The lowest PSNR between their renders."""
+    return min(psnr(*(each.render(camera, (0, 0, 0)).color for each in (field, other))) for camera in ring(3))
+
+
+def blobs(*groups):
+    """Round, solid Gaussians, from groups of positions, a size and a colour."""
+    means = torch.cat([torch.tensor(np.array(places), dtype=torch.float32) for places, _, _ in groups])
+    sizes, colors = (
+        torch.cat([torch.ones(len(group[0]), 3) * torch.tensor(group[part]) for group in groups])
+        for part in (1, 2)
+    )
+    count = len(means)
+    identity, solid = torch.eye(1, 4).repeat(count, 1), torch.full((count, 1), 4.0)
+    return PointField(
+        Gaussians(means, sizes.log(), identity, solid, (colors - 0.5) / SH_0, torch.zeros(count, 3, 15))
+    )
 
 
 class Ball:

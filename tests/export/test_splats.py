@@ -6,14 +6,11 @@ import pytest
 import torch
 
 from recon.data import Similarity
-from recon.data.ply import read_points
 from recon.errors import InputError
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
-from recon.points import Gaussians, PointField
-from recon.training.metrics import psnr
-from tests.export.helpers import random_splats, ring, tool
+from recon.points import PointField
+from tests.export.helpers import TRANSFORM, likeness, random_splats, read_field, tool
 
-TRANSFORM = Similarity(np.array([3.0, -2.0, 5.0]), 0.25)
 SURVEY = Similarity(np.array([500_000.0, 5_400_000.0, 300.0]), 0.05)
 WRITERS = {".ply": write_splat_ply, ".splat": write_dot_splat, ".spz": write_spz}
 
@@ -55,11 +52,8 @@ def test_an_independent_reader_gets_the_same_picture(tmp_path, suffix, decibels)
     )
     WRITERS[suffix](field, TRANSFORM, ours)
     subprocess.run([tool("splat-transform"), "--quiet", ours, theirs], check=True, timeout=60)
-    points = TRANSFORM.to_normalised(read_points(theirs))
-    returned = PointField(Gaussians(means=points.positions, **points.splat))
-    assert returned.primitives == field.primitives
-    for camera in ring(3):
-        assert psnr(*(each.render(camera, (0, 0, 0)).color for each in (field, returned))) > decibels
+    returned = read_field(theirs)
+    assert returned.primitives == field.primitives and likeness(field, returned) > decibels
     if suffix == ".spz":  # half a step of 8 / 128, so not one sign is wrong
         assert (returned.gaussians.sh_rest - field.gaussians.sh_rest).abs().max() <= 1 / 32 + 1e-6
 

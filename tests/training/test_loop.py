@@ -45,7 +45,7 @@ def time(monkeypatch):
 
 
 def events(run_folder):
-    return EventAccumulator(str(run_folder / "tensorboard"), {"scalars": 0}).Reload()
+    return EventAccumulator(str(run_folder / "tensorboard"), {"scalars": 0, "images": 0}).Reload()
 
 
 def test_the_run_folder(configure):
@@ -111,6 +111,20 @@ def test_the_time_limit_holds_and_chores_take_little_of_it(configure, time, minu
     assert 0 < chores[-1] < 0.02 * limit
     progress = [progress for _, progress in stored(run.folder)["learner"]["history"]]
     assert progress == sorted(progress) and progress[:2] == [0, 0] and 0.97 < progress[-1] < 1
+
+
+def test_scores_and_the_preview_stay_fresh_though_a_render_costs_a_step(configure, time):
+    time.charge(ToyLearner, "step", 0.02)
+    time.charge(ToyField, "render", 0.005)
+    states = []
+    logged = events(train(configure(train__steps=1500), callback=states.append).folder)
+    steps = [event.step for event in logged.Scalars("psnr/test")]
+    assert (
+        steps == [event.step for event in logged.Scalars("psnr/train")] and np.diff([0, *steps]).max() < 200
+    )
+    assert [event.step for event in logged.Images("test/preview")] == steps
+    assert states[749].seconds_left == pytest.approx(15, abs=0.5)
+    assert states[-2].psnr["test"] == pytest.approx(logged.Scalars("psnr/test")[-2].value)
 
 
 @pytest.mark.parametrize(("step_seconds", "steps"), [(0.01, 50), (2.0, 29)])

@@ -1,10 +1,14 @@
 import math
+from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from recon import Scene, TrainingState
 from recon.viewer import live
 from recon.viewer.pacing import MOVING_SECONDS, Pacer
+from tests.export.helpers import Ball
 
 CANVAS = 1600 * 900
 
@@ -38,15 +42,9 @@ def test_training_gives_the_viewer_a_bounded_share(monkeypatch):
     def draw(field, **_):
         clock.now, clock.drawing = clock.now + 0.1, clock.drawing + 0.1
 
-    def ignore(*_):
-        pass
-
     monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    callback = live._LiveView(SimpleNamespace(draw=draw, stage=ignore, show_status=ignore), (1, 1, 1))
-    scene = SimpleNamespace(train=[], up=None, transform=SimpleNamespace(scale=1))
+    callback = live.LiveView(Mock(draw=draw, has_tasks=False), "run", (1, 1, 1), stays=False)
     for step in range(1000):
         clock.now += 0.02
-        callback(
-            SimpleNamespace(step=step, progress=step / 1000, field=SimpleNamespace(primitives=1), scene=scene)
-        )
+        callback(TrainingState(step, step / 1000, 0, Ball(), Scene([]), {}, nullcontext))
     assert clock.drawing / clock.now == pytest.approx(live.SHARE, abs=0.01)

@@ -1,0 +1,166 @@
+"""Levelling, selecting and shrinking, on a scene whose every part is known."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from recon.data import Camera, Similarity
+from recon.data.splats import read_splats
+from recon.errors import InputError
+from recon.export.codebooks import palette
+from recon.export.depth_views import surface_points
+from recon.export.ground import ground_normal
+from recon.export.packer import Packer
+from recon.export.regions import Box
+from recon.export.selection import Selection, selected
+from recon.export.sending import Request, send
+from recon.export.turning import turned_camera, turned_gaussians
+from recon.points import PointField
+from recon.training.metrics import psnr
+from tests.export.helpers import (
+    TILT,
+    TRANSFORM,
+    UP,
+    Ball,
+    blobs,
+    exhibit_of,
+    likeness,
+    random_splats,
+    read_field,
+    ring,
+)
+
+CAMERAS = ring(16, height=0.5)
+RED, GREEN, BLUE = np.eye(3).tolist()
+
+
+def yard():
+    """A red pillar on green ground, and a blue floater before the first camera. All is tilted."""
+    side = np.linspace(-1.2, 1.2, 81)
+    ground = [(x, y, -0.1) for x in side for y in side]
+    pillar = [(0.05 * np.cos(a), 0.05 * np.sin(a), z) for a in range(19) for z in np.linspace(-0.1, 0.15, 15)]
+    field = blobs((ground, 0.02, GREEN), (pillar, 0.012, RED), ([0.9 * CAMERAS[0].position], 0.01, BLUE))
+    field.gaussians.log_scales[: len(ground), 2] = -7
+    cameras = [turned_camera(camera, TILT) for camera in CAMERAS]
+    guess = TILT @ Rotation.from_euler("x", 9, degrees=True).apply(UP)
+    return exhibit_of(PointField(turned_gaussians(field.gaussians, TILT)), cameras, up=guess)
+
+
+def parts(points):
+    """The positions of the red, green and blue Gaussians."""
+    return [points.positions[points.colors[:, channel] > 0.9].numpy() for channel in range(3)]
+
+
+def sent(tmp_path, suffix=".ply", **request):
+    send(yard(), Request(**request), tmp_path / f"a{suffix}")
+    return read_splats(tmp_path / f"a{suffix}")
+
+
+def test_a_turned_scene_looks_the_same_from_turned_cameras():
+    field = random_splats()
+    turned = PointField(turned_gaussians(field.gaussians, TILT))
+    for camera in ring(3):
+        pictures = field.render(camera, (0, 0, 0)), turned.render(turned_camera(camera, TILT), (0, 0, 0))
+        assert psnr(pictures[0].color, pictures[1].color) > 80
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".spz", ".sog"])
+def test_upright_levels_the_ground_though_the_cameras_guess_is_off(tmp_path, suffix):
+    pillar, ground, _ = parts(sent(tmp_path, suffix, upright=True).points)
+    normal = np.linalg.eigh(np.cov(ground.T))[1][:, 0]
+    assert np.degrees(np.arccos(abs(normal[1]))) < 0.5
+    # Up is -y, in the input's units, about the scene's centre.
+    assert (ground[:, 1].mean(), pillar[:, 1].min()) == pytest.approx((0.4, -0.6), abs=0.01)
+
+
+def test_the_logged_matrix_leads_back_to_the_input(tmp_path, caplog):
+    with caplog.at_level("INFO", "recon"):
+        file = sent(tmp_path, upright=True, normalised=True)
+    matrix, centre = map(json.loads, caplog.messages[-1].removeprefix("input = ").split(" @ exported + "))
+    expected = TRANSFORM.to_input(yard().field.gaussians.means)
+    np.testing.assert_allclose(
+        file.points.positions.numpy() @ np.transpose(matrix) + centre, expected, atol=1e-4
+    )
+    assert file.up == pytest.approx([0, -1, 0])
+
+
+def test_the_ground_is_found_in_photos_that_lie_on_their_side():
+    exhibit, roll = yard(), Rotation.from_euler("z", 90, degrees=True).as_matrix()
+    cameras = list(exhibit.cameras.values())
+    for camera in cameras:
+        camera.world_from_camera[:3, :3] @= roll
+    normal = ground_normal(surface_points(exhibit.field, cameras), cameras, TILT[:, 0])
+    assert normal @ TILT[:, 2] > np.cos(np.radians(1))
+
+
+def test_a_ball_has_no_ground():
+    assert ground_normal(surface_points(Ball(), CAMERAS), CAMERAS, UP) is None
+
+
+def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path):
+    pillar, ground, floater = parts(sent(tmp_path, selection=Selection(subject=True)).points)
+    assert (len(pillar), len(floater)) == (19 * 15, 0) and 0 < len(ground) < 0.2 * 81**2
+    assert TRANSFORM.to_normalised(pillar).mean(0) == pytest.approx(0.025 * TILT[:, 2], abs=0.005)
+
+
+def test_cameras_that_look_outwards_have_no_subject():
+    cameras = [Camera.look_at(c.position, 2 * c.position, UP, 32, 32, 45) for c in ring(12, height=0)]
+    with pytest.raises(InputError, match="--bounds"):
+        selected(exhibit_of(Ball(dome=2), cameras), Selection(subject=True))
+
+
+def test_cleaning_removes_a_floater_and_spares_what_many_views_see(tmp_path):
+    pillar, ground, floater = parts(sent(tmp_path, selection=Selection(clean=True)).points)
+    assert len(floater) == 0 and len(pillar) > 0.9 * 19 * 14
+    assert (
+        np.linalg.norm(TRANSFORM.to_normalised(ground), axis=1) < 0.5
+    ).sum() > 0.98 * np.pi * 0.24 / 0.03**2
+
+
+def test_a_box_keeps_just_the_centres_in_it(tmp_path):
+    box = Box(0.1 * TILT[:, 2], np.array([0.3, 0.3, 0.2]), TILT)
+    pillar, ground, floater = parts(sent(tmp_path, selection=Selection(box=box)).points)
+    assert (len(pillar), len(ground), len(floater)) == (19 * 9, 0, 0)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".spz", ".sog", ".splat", ".html"])
+def test_a_size_limit_drops_what_no_camera_sees(tmp_path, suffix):
+    field = random_splats(2000, view_dependent=False)
+    field.gaussians.means[200:, 2] += 3
+    exhibit, whole, small = exhibit_of(field, ring(4)), tmp_path / f"a{suffix}", tmp_path / f"b{suffix}"
+    Packer(exhibit, whole).write()
+    most = int(0.7 * whole.stat().st_size) if suffix != ".ply" else 40_000
+    drawn = Packer(exhibit, small).write_within(most)
+    assert 0.9 * most < small.stat().st_size <= most and likeness(field, drawn) > 40
+    assert suffix == ".html" or likeness(drawn, read_field(small)) == 100
+
+
+def test_lost_harmonics_leave_the_colour_that_the_cameras_saw(tmp_path):
+    field, camera = random_splats(), ring(1)[0]
+    Packer(exhibit_of(field, [camera]), tmp_path / "a.splat").write()
+    bare = PointField(replace(field.gaussians, sh_rest=0 * field.gaussians.sh_rest))
+    whole, kept, dropped = (
+        f.render(camera, (0, 0, 0)).color for f in (field, read_field(tmp_path / "a.splat"), bare)
+    )
+    assert psnr(whole, kept) > psnr(whole, dropped) + 8
+
+
+def test_a_sog_far_from_its_origin_warns_only_if_it_is_coarse(tmp_path, caplog):
+    field, survey = random_splats(), Similarity(np.array([5e5, 5.4e6, 300.0]), 0.05)
+    Packer(exhibit_of(field, ring(1), transform=survey), tmp_path / "a.sog").write()
+    assert likeness(field, read_field(tmp_path / "a.sog", survey)) > 38 and not caplog.records
+    field.gaussians.means[0] = 1e4
+    Packer(exhibit_of(field, ring(1), transform=survey), tmp_path / "a.sog").write()
+    assert "loses detail" in caplog.text
+
+
+def test_a_palette_of_two_tiers_favours_what_weighs_most():
+    vectors, weights = torch.randn(6000, 6, generator=torch.Generator()), torch.ones(6000)
+    weights[:300] = 100
+    entries, labels = palette(vectors, weights, 1100)
+    errors = (entries[labels] - vectors).square().sum(1)
+    assert 1000 < len(entries) <= 1100 and errors[:300].mean() < 0.1 * errors.mean() < 0.1
