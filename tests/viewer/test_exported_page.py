@@ -61,8 +61,8 @@ def likeness(page, exhibit, turn=0.0, nearer=1.0):
 def test_it_draws_what_we_render_with_no_network(new_page, tmp_path, antialiased):
     exhibit, page = written(tmp_path, antialiased), new_page(320, 120, offline=True)
     problems = opened(page, tmp_path)
-    assert likeness(page, exhibit) > 45 and page.title() == TITLE
-    assert likeness(page, replace(exhibit, field=replace(exhibit.field, antialiased=not antialiased))) < 45
+    other_mode = replace(exhibit, field=replace(exhibit.field, antialiased=not antialiased))
+    assert likeness(page, exhibit) > max(45, likeness(page, other_mode) + 3) and page.title() == TITLE
     page.mouse.move(100, 60)
     page.mouse.down()
     page.mouse.move(180, 60)

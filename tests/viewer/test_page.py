@@ -142,9 +142,11 @@ def test_a_phone_sees_it_all_and_tabs_leave_each_other_alone(viewer, new_page):
     phone.get_by_role("option", name="Colour").tap()
 
     until = visit(viewer, desktop, ball)
-    desktop.get_by_label("Cameras").uncheck()
+    desktop.get_by_role("checkbox", name="Cameras").uncheck()
     until(lambda: not viewer._tabs[1]._photos.shows_cameras)
-    assert phone.get_by_label("Cameras").is_checked() and viewer._tabs[0]._photos.shows_cameras
+    assert (
+        phone.get_by_role("checkbox", name="Cameras").is_checked() and viewer._tabs[0]._photos.shows_cameras
+    )
 
     def close_the_phone():
         ball.before_render = lambda: None
