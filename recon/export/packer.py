@@ -88,12 +88,12 @@ class Packer:
 
     @cached_property
     def _usage(self) -> Usage:
-        return Usage.of(self._field, self._exhibit.viewpoints(MOST_VIEWS))
+        return Usage.of(self._field, self._exhibit.viewpoints(MOST_VIEWS), self._exhibit.background)
 
     def _reduced(self, count: int, quality: Quality) -> tuple[PointField, Usage]:
-        """The Gaussians that paint the most, in their own order."""
-        rows = self._usage.weights.argsort(descending=True, stable=True)[:count].sort().values
-        gaussians, usage = self._field.gaussians.map(lambda tensor: tensor[rows]), self._usage.select(rows)
+        rows = self._usage.most_needed(count)
+        gaussians = self._field.gaussians.map(lambda tensor: tensor[rows])
+        usage = self._usage.map(lambda tensor: tensor[rows])
         kept = torch.arange(15, device=rows.device) < HARMONICS[quality.degree]
         gaussians = usage.with_harmonics(gaussians, gaussians.sh_rest * kept)
         return PointField(gaussians, antialiased=self._field.antialiased), usage

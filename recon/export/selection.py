@@ -104,7 +104,10 @@ def _cleaned(exhibit: E) -> E:
         raise InputError("--clean would leave nothing, as no two cameras see the same thing. Leave it out.")
     things = "Gaussians" if isinstance(field, PointField) else "voxels"
     log.info("Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", things)
-    return replace(exhibit, field=only(field, kept))
+    cleaned = only(field, kept)
+    if isinstance(field, VoxelField) and isinstance(cleaned, VoxelField):
+        cleaned = replace(cleaned, fills_gaps=field.fills_gaps)  # which a crop must not
+    return replace(exhibit, field=cleaned)
 
 
 def _log_vertical(exhibit: Exhibit, normal: np.ndarray | None) -> None:

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from recon.errors import InputError
 from recon.export.distilling import STEPS, distilled
 from recon.export.exhibit import Exhibit
 from recon.export.extras import import_extra
-from recon.export.files import replacing
 from recon.export.fusion import MAX_VIEWS, Fusion
 from recon.export.packer import QUALITIES, Packer
 from recon.export.selection import Selection, bounds_text, selected
@@ -104,20 +104,25 @@ def _send_surface(exhibit: Exhibit, request: Request, path: Path) -> Sent:
         solid = replace(solid, fills_gaps=False)
     turn, transform = _placement(exhibit, request, y_sign=1)
     resolution, most = request.resolution, request.most_bytes or math.inf
-    with replacing(path) as partial:
+    write = SURFACE_WRITERS[path.suffix.lower()]
+    with TemporaryDirectory() as folder:
+        trial = Path(folder, "trial")
         while True:
             fusion = Fusion(solid, exhibit.viewpoints(MAX_VIEWS), resolution, bounds)
             surface = fusion.mesh() if request.kind == "mesh" else fusion.point_cloud()
             if request.upright:
                 surface = replace(surface, points=surface.points @ turn.T, normals=surface.normals @ turn.T)
-            SURFACE_WRITERS[path.suffix.lower()](surface, transform, partial)
-            if (size := partial.stat().st_size) <= most:
+            if request.most_bytes is None:
+                break
+            write(surface, transform, trial)
+            if (size := trial.stat().st_size) <= most:
                 break
             if resolution == COARSEST:
                 raise InputError(
                     f"--max-mb {most / 1e6:g} is too little: the coarsest has {size / 1e6:.3f} MB."
                 )
             resolution = max(int(0.97 * resolution * math.sqrt(most / size)), COARSEST)
+    write(surface, transform, path)
     log.info("Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, exhibit))
     return Sent(
         f"{len(surface.points):,} points" if surface.faces is None else f"{len(surface.faces):,} triangles"

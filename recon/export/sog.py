@@ -40,7 +40,7 @@ def encode_sog(
     """The codebooks favour the Gaussians that are used most."""
     order = spatial_order(field.gaussians.means)  # neighbouring pixels are then alike, which WebP rewards
     gaussians = field.gaussians.map(lambda tensor: tensor[order].cpu())
-    usage = Usage(usage.weights[order].cpu(), usage.harmonics[order].cpu())
+    usage = usage.map(lambda tensor: tensor[order].cpu())
     weights = usage.weights / usage.weights.mean().clamp_min(1e-30) + 0.02
     count, images = len(gaussians), {}
     meta: dict[str, Any] = {"version": 2, "asset": {"generator": "recon", "up": up.tolist()}, "count": count}

@@ -29,7 +29,7 @@ from recon.training.probe import Probe, spread_probes
 HISTOGRAM_SAMPLES = 20_000
 SCORED_VIEWS, SCORED_PIXELS = 4, 1600  # of each split, and of each view
 PREVIEW_PIXELS, LAST_PREVIEW_PIXELS = 16_000, 250_000
-PROBING_SHARE = 0.01
+PROBING_SHARE = 0.008
 
 log = logging.getLogger(__name__)
 

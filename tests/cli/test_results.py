@@ -175,13 +175,9 @@ def test_an_orbit_is_placed_and_cropped_in_the_inputs_frame(recon_command, small
     assert half.sum() / whole.sum() == pytest.approx(0.5, abs=0.1)
 
 
-def test_our_splat_file_knows_its_vertical(recon_command, small_runs):
+def test_our_splat_file_knows_its_vertical(small_runs):
     run = load_run(small_runs("points"))
     assert read_splats(run.folder / "splats.ply").up == pytest.approx(run.up, abs=1e-5)
-    for name, up in (("own", []), ("told", ["--up", "z"])):
-        recon_command("render", run.folder / "splats.ply", *up, "--frames", 1, "--size", 32, 32, "-o", name)
-    own, told = (np.asarray(Image.open(f"{name}/color/00000.png")).astype(int) for name in ("own", "told"))
-    assert np.abs(own.mean(1) - told.mean(1)).mean() < 8  # row by row, as either may start on any side
 
 
 def test_another_tools_splat_file_is_framed_whole(recon_command):

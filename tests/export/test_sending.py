@@ -19,6 +19,7 @@ from recon.export.regions import Box
 from recon.export.selection import Selection, selected
 from recon.export.sending import Request, send
 from recon.export.turning import turned_camera, turned_gaussians
+from recon.export.usage import Usage, supporting_views
 from recon.points import PointField
 from recon.training.metrics import psnr
 from tests.export.helpers import (
@@ -147,6 +148,22 @@ def test_lost_harmonics_leave_the_colour_that_the_cameras_saw(tmp_path):
         f.render(camera, (0, 0, 0)).color for f in (field, read_field(tmp_path / "a.splat"), bare)
     )
     assert psnr(whole, kept) > psnr(whole, dropped) + 8
+
+
+def test_the_shares_of_a_picture_add_up_to_its_opacity(backend):
+    field, cameras = random_splats(30), ring(2, size=24)
+    opacity = np.mean([float(field.render(camera, (0, 0, 0)).alpha.mean()) for camera in cameras])
+    assert float(Usage.of(field, cameras, (0, 0, 0)).weights.sum()) == pytest.approx(opacity, rel=1e-3)
+    assert supporting_views(field, [cameras[0]] * 3).max() == pytest.approx(3)
+
+
+def test_a_small_detail_is_needed_more_than_a_large_patch_in_the_colour_behind_it():
+    grey = [0.6] * 3
+    field = blobs(
+        ([[-0.3, 0, 0]], 0.5, grey), ([[0, 0.1, 0]], 0.03, grey), ([[0, -0.1, 0]], 0.012, [0.0] * 3)
+    )
+    usage = Usage.of(field, ring(1), (0, 0, 0))
+    assert usage.weights[1] > usage.weights[2] and usage.most_needed(2).tolist() == [0, 2]
 
 
 def test_a_sog_far_from_its_origin_warns_only_if_it_is_coarse(tmp_path, caplog):

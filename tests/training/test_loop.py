@@ -113,14 +113,14 @@ def test_the_time_limit_holds_and_chores_take_little_of_it(configure, time, minu
     assert progress == sorted(progress) and progress[:2] == [0, 0] and 0.97 < progress[-1] < 1
 
 
-def test_scores_and_the_preview_stay_fresh_though_a_render_costs_a_step(configure, time):
+def test_scores_and_the_preview_stay_fresh_in_a_short_run(configure, time):
     time.charge(ToyLearner, "step", 0.02)
     time.charge(ToyField, "render", 0.005)
     states = []
     logged = events(train(configure(train__steps=1500), callback=states.append).folder)
     steps = [event.step for event in logged.Scalars("psnr/test")]
     assert (
-        steps == [event.step for event in logged.Scalars("psnr/train")] and np.diff([0, *steps]).max() < 200
+        steps == [event.step for event in logged.Scalars("psnr/train")] and np.diff([0, *steps]).max() < 300
     )
     assert [event.step for event in logged.Images("test/preview")] == steps
     assert states[749].seconds_left == pytest.approx(15, abs=0.5)
