@@ -102,7 +102,7 @@ def run(args: argparse.Namespace) -> None:
     sent = send(source, request, output)
     if args.max_mb and sent.fields:
         _log_cost(source, sent)
-    print(f"Wrote {output}: {sent.content}, {output.stat().st_size / 1e6:.1f} MB")
+    print(f"Wrote {output}: {sent.content}, {output.stat().st_size / 1e6:.2f} MB")
 
 
 def _log_cost(source: Source, sent: Sent) -> None:
