@@ -66,7 +66,7 @@ def psnr_text(scores: Mapping[str, float]) -> str:
 
 
 class Monitor:
-    """Each chore has a share of the time, 1.5% in all, and comes less often rather than exceed it."""
+    """Each chore has a share of the time, 1.3% in all, and comes less often rather than exceed it."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Monitor:
     ) -> None:
         self._events, self._learner, self._job = events, learner, job
         self._deadline, self._position = schedule.seconds, position
-        self._clock = clock
+        self._clock, self._probing_seconds = clock, 0.0
         self._probes = [
             (split, probe)
             for split, views in (("train", scene.train), ("test", scene.test))
@@ -188,8 +188,10 @@ class Monitor:
 
     def _probe(self) -> None:
         whole_run = self._deadline or self._position.seconds + self.seconds_left
-        if self._log_scores(most_seconds=PROBING_SHARE * whole_run):
+        start = self._clock.seconds
+        if self._log_scores(most_seconds=PROBING_SHARE * whole_run - self._probing_seconds):
             self._log_preview(self._preview)
+        self._probing_seconds += self._clock.seconds - start
 
     def _log_scores(self, most_seconds: float = math.inf) -> bool:
         """Gives up as soon as the pace shows that it would take longer."""
