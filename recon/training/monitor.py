@@ -27,9 +27,10 @@ from recon.training.metrics import ViewResult
 from recon.training.probe import Probe, spread_probes
 
 HISTOGRAM_SAMPLES = 20_000
-SCORED_VIEWS, SCORED_PIXELS = 4, 1600  # of each split, and of each view
-PREVIEW_PIXELS, LAST_PREVIEW_PIXELS = 16_000, 250_000
+SCORED_VIEWS, SCORED_PIXELS = 4, 1000  # of each split, and of each view
+PREVIEW_PIXELS, LAST_PREVIEW_PIXELS = 10_000, 250_000
 PROBING_SHARE = 0.008
+PROBING_ADVANCE = 0.15  # of the run, whose share may be spent early
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class Monitor:
     ) -> None:
         self._events, self._learner, self._job = events, learner, job
         self._deadline, self._position = schedule.seconds, position
-        self._clock, self._probing_seconds = clock, 0.0
+        self._clock, self._probing_seconds, self._next_probe = clock, 0.0, 0.0
         self._probes = [
             (split, probe)
             for split, views in (("train", scene.train), ("test", scene.test))
@@ -187,10 +188,16 @@ class Monitor:
             self._events.image(step, tag, pictures.heat_map(image))
 
     def _probe(self) -> None:
+        """Spends little ahead of its share, or one look into a grid's early fog would cost all the rest."""
+        start, progress = self._clock.seconds, self._position.progress
+        if progress < self._next_probe:
+            return
         whole_run = self._deadline or self._position.seconds + self.seconds_left
-        start = self._clock.seconds
-        if self._log_scores(most_seconds=PROBING_SHARE * whole_run - self._probing_seconds):
+        saved = PROBING_SHARE * whole_run * min(progress + PROBING_ADVANCE, 1) - self._probing_seconds
+        if self._log_scores(most_seconds=saved / 2):  # the preview costs up to as much again
             self._log_preview(self._preview)
+        else:
+            self._next_probe = progress + PROBING_ADVANCE / 3
         self._probing_seconds += self._clock.seconds - start
 
     def _log_scores(self, most_seconds: float = math.inf) -> bool:

@@ -113,14 +113,20 @@ def test_the_time_limit_holds_and_chores_take_little_of_it(configure, time, minu
     assert progress == sorted(progress) and progress[:2] == [0, 0] and 0.97 < progress[-1] < 1
 
 
-def test_scores_and_the_preview_stay_fresh_in_a_short_run(configure, time):
+@pytest.mark.parametrize("fog_seconds", [0, 0.03])
+def test_scores_and_the_preview_stay_fresh_in_a_short_run(configure, time, monkeypatch, fog_seconds):
     time.charge(ToyLearner, "step", 0.02)
-    time.charge(ToyField, "render", 0.005)
-    states = []
+    states, render = [], ToyField.render
+
+    def slow_at_first(*arguments):
+        time.now += 0.003 + fog_seconds * (len(states) < 200)
+        return render(*arguments)
+
+    monkeypatch.setattr(ToyField, "render", slow_at_first)
     logged = events(train(configure(train__steps=1500), callback=states.append).folder)
     steps = [event.step for event in logged.Scalars("psnr/test")]
     assert (
-        steps == [event.step for event in logged.Scalars("psnr/train")] and np.diff([0, *steps]).max() < 300
+        steps == [event.step for event in logged.Scalars("psnr/train")] and np.diff([0, *steps]).max() < 400
     )
     assert [event.step for event in logged.Images("test/preview")] == steps
     assert states[749].seconds_left == pytest.approx(15, abs=0.5)
