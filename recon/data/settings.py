@@ -30,7 +30,7 @@ class SceneSettings(Section):
     """What a mask's black pixels say. `ignore`: learn nothing here. `empty`: only the background is here.
     `unused` reads no masks."""
     points: Path | None = None
-    """A PLY of initial points or splats, in the capture's coordinates. It replaces the capture's own."""
+    """A PLY of initial points, or any splat file, in the capture's coordinates. They replace its own."""
     test_every: int = Field(8, ge=0)
     """Where the capture has no split, every nth photo by name is a test view, starting with the first.
     0 trains on them all."""
