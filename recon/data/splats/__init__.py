@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import zstandard
 
 from recon.data import limits
 from recon.data.ply import finite_points, read_annotated_points
@@ -19,7 +18,7 @@ from recon.errors import InputError
 
 READERS = {".spz": read_spz, ".splat": read_dot_splat, ".sog": read_sog, ".json": read_sog}
 # zipfile has RuntimeError for a password, and its subclass NotImplementedError for an unknown method.
-DAMAGE = ValueError, EOFError, RuntimeError, struct.error, zipfile.BadZipFile, zlib.error, zstandard.ZstdError
+DAMAGE = ValueError, EOFError, RuntimeError, struct.error, zipfile.BadZipFile, zlib.error
 
 
 def is_splat_file(path: Path) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
-import zstandard
 
 from recon.data import limits
 from recon.data.packing import HARMONICS, bit_fields, byte_logits, whole_quaternions
@@ -112,13 +111,21 @@ def _read_zstd(file: IO[bytes], path: Path) -> tuple[_Header, list[bytes], bytes
         raise ValueError(f"its streams do not hold the {header.splats:,} Gaussians that it declares")
     if file.tell() + sum(packed for packed, _ in table) > path.stat().st_size:
         raise ValueError("it is cut short")
-    columns = []
-    for packed, size in table:
-        with zstandard.ZstdDecompressor().stream_reader(file.read(packed)) as stream:
-            columns.append(_exactly(stream, size))
+    columns = [_unpacked(file.read(packed), size) for packed, size in table]
+    return header, columns + [b""] * (6 - len(columns)), extensions
+
+
+def _unpacked(packed: bytes, size: int) -> bytes:
+    import zstandard  # late: it is large, and training can do without it
+
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(packed) as stream:
+            column = _exactly(stream, size)
             if stream.read(1):
                 raise ValueError("it holds more than its header declares")
-    return header, columns + [b""] * (6 - len(columns)), extensions
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from error
+    return column
 
 
 def _axes(extensions: bytes) -> int:
