@@ -1,6 +1,7 @@
 """DTensors, FSDP2 and torch.distributed.checkpoint."""
 
 import copy
+import os
 from datetime import timedelta
 
 import pytest
@@ -104,7 +105,8 @@ def on_each_rank(rank, folder):
             else:
                 shards_step_as_the_whole(mesh, build, placement, rows)
         fsdp_trains_and_resumes(mesh, build, folder / build.__name__)
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # the mesh keeps gloo's threads alive, and they can abort an interpreter that is finalising
 
 
 def test_two_ranks_train_their_shards_as_one_process_trains_the_whole(tmp_path):
