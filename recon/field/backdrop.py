@@ -10,8 +10,9 @@ from recon.data.scene import Photo, Scene
 from recon.field.protocol import Color, Job
 from recon.field.recipe import SHARED
 from recon.field.sampling import spread_views
+from recon.field.sky import fitted_sky
 
-Kind = Literal["transparent", "plain", "none"]
+Kind = Literal["transparent", "plain", "sky", "none"]
 
 
 class Backdrop:
@@ -22,23 +23,29 @@ class Backdrop:
 
     def __init__(self, job: Job, transparent_until: float) -> None:
         self.kind, self._job = backdrop_of(job.scene, job.background), job
-        self._random_until = {"plain": 0, "transparent": transparent_until, "none": 1}[self.kind]
-        self._fixed = torch.tensor(job.background, device=job.device)
+        self._random_until = {"plain": 0, "sky": 0, "transparent": transparent_until, "none": 1}[self.kind]
+        sky = _sky_of(job.scene) if self.kind == "sky" else None
+        self.sky = None if sky is None else sky.to(job.device)
+        self._fixed = torch.tensor(job.background, device=job.device) if self.sky is None else self.sky
 
     def behind_image(self, progress: float, random_color: Color) -> Color:
         return random_color if progress < self._random_until else self._job.background
 
     def behind_rays(self, progress: float) -> Tensor | None:
-        """(3,), or None while each ray is to have a random one."""
+        """A colour or a sky, or None while each ray is to have a random one."""
         return None if progress < self._random_until else self._fixed
 
 
 def backdrop_of(scene: Scene, background: Color) -> Kind:
-    """An object has alpha around it, or the plain background colour. Other scenes fill their photos."""
+    """An object has alpha around it, the plain background colour, or a sky. Others fill their photos."""
     photos = [view.photo() for view in spread_views(scene.train, 8)]
     if statistics.mean(_clear_border(photo, background) for photo in photos) < SHARED.clear_border:
-        return "none"
+        return "none" if _sky_of(scene) is None else "sky"
     return "transparent" if any(photo.pixels.shape[2] == 4 for photo in photos) else "plain"
+
+
+def _sky_of(scene: Scene) -> Tensor | None:
+    return fitted_sky(spread_views(scene.train, 32))
 
 
 def _clear_border(photo: Photo, background: Color) -> float:

@@ -16,6 +16,10 @@ class SharedRecipe:
     clear_border: float = 0.6
     clear_alpha: float = 0.05
     plain_tolerance: float = 0.02
+    # Or if this share is this near a smooth function of direction.
+    sky_border: float = 0.8
+    sky_tolerance: float = 0.03
+    sky_stiffness: float = 1e-4
 
     # The per-photo parameters' rates, which fall to a final share.
     turn_rate: float = 1e-3  # radians

@@ -4,6 +4,7 @@
 #include "kernels/common.h"
 
 constexpr int BLOCK_SIDE = 8, BLOCK_PIXELS = BLOCK_SIDE * BLOCK_SIDE;
+constexpr int SKY_TERMS = 9;
 
 struct DrawArgs {
     const double* cumulative;    // (blocks): the running sum of their chances
@@ -13,6 +14,7 @@ struct DrawArgs {
     const i32* cameras;          // (blocks, 2): its view, and a row of `planes`
     const float* poses;          // (views, 3, 4)
     const float* planes;         // (rows, 4, 2): (x/z, y/z) at a block's first pixel, its change by column and by row, and that pixel
+    const float* sky;            // (SKY_TERMS, 3), or null
     i64* blocks;                 // (rays)
     i64* views;                  // (rays)
     float* centres;              // (rays, 2): of their pixels
@@ -22,7 +24,7 @@ struct DrawArgs {
     float* weights;              // (rays)
     float* targets;              // (rays, 4): RGB, and how strongly the ray's samples are drawn to it
     float* offsets;              // (rays) in [0, 1)
-    float* backdrops;            // (rays, 3) of random colours, or null
+    float* backdrops;            // (rays, 3) of the sky's colours or else random ones, or null
     i64 rays, block_count, seed;
     float pull;
 };
@@ -48,6 +50,18 @@ RECON_FN i64 narrowed(const DrawArgs& a, double stratum, i64 first, i64 span) {
 
 RECON_FN int pixel_of(const DrawArgs& a, i64 ray) { return int(uniform(a, ray, PIXEL) * BLOCK_PIXELS); }
 
+// A quadratic in the unit direction.
+RECON_FN void write_sky(const float* sky, const float* direction, float* color) {
+    const float scale = 1.f / square_root(dot3(direction, direction));
+    const float x = scale * direction[0], y = scale * direction[1], z = scale * direction[2];
+    const float terms[SKY_TERMS] = {1.f, x, y, z, x * y, y * z, z * x, x * x - y * y, z * z};
+    RECON_EACH(c, 3) {
+        float sum = 0.f;
+        RECON_EACH(k, SKY_TERMS) sum += terms[k] * sky[3 * k + c];
+        color[c] = clamped(sum, 0.f, 1.f);
+    }
+}
+
 RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     const int pixel = pixel_of(a, ray);
     const u32 packed = u32(a.pixels[block * BLOCK_PIXELS + pixel]);
@@ -63,7 +77,8 @@ RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     RECON_EACH(c, 4) a.targets[4 * ray + c] = a.colors[4 * ray + c];
     a.targets[4 * ray + 3] = a.targets[4 * ray + 3] * (a.weights[ray] / float(a.rays)) * a.pull;
     a.offsets[ray] = uniform(a, ray, OFFSET);
-    if (a.backdrops) RECON_EACH(c, 3) a.backdrops[3 * ray + c] = uniform(a, ray, BACKDROP + c);
+    if (a.sky) write_sky(a.sky, a.directions + 3 * ray, a.backdrops + 3 * ray);
+    else if (a.backdrops) RECON_EACH(c, 3) a.backdrops[3 * ray + c] = uniform(a, ray, BACKDROP + c);
     a.blocks[ray] = block;
     a.views[ray] = a.cameras[2 * block];
     RECON_EACH(i, 2) a.centres[2 * ray + i] = plane[6 + i] + float(i ? pixel / BLOCK_SIDE : pixel % BLOCK_SIDE);

@@ -27,7 +27,9 @@ from recon.points.cloud import Cloud
 from recon.points.cuda_blending import PairRoom
 from recon.points.densify import plan_densification, spatial_order
 from recon.points.distant import with_distant_points
+from recon.points.dome import dome
 from recon.points.field import PointField
+from recon.points.gaussians import Gaussians
 from recon.points.initial import initial_gaussians, random_points
 from recon.points.lens import camera_values
 from recon.points.projector import Projection
@@ -273,6 +275,12 @@ class PointLearner:
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
         gaussians, confidence = initial_gaussians(*self._first_points(generator), recipe, generator)
+        if self._batches.backdrop.sky is not None:
+            far = dome(self._batches.backdrop.sky.cpu())
+            gaussians = Gaussians(
+                *map(torch.cat, zip(gaussians.tensors().values(), far.tensors().values(), strict=True))
+            )
+            confidence = torch.cat([confidence, torch.zeros(len(far))])
         order = spatial_order(gaussians.means)
         self._cloud = Cloud(gaussians.map(lambda tensor: tensor[order].to(job.device)), job.optimizer, recipe)
         if self._settings.point_rate != "none":

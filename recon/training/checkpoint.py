@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.field.protocol import State
+from recon.refine.corrections import Corrections
 from recon.training.clock import Position
 from recon.training.folder import atomic_write
 from recon.training.migrations import migrated
@@ -45,9 +46,10 @@ class Checkpoint:
     position: Position
     transform: Similarity
     up: np.ndarray
-    train_cameras: dict[str, Camera]
+    train_cameras: dict[str, Camera]  # as the scene gives them
     test_cameras: dict[str, Camera]
     learner: State
+    corrections: Corrections = field(default_factory=Corrections)
 
     def to_state(self) -> State:
         return {
@@ -60,6 +62,7 @@ class Checkpoint:
             "train_cameras": {name: camera.to_dict() for name, camera in self.train_cameras.items()},
             "test_cameras": {name: camera.to_dict() for name, camera in self.test_cameras.items()},
             "learner": self.learner,
+            "corrections": self.corrections.to_state(),
         }
 
     @classmethod
@@ -81,7 +84,8 @@ class Checkpoint:
         )
         settings = settings_from_dict(state["settings"], "its settings")
         transform = Similarity.from_dict(state["transform"])
-        return cls(settings, position, transform, up, train, test, dict(state["learner"]))
+        corrections = Corrections.from_state(state["corrections"], train.keys())
+        return cls(settings, position, transform, up, train, test, dict(state["learner"]), corrections)
 
 
 def checkpoint_path(run_folder: Path, step: int) -> Path:

@@ -15,6 +15,8 @@ from recon.data.scene import Scene
 from recon.errors import InputError
 from recon.field.protocol import Field, Job, State
 from recon.field.ranks import Ranks
+from recon.refine.corrections import Corrections
+from recon.refine.survey import survey
 from recon.training import devices
 from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
 from recon.training.clock import Chore, Clock, Position, Schedule
@@ -94,6 +96,10 @@ class _Trainer:
         wait_for_all(ranks)
 
         self.clock = Clock(self.position.seconds)
+        self._given = self.scene
+        self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
+        self.scene = self.corrections.applied(self._given)
+        self.job = job = _job(settings, self.scene, device, ranks)
         self.learner = make_learner(settings, job) if saved is None else restore_learner(settings, job, saved)
         every = settings.train.checkpoint_seconds
         self.saving = Chore(self.clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
@@ -158,11 +164,18 @@ class _Trainer:
 
     def _checkpoint(self) -> Checkpoint:
         """Every rank takes part, since a learner may gather what the others have summed."""
-        scene = self.scene
+        scene = self._given
         train, test = ({view.name: view.camera for view in views} for views in (scene.train, scene.test))
         state = self.learner.state_dict()
         return Checkpoint(
-            self.settings, replace(self.position), scene.transform, scene.up, train, test, state
+            self.settings,
+            replace(self.position),
+            scene.transform,
+            scene.up,
+            train,
+            test,
+            state,
+            self.corrections,
         )
 
     def _save_on_the_way(self) -> None:
@@ -195,6 +208,14 @@ def _load_scene(settings: Settings, ranks: Ranks) -> Scene:
     scenes: list[Scene] = []
     from_first_rank(ranks, lambda: scenes.append(load_scene(settings.scene)))
     return scenes[0] if scenes else load_scene(settings.scene)
+
+
+def _surveyed(settings: Settings, job: Job) -> Corrections:
+    """A published recipe gets only the corrections that are asked for by name."""
+    is_preset = getattr(settings, settings.model).preset != "none"
+    choices = settings.refine.decided(False, False, False) if is_preset else settings.refine
+    state = from_first_rank(job.ranks, lambda: survey(job, choices).to_state())
+    return Corrections.from_state(state, {view.name for view in job.scene.train})
 
 
 def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -> Job:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -10,8 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from recon.data.camera import Camera
 from recon.data.scene import View
 from recon.field.protocol import Color, Field, Rendering
+from recon.refine.alignment import aligned_color
+from recon.refine.corrections import as_photographed
 
 SSIM_RADIUS = 5
 SSIM_SIGMA = 1.5
@@ -71,35 +75,49 @@ class ViewResult:
     ssim: float
     rendering: Rendering
     target: Tensor  # (H, W, 3): the photo over the background
+    aligned: dict[str, float] = field(default_factory=dict)  # the scores after fitting its pose and colour
 
     def scores(self) -> dict[str, Any]:
         """The view's row in metrics.json. A view that is masked out entirely has no scores."""
-        values = {"psnr": self.psnr, "ssim": self.ssim}
+        values = {"psnr": self.psnr, "ssim": self.ssim, **self.aligned}
         return {"name": self.name} | {key: None if math.isnan(x) else x for key, x in values.items()}
 
 
 @torch.no_grad()
+def _render(field: Field, view: View, background: Color, camera: Camera) -> Rendering:
+    return as_photographed(field.render(camera, background), view, background)
+
+
 def render_against_photo(
     field: Field, view: View, background: Color
 ) -> tuple[Rendering, Tensor, Tensor | None]:
     """The rendering, the target and the ignored pixels, all on the field's device."""
-    rendering, photo = field.render(view.camera, background), view.photo()
+    rendering, photo = _render(field, view, background, view.camera), view.photo()
     device = rendering.color.device
     ignore = None if photo.ignore is None else photo.ignore.to(device)
     return rendering, photo.composite(background).to(device), ignore
 
 
-def evaluate(field: Field, views: Iterable[View], background: Color) -> Iterator[ViewResult]:
+def evaluate(
+    field: Field, views: Iterable[View], background: Color, aligned: bool = False
+) -> Iterator[ViewResult]:
     """Renders and scores one view at a time."""
     for view in views:
         rendering, target, ignore = render_against_photo(field, view, background)
-        color = rendering.color.clamp(0, 1)
-        yield ViewResult(
-            view.name, psnr(color, target, ignore), ssim(color, target, ignore), rendering, target
-        )
+        color, scores = rendering.color.clamp(0, 1), {}
+        if aligned:
+            render = partial(_render, field, view, background)
+            fitted = aligned_color(render, view.camera, rendering, target, ignore, background)
+            scores = {
+                "psnr_aligned": psnr(fitted, target, ignore),
+                "ssim_aligned": ssim(fitted, target, ignore),
+            }
+        plain = psnr(color, target, ignore), ssim(color, target, ignore)
+        yield ViewResult(view.name, *plain, rendering, target, scores)
 
 
 def summarize(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """`psnr` and `ssim`, as the means of the rows from `ViewResult.scores`, and the rows as `views`."""
-    columns = {key: [row[key] for row in rows if row[key] is not None] for key in ("psnr", "ssim")}
+    """Each score, as the mean of the rows from `ViewResult.scores`, and the rows as `views`."""
+    keys = dict.fromkeys(["psnr", "ssim", *(key for row in rows for key in row if key != "name")])
+    columns = {key: [row[key] for row in rows if row[key] is not None] for key in keys}
     return {key: fmean(values) if values else None for key, values in columns.items()} | {"views": list(rows)}

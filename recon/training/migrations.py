@@ -1,6 +1,7 @@
 """Brings the state of an older checkpoint up to the present format."""
 
 from recon.field.protocol import State
+from recon.refine.corrections import Corrections
 
 
 def migrated(state: State) -> State:
@@ -17,4 +18,4 @@ def _from_version_1(state: State) -> State:
         learner["gathered"] = (state["position"]["step"] - 1) % interval + 1
     else:
         learner["planned_batches"] = round(batches)
-    return state | {"version": 2, "learner": learner}
+    return state | {"version": 2, "learner": learner, "corrections": Corrections().to_state()}

@@ -66,7 +66,7 @@ def _evaluate(run: Run, scene: Scene, monitor: Monitor, stop: StopRequest) -> li
     rows: list[dict[str, Any]] = []
     every = -(-len(scene.test) // GALLERY)
     with tqdm(scene.test, desc="Evaluating", unit="view", leave=False, disable=None) as views:
-        for index, result in enumerate(evaluate(run.field, views, run.background)):
+        for index, result in enumerate(evaluate(run.field, views, run.background, aligned=True)):
             if stop.signal:
                 raise Stopped(stop.signal, run.step)
             path = render_path(run.folder / "renders" / "test", result.name)

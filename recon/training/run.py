@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from dataclasses import field as defaulted
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Scene, Similarity
 from recon.errors import InputError
 from recon.field.protocol import Color, Field
+from recon.refine.corrections import Corrections
 from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
 from recon.training.devices import pick_device
 from recon.training.models import field_class
@@ -31,12 +33,15 @@ class Run:
     test_cameras: dict[str, Camera]
     step: int
     folder: Path
+    corrections: Corrections = defaulted(default_factory=Corrections)  # the cameras above have had theirs
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, field: Field, folder: Path) -> "Run":
-        cameras = checkpoint.train_cameras, checkpoint.test_cameras
-        step = checkpoint.position.step
-        return cls(checkpoint.settings, field, checkpoint.transform, checkpoint.up, *cameras, step, folder)
+        corrections, frame = checkpoint.corrections, (checkpoint.transform, checkpoint.up)
+        cameras = corrections.cameras(checkpoint.train_cameras, checkpoint.test_cameras)
+        return cls(
+            checkpoint.settings, field, *frame, *cameras, checkpoint.position.step, folder, corrections
+        )
 
     @property
     def background(self) -> Color:
@@ -49,8 +54,8 @@ class Run:
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
     def scene(self) -> Scene:
-        """Loads the photos, from where they were during training."""
-        return load_scene(self.settings.scene)
+        """Loads the photos, from where they were during training, and corrects them as they were then."""
+        return self.corrections.applied(load_scene(self.settings.scene))
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, step {self.step}>"

@@ -17,6 +17,7 @@ from recon.data.settings import SceneSettings
 from recon.errors import InputError
 from recon.field.optimizer import OptimizerSettings
 from recon.points import PointSettings
+from recon.refine.settings import RefineSettings
 from recon.section import Section
 from recon.voxel import VoxelSettings
 
@@ -69,6 +70,7 @@ class Settings(Section):
     """The run folder, relative to the working directory. By default `runs/<scene>-<model>`."""
     scene: SceneSettings
     train: TrainSettings = Field(default_factory=TrainSettings)
+    refine: RefineSettings = Field(default_factory=RefineSettings)
     voxel: VoxelSettings = Field(default_factory=VoxelSettings)
     points: PointSettings = Field(default_factory=PointSettings)
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)

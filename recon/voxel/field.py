@@ -12,6 +12,7 @@ from recon.data.camera import Camera
 from recon.errors import InputError
 from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering, State
+from recon.field.sky import SKY_TERMS, sky_colors
 from recon.field.stored import stored_tensor
 from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace
@@ -30,6 +31,7 @@ class VoxelField:
     values: GridValues
     multipliers: Tensor | None = None  # (rows, 1): each voxel's learning-rate multiplier
     fills_gaps: bool = False  # the photos showed no background, so a gap is a place that none of them saw
+    sky: Tensor | None = None  # what the photos showed behind the subject, in the place of a background
 
     @property
     def primitives(self) -> int:
@@ -41,8 +43,9 @@ class VoxelField:
 
     @torch.no_grad()
     def render(self, camera: Camera, background: Color) -> Rendering:
-        color, totals = _render(self.values, *camera.rays(self.values.grid.device))
-        behind = color.new_tensor(background)
+        origins, directions = camera.rays(self.values.grid.device)
+        color, totals = _render(self.values, origins, directions)
+        behind = color.new_tensor(background) if self.sky is None else sky_colors(self.sky, directions)
         if self.fills_gaps:
             behind = inpainted(color, totals[..., s.ALPHA], behind)
         return _finished(color, totals, behind)
@@ -71,6 +74,7 @@ class VoxelField:
             "stepping": torch.tensor(astuple(values.stepping), dtype=torch.float64),
             "multipliers": self.multipliers,
             "fills_gaps": self.fills_gaps,
+            "sky": self.sky,
         }
 
     @classmethod
@@ -93,7 +97,8 @@ class VoxelField:
             raise InputError(f"the stored {error}") from error
         has_rates = state.get("multipliers") is not None
         multipliers = stored_tensor(state, "multipliers", (grid.rows, 1), device) if has_rates else None
-        return cls(values, multipliers, state.get("fills_gaps") is True)
+        sky = None if state.get("sky") is None else stored_tensor(state, "sky", (SKY_TERMS, 3), device)
+        return cls(values, multipliers, state.get("fills_gaps") is True, sky)
 
 
 def march_rays(

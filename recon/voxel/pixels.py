@@ -14,6 +14,7 @@ from recon.field.batch import RayBatch
 from recon.field.dispatch import dispatch
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
+from recon.field.sky import sky_colors
 from recon.field.stored import stored_tensor
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
@@ -67,11 +68,11 @@ class PixelPool:
         self._set_chances()
 
     def draw(self, count: int, seed: int, backdrop: Tensor | None, pull: float = 0.0) -> DrawnRays:
-        """Stratified, so sorted by view and place. With no `backdrop`, each ray gets a random one."""
+        """Stratified, so sorted by view and place. `backdrop` is a colour or a sky; None is random."""
         if backend_for(self._errors) == "reference":
             return self._reference_draw(count, seed, backdrop, pull)
-        new = self._errors.new_empty
-        offsets, backdrops = new(count), new(count, 3) if backdrop is None else backdrop
+        new, sky = self._errors.new_empty, backdrop if backdrop is not None and backdrop.ndim == 2 else None
+        offsets, backdrops = new(count), new(count, 3) if backdrop is None or sky is not None else backdrop
         (origins, directions), (views, blocks) = new(2, count, 3), new(2, count, dtype=torch.int64)
         centres, (colors, targets), weights = new(count, 2), new(2, count, 4), new(count)
         arguments = pack(
@@ -93,7 +94,8 @@ class PixelPool:
             weights=weights,
             targets=targets,
             offsets=offsets,
-            backdrops=backdrops if backdrop is None else None,
+            sky=sky,
+            backdrops=None if backdrops is backdrop else backdrops,
             seed=seed,
             pull=pull,
             rays=count,
@@ -107,7 +109,6 @@ class PixelPool:
     def _reference_draw(self, count: int, seed: int, backdrop: Tensor | None, pull: float) -> DrawnRays:
         uniform = _uniform(count, seed).to(self._errors.device)
         offsets = uniform[_RAYS.OFFSET]
-        backdrop = uniform[_RAYS.BACKDROP :][:3].T.contiguous() if backdrop is None else backdrop
         strata = torch.arange(count, device=uniform.device) + uniform[_RAYS.IN_STRATUM].double()
         blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
         pixel = (uniform[_RAYS.PIXEL] * SIDE**2).long()
@@ -117,6 +118,10 @@ class PixelPool:
         poses, planes = self._poses[views], self._planes[self._cameras[blocks, 1]]
         plane = planes[:, 0] + planes[:, 1] * inside[:, :1] + planes[:, 2] * inside[:, 1:]
         directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
+        if backdrop is None:
+            backdrop = uniform[_RAYS.BACKDROP :][:3].T.contiguous()
+        elif backdrop.ndim == 2:
+            backdrop = sky_colors(backdrop, directions)
         centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
         targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
         return DrawnRays(

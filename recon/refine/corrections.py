@@ -1,0 +1,121 @@
+"""What a survey found, and the scene as it looks with that put right."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from recon.data.camera import Camera
+from recon.data.scene import Photo, PhotoCache, Scene, View
+from recon.errors import InputError
+from recon.field.protocol import Color, Rendering, State
+from recon.field.stored import stored_tensor
+from recon.refine.neighbours import carried_rows
+from recon.refine.optics import COLUMNS, corrected_camera, developed, has_tone, undeveloped
+from recon.refine.recipe import RECIPE
+
+
+@dataclass(frozen=True, eq=False)
+class NewView(View):
+    """A view that is not trained on. Its photo stays as it is, and a render is to be developed by `row`."""
+
+    row: np.ndarray = field(default_factory=lambda: np.zeros(COLUMNS))
+
+
+def as_photographed(rendering: Rendering, view: View, background: Color) -> Rendering:
+    """With the vignette and exposure that the training photos predict for this view."""
+    if not (isinstance(view, NewView) and has_tone(view.row)):
+        return rendering
+    alpha = rendering.alpha[..., None]
+    own = (rendering.color - (1 - alpha) * alpha.new_tensor(background)) / alpha.clamp(min=1e-3)
+    own = own.clamp(0, 1)
+    change = developed(own.permute(2, 0, 1), view.row).permute(1, 2, 0) - own
+    return replace(rendering, color=torch.addcmul(rendering.color, alpha, change))
+
+
+@dataclass(frozen=True, eq=False)
+class Corrections:
+    """By the training views' names. Empty where nothing was wrong."""
+
+    rows: dict[str, np.ndarray] = field(default_factory=dict)  # of all, or of none
+    outliers: dict[str, Tensor] = field(default_factory=dict)  # small (h, w) masks
+
+    def cameras(
+        self, train: dict[str, Camera], test: dict[str, Camera]
+    ) -> tuple[dict[str, Camera], dict[str, Camera]]:
+        if not self.rows:
+            return train, test
+        carried = dict(zip(test, self._carried(train, list(test.values())), strict=True))
+        return (
+            {name: corrected_camera(camera, self.rows[name]) for name, camera in train.items()},
+            {name: corrected_camera(camera, carried[name]) for name, camera in test.items()},
+        )
+
+    def applied(self, scene: Scene) -> Scene:
+        if not (self.rows or self.outliers):
+            return scene
+        cache, none = PhotoCache(scene.cache_bytes), np.zeros(COLUMNS)
+        train = [
+            corrected_view(view, self.rows.get(view.name, none), self.outliers.get(view.name), cache)
+            for view in scene.train
+        ]
+        rows = self._carried({view.name: view.camera for view in scene.train}, [v.camera for v in scene.test])
+        test: list[View] = [
+            NewView(**vars(replace(view, camera=corrected_camera(view.camera, row))), row=row)
+            for view, row in zip(scene.test, rows, strict=True)
+        ]
+        return replace(scene, train=train, test=test)
+
+    def _carried(self, train: dict[str, Camera], others: list[Camera]) -> np.ndarray:
+        known = [name for name in train if name in self.rows]
+        if not (known and others):
+            return np.zeros((len(others), COLUMNS))
+        return carried_rows(np.stack([self.rows[name] for name in known]), [train[n] for n in known], others)
+
+    def to_state(self) -> State:
+        rows = {name: torch.from_numpy(row.copy()) for name, row in self.rows.items()}
+        return {"rows": rows, "outliers": self.outliers}
+
+    @classmethod
+    def from_state(cls, state: State, names: Set[str]) -> Self:
+        rows, masks, host = state["rows"], state["outliers"], torch.device("cpu")
+        found = cls(
+            {
+                name: stored_tensor(rows, name, (COLUMNS,), host, torch.float64).numpy()
+                for name in names
+                if rows
+            },
+            {name: stored_tensor(masks, name, (None, None), host, torch.bool) for name in masks},
+        )
+        if not all((np.abs(row) < 10).all() for row in found.rows.values()):
+            raise InputError("the stored corrections are out of range")
+        return found
+
+
+def corrected_view(view: View, row: np.ndarray, outliers: Tensor | None, cache: PhotoCache) -> View:
+    view = replace(view, camera=corrected_camera(view.camera, row))
+    if outliers is None and not has_tone(row):
+        return view
+    return replace(view, photo=partial(cache.get, view, lambda: _corrected(view.photo(), row, outliers)))
+
+
+def _corrected(photo: Photo, row: np.ndarray, outliers: Tensor | None) -> Photo:
+    pixels, ignored = photo.pixels, [] if photo.ignore is None else [photo.ignore]
+    if has_tone(row):
+        given = pixels[..., :3].permute(2, 0, 1).contiguous() / 255
+        color, pixels = undeveloped(given, row), pixels.clone()
+        pixels[..., :3] = (255 * color).round_().clamp_(0, 255).permute(1, 2, 0)
+        # A clipped highlight, once darkened, says only that the scene is at least that bright.
+        clipped = ((given == 1) & (color < RECIPE.clipped_below)).any(0)
+        if clipped.float().mean() > RECIPE.least_clipped:
+            ignored.append(clipped)
+    if outliers is not None:
+        ignored.append(
+            interpolate(outliers[None, None].float(), pixels.shape[:2], mode="bilinear")[0, 0] > 0.3
+        )
+    return Photo(pixels, torch.stack(ignored).any(0) if ignored else None)

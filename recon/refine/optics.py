@@ -1,0 +1,73 @@
+"""The small physical model of what can be wrong with a photo. A row of zeros changes nothing."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from recon.data.camera import Camera, Lens
+
+# The columns of a photo's row. Turns and shifts are in its camera's own axes.
+TURN, SHIFT, POSE, LOG_GAIN = slice(0, 3), slice(3, 6), slice(0, 6), slice(6, 9)
+# Those of its physical camera follow: log focal length, log aspect, centre, k1 and k2; vignette and shoulder.
+LENS, RESPONSE = slice(9, 15), slice(15, 17)
+FOCAL, VIGNETTE, SHOULDER = 9, 15, 16
+PHOTO_COLUMNS, COLUMNS = 9, 17
+
+
+def corrected_camera(camera: Camera, row: np.ndarray) -> Camera:
+    if not (row[POSE].any() or row[LENS].any()):
+        return camera
+    motion = np.eye(4)
+    motion[:3, :3], motion[:3, 3] = Rotation.from_rotvec(row[TURN]).as_matrix(), row[SHIFT]
+    focal, aspect, across, down, k1, k2 = row[LENS]
+    own = camera.lens.coefficients or (0.0, 0.0)
+    kind = "opencv" if camera.lens.kind == "pinhole" else camera.lens.kind
+    return replace(
+        camera,
+        world_from_camera=camera.world_from_camera @ motion,
+        fx=camera.fx * math.exp(focal + aspect),
+        fy=camera.fy * math.exp(focal - aspect),
+        cx=camera.cx + across * camera.fx,
+        cy=camera.cy + down * camera.fy,
+        lens=Lens(kind, (own[0] + k1, own[1] + k2, *own[2:])),
+    )
+
+
+def has_tone(row: np.ndarray) -> bool:
+    return bool(row[LOG_GAIN].any() or row[VIGNETTE])
+
+
+def undeveloped(color: Tensor, row: np.ndarray) -> Tensor:
+    """A photo's colours (3, H, W) as the field should hold them."""
+    return color * (-log_gains(color, row) * (1 - row[SHOULDER] * color)).exp()
+
+
+def developed(color: Tensor, row: np.ndarray) -> Tensor:
+    """The inverse of `undeveloped`."""
+    photo, gains = color, log_gains(color, row)
+    for _ in range(4):
+        photo = (color * (gains * (1 - row[SHOULDER] * photo)).exp()).clamp(max=1)
+    return photo
+
+
+def log_gains(color: Tensor, row: np.ndarray) -> Tensor:
+    """Under a power-law response, exposure multiplies the stored values. A shoulder spares the highlights."""
+    return color.new_tensor(row[LOG_GAIN])[:, None, None] + row[VIGNETTE] * _falloffs(*color.shape[1:]).to(
+        color
+    )
+
+
+def falloff(pixels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The squared distance from a photo's middle, in half diagonals, less its mean over the photo."""
+    return np.square(2 * pixels - sizes).sum(-1) / np.square(sizes).sum(-1) - 1 / 3
+
+
+@lru_cache(maxsize=4)
+def _falloffs(height: int, width: int) -> Tensor:
+    pixels = np.stack(np.meshgrid(np.arange(width), np.arange(height)), 2) + 0.5
+    return torch.from_numpy(falloff(pixels, np.array([width, height]))).float()

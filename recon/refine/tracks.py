@@ -1,0 +1,125 @@
+"""Follows corners from each photo into its neighbours, to a fraction of a pixel. Poses may be rough."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from recon.data.scene import View
+from recon.refine.corners import Corners, described, lattice, sampled
+from recon.refine.neighbours import nearest_others
+from recon.refine.recipe import RECIPE
+
+_PATCH = lattice(RECIPE.patch_side)
+_AFFINE = torch.cat([_PATCH, torch.ones(len(_PATCH), 1)], 1)
+_WINDOW = (-_PATCH.square().sum(1) / (4 * RECIPE.patch_sigma**2)).exp()
+_MIDDLE = 1.5 * lattice(3)
+
+
+@dataclass(frozen=True)
+class Tracks:
+    """Sightings of surface points, by track. Each track's first is the corner that the others follow."""
+
+    tracks: np.ndarray  # (N,): numbered from 0, without gaps
+    views: np.ndarray  # (N,)
+    pixels: np.ndarray  # (N, 2)
+    colors: np.ndarray  # (N, 4): as `Corners.planes`
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return np.flatnonzero(np.diff(self.tracks, prepend=-1))
+
+
+class _Matches(NamedTuple):
+    corners: Tensor  # (M,)
+    warps: Tensor  # (M, 2, 3): from a corner's patch to pixels of the other photo
+
+
+@torch.no_grad()
+def find_tracks(views: Sequence[View], starts: Iterable[int], corners_a_view: int) -> Tracks:
+    """Tracks start in the views numbered `starts`."""
+    corners_of = lru_cache(maxsize=RECIPE.kept_photos)(lambda number: Corners.of(views[number]))
+    nearest = nearest_others([view.camera for view in views], RECIPE.neighbour_ranks)
+    parts: list[tuple[Tensor, ...]] = []
+    for start in starts:
+        own, others = corners_of(start), nearest[start]
+        pixels = own.pixels[:corners_a_view]
+        found = _followed(own, pixels, [corners_of(other) for other in others])
+        used = torch.cat([matches.corners for matches in found]).unique()
+        itself = _Matches(used, torch.cat([torch.eye(2).expand(len(used), 2, 2), pixels[used, :, None]], 2))
+        for view, (corners, warps) in zip([start, *others], [itself, *found], strict=True):
+            colors = sampled(corners_of(view).planes, _MIDDLE @ warps[..., :2].mT + warps[:, None, :, 2])
+            numbers = start * corners_a_view + corners
+            parts.append((numbers, torch.full_like(corners, view), warps[..., 2], colors.mean(2).T))
+    ids, seen_in, places, colors_ = (torch.cat(column).numpy() for column in zip(*parts, strict=True))
+    order = ids.argsort(kind="stable")
+    tracks = np.unique(ids[order], return_inverse=True)[1]
+    return Tracks(tracks, seen_in[order], places[order].astype(float), colors_[order].astype(float))
+
+
+def _followed(own: Corners, pixels: Tensor, others: Sequence[Corners]) -> list[_Matches]:
+    """Fits an affine warp to each match (Lucas and Kanade), and keeps those that then look alike."""
+    guesses = [_guessed(own, pixels, other) for other in others]
+    corners, warps = map(torch.cat, zip(*guesses, strict=True))
+    counts, guessed = [len(guess.corners) for guess in guesses], warps[..., 2].clone()
+    templates, solvers = (values[corners] for values in _templates(own.grey, pixels))
+    for _ in range(RECIPE.fitting_steps):
+        places = (_AFFINE @ warps.mT).split(counts)
+        seen = torch.cat([sampled(other.grey, at)[0] for other, at in zip(others, places, strict=True)])
+        seen = _windowed(seen)
+        change = (solvers * (seen - templates)[:, None]).sum(2).view(-1, 2, 3)
+        warps = warps - warps[..., :2] @ change
+    alike = (seen * templates).sum(1) > RECIPE.least_fit
+    good = alike & (change[..., 2].norm(dim=1) < 0.1) & ((warps[..., 2] - guessed).norm(dim=1) < 3)
+    parts = zip(corners.split(counts), warps.split(counts), good.split(counts), strict=True)
+    return [_Matches(numbers[kept], fitted[kept]) for numbers, fitted, kept in parts]
+
+
+def _windowed(patches: Tensor) -> Tensor:
+    mean = patches @ (_WINDOW.square() / _WINDOW.square().sum())
+    return normalize((patches - mean[..., None]) * _WINDOW, dim=-1)
+
+
+def _templates(grey: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each corner's patch (N, P), and what turns a difference from it into a change of warp (N, 6, P)."""
+    nudges = torch.tensor([[0, 0], [0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]])
+    places = pixels[:, None, None] + (nudges[:, None] + _PATCH)
+    patch, right, left, below, above = sampled(grey, places.flatten(1, 2))[0].unflatten(1, (5, -1)).unbind(1)
+    template = _windowed(patch)
+    contrast = (template * patch * _WINDOW).sum(1).clamp(min=1e-6)[:, None, None]
+    slopes = (torch.stack([right - left, below - above], 1)[:, :, None] * _AFFINE.T).flatten(1, 2)
+    slopes = slopes * _WINDOW / contrast
+    for unseen in (template[:, None], normalize(_WINDOW, dim=0)):  # changes of contrast and of brightness
+        slopes = slopes - (slopes * unseen).sum(2, keepdim=True) * unseen
+    stiffness = torch.tensor([RECIPE.warp_stiffness, RECIPE.warp_stiffness, 1e-4]).repeat(2).diag()
+    return template, torch.linalg.solve(slopes @ slopes.mT + stiffness, slopes)
+
+
+def _guessed(own: Corners, pixels: Tensor, other: Corners) -> _Matches:
+    """The corner that looks most like each, of those near its epipolar line, if it clearly does."""
+    if len(other.pixels) < 2:
+        return _Matches(torch.zeros(0, dtype=torch.int64), torch.zeros(0, 2, 3))
+    turn = other.camera.world_from_camera[:3, :3].T @ own.camera.world_from_camera[:3, :3]
+    roll = math.atan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])
+    axes = torch.tensor([[math.cos(roll), -math.sin(roll)], [math.sin(roll), math.cos(roll)]])
+    axes = axes * (other.camera.fx / own.camera.fx)
+    likeness = described(own.blurred, pixels, axes.inverse()) @ other.descriptors.T
+
+    rays, baseline = (
+        own.rays[: len(pixels)],
+        torch.tensor(other.camera.position - own.camera.position).float(),
+    )
+    across = normalize(torch.linalg.cross(rays, baseline[None]))
+    behind = torch.linalg.cross(across, rays) @ other.rays.T  # where the two rays would part
+    likeness -= 2 * ((across @ other.rays.T).abs().maximum(behind) > RECIPE.pose_slack)
+    best, matched = likeness.max(1)
+    second = likeness.scatter_(1, matched[:, None], -1).amax(1)
+    corners = ((best > RECIPE.least_likeness) & (1 - best < RECIPE.clearness * (1 - second))).nonzero()[:, 0]
+    places = other.pixels[matched[corners], :, None]
+    return _Matches(corners, torch.cat([axes.expand(len(corners), 2, 2), places], 2))
