@@ -245,6 +245,7 @@ class _ViewBuilder:
             partial(self.cache.get, shot, decode),
             bounds and (bounds[0] * scale, bounds[1] * scale),
             size[0] * size[1] * (3 + header.has_alpha + bool(shot.mask) + too_wide),
+            file=shot.photo,
         )
 
 

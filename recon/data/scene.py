@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -67,6 +68,7 @@ class View:
     photo: Callable[[], Photo] = field(repr=False)  # the result is shared: do not write to it
     depth_range: tuple[float, float] | None = None  # camera z of nearly all that it sees
     nbytes: int = 0  # the most that its photo takes in the cache
+    file: Path | None = None  # of its photo
 
     @classmethod
     def from_photo(

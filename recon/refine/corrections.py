@@ -45,6 +45,9 @@ class Corrections:
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # of all, or of none
     outliers: dict[str, Tensor] = field(default_factory=dict)  # small (h, w) masks
 
+    def row(self, name: str) -> np.ndarray:
+        return self.rows.get(name, np.zeros(COLUMNS))
+
     def cameras(
         self, train: dict[str, Camera], test: dict[str, Camera]
     ) -> tuple[dict[str, Camera], dict[str, Camera]]:
@@ -52,16 +55,16 @@ class Corrections:
             return train, test
         carried = dict(zip(test, self._carried(train, list(test.values())), strict=True))
         return (
-            {name: corrected_camera(camera, self.rows[name]) for name, camera in train.items()},
+            {name: corrected_camera(camera, self.row(name)) for name, camera in train.items()},
             {name: corrected_camera(camera, carried[name]) for name, camera in test.items()},
         )
 
     def applied(self, scene: Scene) -> Scene:
         if not (self.rows or self.outliers):
             return scene
-        cache, none = PhotoCache(scene.cache_bytes), np.zeros(COLUMNS)
+        cache = PhotoCache(scene.cache_bytes)
         train = [
-            corrected_view(view, self.rows.get(view.name, none), self.outliers.get(view.name), cache)
+            _corrected_view(view, self.row(view.name), self.outliers.get(view.name), cache)
             for view in scene.train
         ]
         rows = self._carried({view.name: view.camera for view in scene.train}, [v.camera for v in scene.test])
@@ -97,7 +100,7 @@ class Corrections:
         return found
 
 
-def corrected_view(view: View, row: np.ndarray, outliers: Tensor | None, cache: PhotoCache) -> View:
+def _corrected_view(view: View, row: np.ndarray, outliers: Tensor | None, cache: PhotoCache) -> View:
     view = replace(view, camera=corrected_camera(view.camera, row))
     if outliers is None and not has_tone(row):
         return view

@@ -57,17 +57,12 @@ def developed(color: Tensor, row: np.ndarray) -> Tensor:
 
 def log_gains(color: Tensor, row: np.ndarray) -> Tensor:
     """Under a power-law response, exposure multiplies the stored values. A shoulder spares the highlights."""
-    return color.new_tensor(row[LOG_GAIN])[:, None, None] + row[VIGNETTE] * _falloffs(*color.shape[1:]).to(
-        color
-    )
-
-
-def falloff(pixels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The squared distance from a photo's middle, in half diagonals, less its mean over the photo."""
-    return np.square(2 * pixels - sizes).sum(-1) / np.square(sizes).sum(-1) - 1 / 3
+    falloff = falloffs(*color.shape[1:]).to(color)
+    return color.new_tensor(row[LOG_GAIN])[:, None, None] + row[VIGNETTE] * falloff
 
 
 @lru_cache(maxsize=4)
-def _falloffs(height: int, width: int) -> Tensor:
-    pixels = np.stack(np.meshgrid(np.arange(width), np.arange(height)), 2) + 0.5
-    return torch.from_numpy(falloff(pixels, np.array([width, height]))).float()
+def falloffs(height: int, width: int) -> Tensor:
+    """(H, W): the squared distance from a photo's middle, in half diagonals, less its mean."""
+    y, x = (2 * torch.arange(side) + 1 - side for side in (height, width))
+    return (y[:, None].square() + x.square()) / (height**2 + width**2) - 1 / 3

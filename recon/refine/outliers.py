@@ -1,68 +1,26 @@
-"""Finds what a photo shows and the others do not: what a small, plain cloud fitted to all of them lacks."""
+"""Finds what a photo shows and neither a sketch of the scene nor the neighbouring photos do."""
 
-import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
-from statistics import fmean, median
+from statistics import median
 
+import numpy as np
 import torch
+from scipy.ndimage import binary_dilation
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, max_pool2d
+from torch.nn.functional import avg_pool2d
 
 from recon.data.camera import Camera
 from recon.data.scene import Photo, View
-from recon.field.optimizer_settings import OptimizerSettings
-from recon.field.protocol import Field, Job
-from recon.field.sampling import generator_for
-from recon.points import PointLearner, PointSettings
-from recon.points.recipe import Recipe
+from recon.field.protocol import Field
 from recon.refine.corners import sampled
-from recon.refine.corrections import Corrections
 from recon.refine.neighbours import nearest_others
-from recon.refine.recipe import RECIPE, Sketch
-from recon.refine.shrinking import shrunken
-
-log = logging.getLogger(__name__)
+from recon.refine.recipe import RECIPE
 
 
-def find_outliers(job: Job, corrections: Corrections, insist: bool) -> dict[str, Tensor]:
-    """Each sketch starts afresh, on larger photos, without what the one before has found."""
-    for number, sketch in enumerate(RECIPE.sketches):
-        scene = corrections.applied(
-            replace(job.scene, train=[shrunken(v, sketch.side) for v in job.scene.train])
-        )
-        views = [View.from_photo(v.name, v.camera, v.photo(), v.depth_range) for v in scene.train]
-        field = _sketched(replace(job, scene=replace(scene, train=views)), sketch)
-        if number == 0 and not insist:
-            sample = torch.randperm(len(views), generator=generator_for(job.seed, "outliers"))[:32].tolist()
-            share = fmean(mask.float().mean() for mask in _outliers(field, views, job, sample))
-            log.debug("Outliers cover %.4f of the photos", share)
-            if share < RECIPE.least_outliers:
-                return {}
-            log.info("Looking for what only some photos show")
-        masks = zip(views, _outliers(field, views, job, range(len(views))), strict=True)
-        corrections = replace(corrections, outliers={view.name: mask for view, mask in masks if mask.any()})
-        log.debug(
-            "Outliers cover %.4f", sum(m.float().mean() for m in corrections.outliers.values()) / len(views)
-        )
-    return corrections.outliers
-
-
-def _sketched(job: Job, sketch: Sketch) -> Field:
-    """Too few points, and of one colour from all sides, to imitate any one photo."""
-    job = Job(job.scene, job.background, job.device, job.seed, sketch.steps, optimizer=OptimizerSettings())
-    settings = PointSettings(sh_degree=0, coarse_to_fine=False, ssim_weight=0, max_points=sketch.points)
-    learner = PointLearner(
-        settings, job, recipe=replace(Recipe(), interval=sketch.steps // 10, initial_size=1.0)
-    )
-    for step in range(sketch.steps):
-        learner.step(step, step / sketch.steps)
-    return learner.field
-
-
-def _outliers(field: Field, views: list[View], job: Job, numbers: Sequence[int]) -> list[Tensor]:
+def find_outliers(field: Field, views: list[View], numbers: Sequence[int]) -> list[Tensor]:
+    """A mask for each of the views with these numbers."""
     cameras = [view.camera for view in views]
     nearest = nearest_others(cameras, RECIPE.witness_ranks)
     planes = cache(lambda number: _planes(views[number].photo()))
@@ -106,11 +64,17 @@ def _wide_patches(errors: Tensor, tolerance: float) -> Tensor:
     `errors` (2, H, W) are against the sketch, and against the neighbouring photo that agrees best.
     """
     radius = max(round(min(errors.shape[1:]) / RECIPE.outlier_fineness), 1)
-    cores = (_mean_within((errors > tolerance).all(0, True).float(), radius) > 0.9).float()
-    likely, grown = _mean_within((errors[:1] > tolerance / 2).float(), 1) > 0.6, cores
-    for _ in range(2 * radius if cores.any() else 0):
-        grown = max_pool2d(grown, 3, 1, 1) * likely
-    return max_pool2d(grown.maximum(cores), 3, 1, 1)[0] > 0
+    patches = _mean_within((errors > tolerance).all(0, True).float(), radius) > 0.9
+    if patches.any():
+        for share, least, reach in ((1, 0.85, min(errors.shape[1:])), (0.5, 0.6, 2 * radius)):
+            wrong = _mean_within((errors[:1] > share * tolerance).float(), 1) > least
+            patches = _dilated(patches, reach, within=wrong)
+    return _dilated(patches, 1)[0]
+
+
+def _dilated(mask: Tensor, steps: int, within: Tensor | None = None) -> Tensor:
+    allowed = None if within is None else within[0].numpy()
+    return torch.from_numpy(binary_dilation(mask[0].numpy(), np.ones((3, 3)), steps, allowed))[None]
 
 
 def _mean_within(image: Tensor, radius: int) -> Tensor:

@@ -20,6 +20,7 @@ class SurveyRecipe:
     loose_factor: float = 1.4  # on how far tracks miss their points
     loose_pixels: float = 0.03
     uneven: float = 0.05
+    outlier_views: int = 32
     least_outliers: float = 0.006  # of all pixels
 
     # Aligning a render with its photo. Motions are in pixels.
@@ -42,7 +43,8 @@ class SurveyRecipe:
     # Tracks.
     tracks: int = 16_000  # that are tried
     corners_a_view: tuple[int, int] = (60, 600)
-    neighbour_ranks: tuple[int, ...] = (1, 2, 3, 4, 6, 9, 13)
+    neighbour_ranks: tuple[int, ...] = (1, 2, 3, 4, 5, 7, 9, 12, 16, 22)
+    sampled_ranks: tuple[int, ...] = (1, 2, 3, 4, 6, 9, 13)
     pose_slack: float = 0.06  # radians
     least_likeness: float = 0.65
     clearness: float = 0.75  # the best match's distance over the second's
@@ -56,25 +58,26 @@ class SurveyRecipe:
     point_steps: int = 4
     trial_steps: int = 4
     camera_steps: int = 12
-    tone_steps: int = 5
     trusted_misses: float = 6.0
-    miss_tolerance: float = 2.0  # in median misses
+    miss_tolerance: float = 1.5  # in median misses
     least_noise: float = 0.01  # pixels
     farthest: float = 20.0
     pose_spreads: tuple[float, ...] = (0.02,) * 6
     lens_spreads: tuple[float, ...] = (0.05, 0.002, 0.001, 0.001, 0.03, 0.005)
     caution: float = 10.0
-    gain_spread: float = 0.1
-    response_spreads: tuple[float, float] = (0.1, 0.3)
-    tone_caution: float = 10.0
-    most_shoulder: float = 0.8
+
+    # Exposure.
     saturated: float = 0.98
-    darkest: float = 0.08
-    bright: float = 0.4  # the logarithm of a darker colour is less sure
+    darkest: float = 0.06
     fewest_tones: int = 12  # that two photos share, to be compared
+    sketches: tuple[Sketch, ...] = (Sketch(48, 2500, 300), Sketch(96, 8000, 600))
+    rounds: int = 5  # of correction, in each
+    tone_cell: int = 3  # pixels
+    tone_stiffness: tuple[float, ...] = (2e-3, 2e-3, 2e-3, 2e-3, 1e-4)  # over a typical photo's own
+    sheen: float = 0.1  # how much a surface's log brightness may be expected to change with direction
+    most_response: float = 0.8
 
     # Outliers.
-    sketches: tuple[Sketch, ...] = (Sketch(48, 2500, 300), Sketch(96, 8000, 600))
     witness_ranks: tuple[int, ...] = (1, 2, 3, 5)
     outlier_fineness: int = 32
     outlier_error: float = 0.1

@@ -1,64 +1,61 @@
-"""Exposures, white balances, vignettes and responses that give each track one colour in all its photos."""
+"""Exposures, white balances, vignettes and responses that bring the photos nearer to a field's renders."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
+import torch
+from torch.nn.functional import avg_pool2d
 
-from recon.data.camera import Camera
-from recon.refine.optics import COLUMNS, LOG_GAIN, RESPONSE, SHOULDER, VIGNETTE, falloff
+from recon.data.scene import View
+from recon.field.protocol import Field
+from recon.refine.optics import LOG_GAIN, RESPONSE, SHOULDER, VIGNETTE, falloffs
 from recon.refine.recipe import RECIPE
-from recon.refine.tracks import Tracks
 
 
-class Tones:
-    """Compares each sighting with its track's first, in the logarithm of `optics.undeveloped`."""
+def retoned(field: Field, views: Sequence[View], rows: np.ndarray, lenses: np.ndarray) -> np.ndarray:
+    """One Gauss-Newton step from `rows`, which `views` have had. `lenses` numbers their physical cameras."""
+    system = np.stack([_equations(field, view, row) for view, row in zip(views, rows, strict=True)])
+    stiffness = np.median(system[:, 0, 0]) * np.array(RECIPE.tone_stiffness) + 1e-9
+    system[..., :5] += np.diag(stiffness)
+    system[..., 5] -= stiffness * np.hstack([rows[:, LOG_GAIN], rows[:, RESPONSE]])
 
-    def __init__(
-        self, tracks: Tracks, trusted: np.ndarray, cameras: Sequence[Camera], lenses: np.ndarray
-    ) -> None:
-        usable = trusted & (tracks.colors[:, 3] == 0) & (tracks.colors[:, :3].max(1) > RECIPE.darkest)
-        firsts = tracks.firsts[tracks.tracks]
-        later = np.flatnonzero(usable & usable[firsts] & (firsts != np.arange(len(firsts))))
-        pairs = np.stack([firsts[later], later])
-        self._views, self._lenses = tracks.views[pairs], lenses
-        self._colors = tracks.colors[pairs, :3].clip(0.01)
-        sizes = np.array([(camera.width, camera.height) for camera in cameras])[self._views]
-        self._falloff = falloff(tracks.pixels[pairs], sizes)[..., None]
-        self.rows = np.zeros((len(cameras), COLUMNS))
+    # Each photo's own gains are eliminated, which leaves what its camera shares.
+    own = np.linalg.solve(system[:, :3, :3], system[:, :3, 3:])
+    sums = np.zeros((lenses.max() + 1, 2, 3))
+    np.add.at(sums, lenses, system[:, 3:, 3:] - system[:, 3:, :3] @ own)
+    shared = np.linalg.solve(sums[lenses, :, :2], sums[lenses, :, 2:])
+    rows = rows.copy()
+    rows[:, RESPONSE] = (rows[:, RESPONSE] + shared[..., 0]).clip(-RECIPE.most_response, RECIPE.most_response)
+    rows[:, LOG_GAIN] += (own[..., 2:] - own[..., :2] @ shared)[..., 0]
+    rows[:, LOG_GAIN] = _without_sheen(rows[:, LOG_GAIN], views)
+    return rows
 
-    def unevenness(self) -> float:
-        """How much neighbouring photos differ in brightness, beyond chance: a root mean square of logs."""
-        photos = np.unique(self._views[0] * len(self.rows) + self._views[1], return_inverse=True)[1]
-        ratios = -np.diff(np.log(self._colors.mean(2)), axis=0)[0]
-        order, counts = np.lexsort([ratios, photos]), np.bincount(photos)
-        medians = ratios[order][counts.cumsum() - counts + counts // 2][counts >= RECIPE.fewest_tones]
-        return float(np.sqrt(np.square(medians).mean())) if len(medians) else 0.0
 
-    def adjust(self, steps: int) -> None:
-        views, lenses, count = len(self.rows), self._lenses, self._colors[0].size
-        own = 3 * self._views[..., None] + np.arange(3)
-        shared = np.broadcast_to(3 * views + 2 * lenses[self._views][..., None], own.shape)
-        columns = np.stack([own, shared, shared + 1]).ravel()
-        spreads = [RECIPE.gain_spread] * (3 * views) + [*RECIPE.response_spreads] * (lenses.max() + 1)
-        values, stiffness = np.zeros(len(spreads)), RECIPE.tone_caution / np.square(spreads)
-        sureness = np.minimum(self._colors.min(0) / RECIPE.bright, 1)
-        for _ in range(steps if count else 0):
-            rows = self.rows[self._views]
-            gains = rows[..., LOG_GAIN] + rows[..., VIGNETTE, None] * self._falloff
-            shoulder = 1 - rows[..., SHOULDER, None] * self._colors
-            misses = np.diff(np.log(self._colors) - gains * shoulder, axis=0)[0] * sureness
-            roots = 1 / np.hypot(max(np.median(np.abs(misses)), 1e-3), misses / RECIPE.miss_tolerance)
-            slopes = np.stack([shoulder, shoulder * self._falloff, -gains * self._colors])
-            slopes *= np.stack([-roots * sureness, roots * sureness])
-            matrix = sparse.csr_array(
-                (slopes.ravel(), (np.tile(np.arange(count), 6), columns)), (count, len(values))
-            )
-            normal = matrix.T @ matrix + sparse.diags_array(stiffness)
-            values += spsolve(normal.tocsc(), matrix.T @ (misses * roots).ravel() - stiffness * values)
-            values[3 * views + 1 :: 2] = values[3 * views + 1 :: 2].clip(
-                -RECIPE.most_shoulder, RECIPE.most_shoulder
-            )
-            self.rows[:, LOG_GAIN] = values[: 3 * views].reshape(-1, 3)
-            self.rows[:, RESPONSE] = values[3 * views :].reshape(-1, 2)[lenses]
+def _without_sheen(gains: np.ndarray, views: Sequence[View]) -> np.ndarray:
+    """Less their mean, and less their trend with the direction of view.
+
+    Real surfaces look brighter from some sides. That is the field's to learn, and new views show it too.
+    """
+    facing = np.stack([view.camera.world_from_camera[:3, 2] for view in views])
+    facing, gains = facing - facing.mean(0), gains - gains.mean(0)
+    ridge = (gains.var() / RECIPE.sheen**2 + 1e-9) * np.eye(3)
+    return gains - facing @ np.linalg.solve(facing.T @ facing + ridge, facing.T @ gains)
+
+
+def _equations(field: Field, view: View, row: np.ndarray) -> np.ndarray:
+    """(5, 6): a normal matrix beside its right side, from cells' mean colours, which blur hardly changes."""
+    photo, rendering = view.photo(), field.render(view.camera, (0.0, 0.0, 0.0))
+    used = (photo.pixels[..., 3:] == 255).all(2) & (rendering.alpha.cpu() > 0.9)
+    used = (used if photo.ignore is None else used & ~photo.ignore)[..., None]
+    render = (rendering.color / rendering.alpha[..., None].clamp(min=0.9)).cpu()
+    planes = torch.cat([photo.pixels[..., :3] / 255, render, falloffs(*used.shape[:2])[..., None], used], 2)
+    cells = avg_pool2d((planes * used).permute(2, 0, 1), RECIPE.tone_cell, ceil_mode=True).flatten(1).numpy()
+    color, render_, falloff = np.split(cells[:7] / (cells[7] + 1e-6), [3, 6])
+
+    by_gain, miss = color * (1 - row[SHOULDER] * color), color - render_
+    by_shoulder = -np.square(color) * (row[LOG_GAIN, None] + row[VIGNETTE] * falloff)
+    slopes = np.concatenate([np.eye(3)[..., None] * by_gain, [by_gain * falloff, by_shoulder, miss]])
+    errors = np.abs(miss).max(0)
+    typical = max(float(np.median(errors[cells[7] > 0])), 1e-3) if cells[7].any() else 1.0
+    weights = cells[7] / (1 + np.square(errors / typical))
+    return (slopes[:5] * weights).reshape(5, -1) @ slopes.reshape(6, -1).T

@@ -35,6 +35,17 @@ class Tracks:
     def firsts(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self.tracks, prepend=-1))
 
+    def unevenness(self) -> float:
+        """How much neighbouring photos differ in brightness: a root mean square of logarithms."""
+        brightness, firsts = self.colors[:, :3].mean(1), self.firsts[self.tracks]
+        usable = (self.colors[:, 3] == 0) & (brightness > RECIPE.darkest)
+        later = np.flatnonzero(usable & usable[firsts] & (self.views != self.views[firsts]))
+        ratios = np.log(brightness[later] / brightness[firsts[later]])
+        pairs = np.unique(self.views[firsts[later]] << 32 | self.views[later], return_inverse=True)[1]
+        order, counts = np.lexsort([ratios, pairs]), np.bincount(pairs)
+        medians = ratios[order][counts.cumsum() - counts + counts // 2][counts >= RECIPE.fewest_tones]
+        return float(np.sqrt(np.square(medians).mean())) if len(medians) else 0.0
+
 
 class _Matches(NamedTuple):
     corners: Tensor  # (M,)
@@ -42,10 +53,12 @@ class _Matches(NamedTuple):
 
 
 @torch.no_grad()
-def find_tracks(views: Sequence[View], starts: Iterable[int], corners_a_view: int) -> Tracks:
-    """Tracks start in the views numbered `starts`."""
+def find_tracks(
+    views: Sequence[View], starts: Iterable[int], ranks: Sequence[int], corners_a_view: int
+) -> Tracks:
+    """Tracks start in the views numbered `starts`, and lead into their neighbours of these `ranks`."""
     corners_of = lru_cache(maxsize=RECIPE.kept_photos)(lambda number: Corners.of(views[number]))
-    nearest = nearest_others([view.camera for view in views], RECIPE.neighbour_ranks)
+    nearest = nearest_others([view.camera for view in views], ranks)
     parts: list[tuple[Tensor, ...]] = []
     for start in starts:
         own, others = corners_of(start), nearest[start]

@@ -22,6 +22,7 @@ from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
 from recon.training.clock import Chore, Clock, Position, Schedule
 from recon.training.distributed import Orders, agree, from_first_rank, join_ranks, wait_for_all
 from recon.training.events import EventFile
+from recon.training.findings import show_corrections
 from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
@@ -105,6 +106,7 @@ class _Trainer:
         self.saving = Chore(self.clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
         self.monitor = None
         if ranks.rank == 0:
+            show_corrections(events, self.corrections, self.scene, self.position.step + 1)
             monitor = Monitor(events, self.learner, self.scene, job, self.schedule, self.clock, self.position)
             self.monitor = cleanup.enter_context(closing(monitor))
 

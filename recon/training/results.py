@@ -9,10 +9,12 @@ from typing import Any
 from tqdm import tqdm
 
 from recon.data.scene import Scene
+from recon.export.cameras import transforms_json
 from recon.export.splats import write_splat_ply
 from recon.points import PointField
 from recon.training import pictures
 from recon.training.checkpoint import Checkpoint, check_finite, save_checkpoint
+from recon.training.findings import log_summary
 from recon.training.folder import atomic_write
 from recon.training.metrics import evaluate, summarize
 from recon.training.monitor import Monitor
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 def write_results(
     run: Run, checkpoint: Checkpoint, scene: Scene, backend: str, monitor: Monitor, stop: StopRequest
 ) -> None:
-    """The last checkpoint, test renders and splats, and last of all metrics.json, which marks completion."""
+    """The last checkpoint, test renders, splats, cameras, and then metrics.json, which marks completion."""
     if (run.folder / "metrics.json").exists():
         log.info("The run in %s is already complete.", run.folder)
         return
@@ -41,6 +43,8 @@ def write_results(
             saving.result()
     if isinstance(run.field, PointField):
         write_splat_ply(run.field, run.transform, run.folder / "splats.ply", run.up)
+    with atomic_write(run.folder / "transforms.json") as file:
+        file.write(transforms_json(scene).encode())
     metrics = summarize(rows) | {
         "steps": run.step,
         "train_seconds": checkpoint.position.seconds,
@@ -50,6 +54,7 @@ def write_results(
     }
     with atomic_write(run.folder / "metrics.json") as file:
         file.write(json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
+    log_summary(run.corrections, scene, metrics)
     monitor.show_scores(metrics)
     log.info(
         "Trained %s steps in %.1f s. Results are in %s", f"{run.step:,}", metrics["train_seconds"], run.folder
