@@ -9,6 +9,7 @@ from recon.field.recipe import SHARED
 from recon.kernels.constants import constants
 
 SKY_TERMS = constants("kernels/rays.h").SKY_TERMS
+ALONG_A_SIDE = 48  # pixels that are looked at
 
 
 def sky_colors(sky: Tensor, directions: Tensor) -> Tensor:
@@ -19,6 +20,8 @@ def sky_colors(sky: Tensor, directions: Tensor) -> Tensor:
 def fitted_sky(views: list[View]) -> Tensor | None:
     """The sky that the photos' borders show, if nearly all of them fit one."""
     directions, colors = map(torch.cat, zip(*map(_border, views), strict=True))
+    if len(colors) < 2 * ALONG_A_SIDE * len(views):  # most are masked
+        return None
     terms, weights = _terms(directions), torch.ones(len(colors), 1, dtype=torch.float64)
     ridge = SHARED.sky_stiffness * len(terms) * torch.eye(SKY_TERMS, dtype=torch.float64)
     ridge[0, 0] = 1e-9
@@ -36,7 +39,7 @@ def _terms(directions: Tensor) -> Tensor:
 
 def _border(view: View) -> tuple[Tensor, Tensor]:
     """The directions and colours of some of a photo's outermost pixels."""
-    camera, photo, along = view.camera, view.photo(), torch.linspace(0, 1, 48)
+    camera, photo, along = view.camera, view.photo(), torch.linspace(0, 1, ALONG_A_SIDE)
     sides = [torch.stack([along, torch.full_like(along, edge)], 1) for edge in (0, 1)]
     shares = torch.cat([*sides, *(side.flip(1) for side in sides)])
     pixels = (shares * torch.tensor([camera.width - 1, camera.height - 1])).long()

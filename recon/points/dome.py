@@ -8,22 +8,23 @@ from torch import Tensor
 from recon.field.sky import sky_colors
 from recon.points.gaussians import SH_0, Gaussians
 
-COUNT = 400
+MOST = 400
 RADIUS = 20.0  # cameras are 1 from the middle
 WIDTH = 0.8  # of the spacing
 
 
-def dome(sky: Tensor) -> Gaussians:
+def dome(sky: Tensor, most: int) -> Gaussians:
     """On a Fibonacci spiral."""
-    numbers = torch.arange(COUNT) + 0.5
-    heights, angles = 1 - 2 * numbers / COUNT, math.pi * (3 - math.sqrt(5)) * numbers
+    count = max(min(most, MOST), 1)
+    numbers = torch.arange(count) + 0.5
+    heights, angles = 1 - 2 * numbers / count, math.pi * (3 - math.sqrt(5)) * numbers
     across = (1 - heights.square()).sqrt()
     directions = torch.stack([across * angles.cos(), across * angles.sin(), heights], 1)
     return Gaussians(
         means=RADIUS * directions,
-        log_scales=torch.full((COUNT, 3), math.log(WIDTH * RADIUS * math.sqrt(4 * math.pi / COUNT))),
-        quaternions=torch.tensor([1.0, 0, 0, 0]).repeat(COUNT, 1),
-        opacity_logits=torch.full((COUNT, 1), 4.0),
+        log_scales=torch.full((count, 3), math.log(WIDTH * RADIUS * math.sqrt(4 * math.pi / count))),
+        quaternions=torch.tensor([1.0, 0, 0, 0]).repeat(count, 1),
+        opacity_logits=torch.full((count, 1), 4.0),
         sh_dc=(sky_colors(sky, directions) - 0.5) / SH_0,
-        sh_rest=torch.zeros(COUNT, 3, 15),
+        sh_rest=torch.zeros(count, 3, 15),
     )

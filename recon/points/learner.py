@@ -276,7 +276,7 @@ class PointLearner:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
         gaussians, confidence = initial_gaussians(*self._first_points(generator), recipe, generator)
         if self._batches.backdrop.sky is not None:
-            far = dome(self._batches.backdrop.sky.cpu())
+            far = dome(self._batches.backdrop.sky.cpu(), self._budget.under(recipe) // 4)
             gaussians = Gaussians(
                 *map(torch.cat, zip(gaussians.tensors().values(), far.tensors().values(), strict=True))
             )

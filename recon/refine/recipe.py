@@ -19,7 +19,7 @@ class SurveyRecipe:
     sampled_views: int = 10
     loose_factor: float = 1.4  # on how far tracks miss their points
     loose_pixels: float = 0.03
-    uneven: float = 0.05
+    uneven: float = 0.07
     outlier_views: int = 32
     least_outliers: float = 0.006  # of all pixels
 

@@ -1,0 +1,129 @@
+"""The survey's parts, each against a known truth."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from recon.data.camera import Lens
+from recon.data.scene import Photo, View
+from recon.errors import InputError
+from recon.field.protocol import Rendering
+from recon.refine.alignment import aligned_color
+from recon.refine.bundle import Bundle
+from recon.refine.corrections import Corrections, as_photographed
+from recon.refine.neighbours import carried_rows, lens_numbers
+from recon.refine.optics import (
+    COLUMNS,
+    FOCAL,
+    LOG_GAIN,
+    SHOULDER,
+    VIGNETTE,
+    corrected_camera,
+    developed,
+    undeveloped,
+)
+from recon.refine.tracks import Tracks, find_tracks
+from recon.training.metrics import psnr
+from tests.refine.captures import camera_at, color_at, degrees_apart, shaken, sound_scene, surface
+
+WHITE = (1.0, 1.0, 1.0)
+
+
+def true_render(camera):
+    places = surface(camera)
+    return Rendering(color_at(places), camera.project(places)[1], torch.ones(places.shape[:2]))
+
+
+def toned_row(gain=0.2, vignette=-0.15, shoulder=0.4):
+    row = np.zeros(COLUMNS)
+    row[LOG_GAIN], row[VIGNETTE], row[SHOULDER] = gain, vignette, shoulder
+    return row
+
+
+def test_tracks_follow_the_surface_to_a_fraction_of_a_pixel_although_poses_are_rough():
+    views = sound_scene().train
+    rough = [replace(v, camera=c) for v, c in zip(views, shaken([v.camera for v in views]), strict=True)]
+    tracks = find_tracks(rough, [0], [1, 2], 100)
+    columns, rows = tracks.pixels[tracks.firsts].astype(int).T
+    places = surface(views[0].camera)[rows, columns][tracks.tracks]
+    true = torch.stack(
+        [views[n].camera.project(place)[0] for n, place in zip(tracks.views, places, strict=True)]
+    )
+    misses = np.linalg.norm(true.numpy() - tracks.pixels, axis=1)[tracks.views != 0]
+    assert len(misses) > 50 and np.median(misses) < 0.15
+
+
+@pytest.mark.parametrize("lens", [Lens(), Lens("opencv", (-0.1, 0.02, 0.003)), Lens("fisheye", (0.05,))])
+def test_bundle_adjustment_finds_the_cameras_through_any_lens_despite_false_matches(lens):
+    random, count = np.random.default_rng(0), 400
+    truth = [replace(camera_at(n / 8, 400), lens=lens) for n in range(8)]
+    places = torch.from_numpy(random.uniform(-0.3, 0.3, (count, 3)))
+    pixels = torch.stack([camera.project(places)[0] for camera in truth], 1).flatten(0, 1).numpy()
+    pixels += random.normal(0, np.where(random.random((len(pixels), 1)) < 0.05, 20, 0.05), pixels.shape)
+    tracks = Tracks(
+        np.arange(count).repeat(8), np.tile(np.arange(8), count), pixels, np.zeros((len(pixels), 4))
+    )
+    given = shaken(truth, zoom=1.03)
+    bundle = Bundle(tracks, given, lens_numbers(given))
+    bundle.adjust(4)
+    bundle.adjust(12, poses=True, lens=True)
+    found = list(map(corrected_camera, given, bundle.rows))
+    assert degrees_apart(found, truth).max() < 0.03 and found[0].fx == pytest.approx(truth[0].fx, rel=0.003)
+
+
+def test_developing_undoes_undeveloping():
+    color = 0.9 * torch.rand(3, 5, 7, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(
+        developed(undeveloped(color, toned_row()), toned_row()), color, atol=1e-3, rtol=0
+    )
+
+
+def test_a_new_view_gets_what_its_neighbours_predict_and_no_more():
+    cameras, new = [camera_at(n / 60) for n in range(60)], [camera_at(14.5 / 60), camera_at(0.3, size=50)]
+    smooth, random = np.zeros((2, 60, COLUMNS))
+    smooth[:, LOG_GAIN], smooth[:, FOCAL] = np.sin(np.arange(60) * np.pi / 30)[:, None], 0.1
+    random[:, LOG_GAIN] = np.random.default_rng(0).normal(size=(60, 3))
+    carried = carried_rows(smooth, cameras, new)
+    assert carried[0, LOG_GAIN] == pytest.approx([1] * 3, abs=0.02)
+    assert carried[:, FOCAL] == pytest.approx([0.1, 0])  # the second is of another camera
+    assert carried_rows(random, cameras, new)[0] == pytest.approx(random.mean(0))
+
+
+def test_a_test_photo_is_never_altered_and_its_render_gets_the_cameras_vignette():
+    scene = sound_scene()
+    view = Corrections({v.name: toned_row(gain=0) for v in scene.train}).applied(scene).test[0]
+    assert view.photo() is scene.test[0].photo()
+    plain = true_render(view.camera)
+    ratio = as_photographed(plain, view, WHITE).color / plain.color
+    assert (ratio[0, 0] < 0.95).all() and (ratio[48, 48] > 1.02).all()
+
+
+def test_highlights_that_a_bright_photo_has_clipped_are_left_out_with_its_own_mask():
+    pixels, mask = torch.full((96, 96, 3), 100, dtype=torch.uint8), torch.zeros(96, 96, dtype=torch.bool)
+    pixels[:10, :, 0], mask[-5:] = 255, True
+    scene = replace(sound_scene(), train=[View.from_photo("a", camera_at(0), Photo(pixels, mask))])
+    photo = Corrections({"a": toned_row(0.3, 0, 0)}).applied(scene).train[0].photo()
+    assert photo.ignore.all(1).nonzero().flatten().tolist() == [*range(10), *range(91, 96)]
+    assert photo.pixels[50, 50].tolist() == [74] * 3
+
+
+@pytest.mark.parametrize("row", [torch.zeros(3).double(), torch.full((COLUMNS,), 1e9).double(), None])
+def test_damaged_corrections_are_refused(row):
+    with pytest.raises(InputError):
+        Corrections.from_state({"rows": {"a": row}, "outliers": {}}, {"a"})
+
+
+@pytest.mark.parametrize("is_off", [False, True])
+def test_aligning_finds_a_views_pose_and_gain_and_renders_again_only_if_it_must(is_off):
+    true, asked = camera_at(0.1), []
+    given, target = shaken([true])[0] if is_off else true, 1.1 * true_render(true).color
+
+    def render(camera):
+        asked.append(camera)
+        return true_render(camera)
+
+    fitted = aligned_color(render, given, true_render(given), target, None, WHITE)
+    assert psnr(true_render(given).color, target) < 28 and psnr(fitted, target) > 45
+    assert bool(asked) == is_off

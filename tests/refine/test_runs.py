@@ -1,0 +1,78 @@
+"""Corrections in a whole run: stored, resumed, written out and reported."""
+
+import json
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from recon import SceneSettings, load_run, load_scene, load_settings, train
+from recon.data.camera import Lens
+from recon.data.scene import Scene
+from recon.export.cameras import transforms_json
+from recon.refine.recipe import RECIPE
+from tests.refine.captures import degrees_apart, shaken, sound_scene, with_cameras
+from tests.training.support import SMALL, differences, shrink_recipes, signal_at, stored
+
+
+def written(scene, folder):
+    views = [replace(view, file=folder / f"{n:02}.png") for n, view in enumerate(scene.train)]
+    for view in views:
+        Image.fromarray(view.photo().pixels.numpy()).save(view.file)
+    (folder / "transforms.json").write_text(transforms_json(Scene(views)))
+    return folder
+
+
+def input_cameras(path):
+    scene = load_scene(SceneSettings(path=path, test_every=0))
+    return [scene.transform.to_input(view.camera) for view in scene.train]
+
+
+@pytest.mark.parametrize(
+    "lens",
+    [Lens(), Lens("opencv", (0.1, 0, 0.01)), Lens("opencv", (0.1,) * 8), Lens("fisheye", (0.1, 0, 0, 0.01))],
+)
+def test_written_cameras_read_back(lens, tmp_path):
+    scene = sound_scene(4)
+    cameras = [replace(view.camera, lens=lens, cx=40) for view in scene.train]
+    for found, given in zip(
+        input_cameras(written(with_cameras(scene, cameras), tmp_path)), cameras, strict=True
+    ):
+        assert found.intrinsics == given.intrinsics
+        np.testing.assert_allclose(found.world_from_camera, given.world_from_camera, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", SMALL)
+def test_a_corrected_run_resumes_and_hands_its_cameras_on(model, tmp_path, monkeypatch, caplog):
+    shrink_recipes(monkeypatch)
+    monkeypatch.setattr("recon.refine.survey.RECIPE", replace(RECIPE, tracks=2000))
+    truth = [view.camera for view in sound_scene().train]
+    photos = written(with_cameras(sound_scene(), shaken(truth)), tmp_path)
+
+    def settings(name):
+        values = {key.replace("__", "."): value for key, value in SMALL[model].items()}
+        values |= {"scene.path": photos, "train.steps": 12, "train.device": "cpu", "refine.poses": True}
+        return load_settings(None, values | {"output": tmp_path / name})
+
+    with caplog.at_level(logging.INFO, "recon"):
+        run = train(settings("whole"))
+    with pytest.raises(KeyboardInterrupt):
+        train(settings("resumed"), callback=signal_at(5))
+    monkeypatch.setattr("recon.training.loop.survey", None)
+    train(settings("resumed"), resume=True)
+    assert not differences(*(stored(tmp_path / name)["learner"] for name in ("whole", "resumed")))
+
+    trained = [camera for n, camera in enumerate(truth) if n % 8]
+    assert degrees_apart(input_cameras(run.folder / "transforms.json"), trained).mean() < 0.2
+    reopened = load_run(run.folder)
+    assert degrees_apart(list(reopened.train_cameras.values()), trained).mean() < 0.2
+    assert degrees_apart([view.camera for view in reopened.scene().train], trained).mean() < 0.2
+
+    metrics = json.loads((run.folder / "metrics.json").read_text())
+    assert all(row["psnr_aligned"] > row["psnr"] for row in [metrics, *metrics["views"]])
+    assert "Cameras were turned by" in caplog.text
+    events = EventAccumulator(str(run.folder / "tensorboard")).Reload()
+    assert "refine/turn_degrees" in events.Tags()["histograms"]

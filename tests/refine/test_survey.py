@@ -1,0 +1,98 @@
+"""Each fault is found by default, and a sound capture is left alone."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from recon.data.scene import Photo, Scene, View
+from recon.field.protocol import Job
+from recon.refine import recipe
+from recon.refine.optics import LENS, LOG_GAIN, POSE
+from recon.refine.settings import RefineSettings
+from recon.refine.survey import survey
+from tests.refine.captures import camera_at, degrees_apart, shaken, sound_scene, view_of, with_cameras
+
+ALL_ON = {"poses": True, "lens": True, "exposure": True, "outliers": True}
+GAINS = np.exp(0.2 * np.sin(2.9 * np.arange(16)))
+
+
+@pytest.fixture(autouse=True)
+def short_sketches(monkeypatch):
+    sketches = recipe.Sketch(32, 1000, 100), recipe.Sketch(48, 2000, 150)
+    monkeypatch.setattr("recon.refine.survey.RECIPE", replace(recipe.RECIPE, tracks=2000))
+    monkeypatch.setattr("recon.refine.sketches.RECIPE", replace(recipe.RECIPE, sketches=sketches))
+
+
+def surveyed(scene, steps=3000, **choices):
+    return survey(Job(scene, steps=steps), RefineSettings(**choices))
+
+
+def cameras_of(scene):
+    return [view.camera for view in scene.train]
+
+
+def loose_scene(zoom=1.0):
+    return with_cameras(sound_scene(), shaken(cameras_of(sound_scene()), zoom))
+
+
+def test_a_sound_capture_is_left_alone():
+    scene = sound_scene()
+    assert surveyed(scene).applied(scene) is scene
+
+
+def test_loose_cameras_and_a_wrong_focal_length_are_put_right_within_the_given_frame():
+    truth, scene = cameras_of(sound_scene()), loose_scene(zoom=1.04)
+    found = cameras_of(surveyed(scene, outliers=False).applied(scene))
+    assert degrees_apart(cameras_of(scene), truth).mean() > 0.8
+    assert degrees_apart(found, truth).mean() < 0.15
+    assert found[0].fx == pytest.approx(truth[0].fx, rel=0.01)
+    before, after = (np.stack([camera.position for camera in some]) for some in (cameras_of(scene), found))
+    np.testing.assert_allclose(after.mean(0), before.mean(0), atol=1e-6)
+    np.testing.assert_allclose(after.var(0).sum(), before.var(0).sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("choice", "moved", "kept"), [("poses", LENS, POSE), ("lens", POSE, LENS)])
+def test_what_is_switched_off_stays_as_given(choice, moved, kept):
+    row = surveyed(loose_scene(1.04), outliers=False, **{choice: False}).row("photo 3")
+    assert row[moved].any() and not row[kept].any()
+
+
+def test_a_short_run_gets_only_what_is_asked_for():
+    assert not surveyed(loose_scene(), steps=100).rows
+    assert surveyed(loose_scene(), steps=100, poses=True).rows
+
+
+def test_uneven_exposure_is_evened_out():
+    sound = sound_scene()
+    views = [view_of(view.name, view.camera, gain) for view, gain in zip(sound.train, GAINS, strict=True)]
+    found = surveyed(replace(sound, train=views))
+    gains = np.stack([found.row(view.name)[LOG_GAIN] for view in views])
+    assert np.abs(gains.mean(0)).max() < 1e-9 and not found.outliers
+    corrected = found.applied(replace(sound, train=views)).train
+    for view, true in zip(corrected, sound.train, strict=True):
+        assert abs(view.photo().pixels.sum() / true.photo().pixels.sum() - 1) < 0.035
+
+
+def test_a_passer_by_is_left_out_and_nothing_else():
+    scene, views = sound_scene(), list(sound_scene().train)
+    for number, color in ((2, (230, 30, 40)), (7, (20, 20, 160)), (11, (240, 240, 90))):
+        pixels = views[number].photo().pixels.clone()
+        pixels[20:80, 10:34] = torch.tensor(color, dtype=torch.uint8)
+        views[number] = View.from_photo(views[number].name, views[number].camera, Photo(pixels))
+    scene = replace(scene, train=views)
+    found = surveyed(scene)
+    assert found.outliers.keys() == {"photo 2", "photo 7", "photo 11"} and not found.rows
+    ignore = found.applied(scene).train[7].photo().ignore
+    assert ignore[20:80, 10:34].all() and not ignore[:, 44:].any()
+
+
+@pytest.mark.parametrize("size", [1, 7, 40])
+@pytest.mark.parametrize("masked", [False, True])
+def test_photos_with_nothing_to_match_keep_their_cameras(size, masked):
+    photo = Photo(torch.full((size, size, 3), 90, dtype=torch.uint8), torch.full((size, size), masked))
+    scene = Scene([View.from_photo(str(n), camera_at(n / 9, size), photo) for n in range(3)])
+    found = surveyed(scene, **ALL_ON)
+    assert all(np.abs(found.row(view.name)[POSE]).max() < 1e-9 for view in scene.train)
+    assert all(np.isfinite(row).all() for row in found.rows.values())
