@@ -15,7 +15,9 @@ class Sketch(NamedTuple):
 @dataclass(frozen=True)
 class SurveyRecipe:
     # What `auto` looks at, and what it takes for a fault.
-    fewest_batches: int = 1000  # a shorter run has no time to spare
+    fewest_steps: int = 1000  # a run that is shorter than any of these three has no time to spare
+    least_seconds: float = 40
+    seconds_a_view: float = 0.2
     sampled_views: int = 10
     loose_factor: float = 1.4  # on how far tracks miss their points
     loose_pixels: float = 0.03

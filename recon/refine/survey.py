@@ -1,6 +1,7 @@
 """Looks a capture over before training. A small sample comes first, so that a sound one costs little."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +10,6 @@ import torch
 
 from recon.data.scene import Points, View
 from recon.field.protocol import Job
-from recon.field.schedule import expected_batches
 from recon.refine.bundle import Bundle
 from recon.refine.corrections import Corrections
 from recon.refine.frame import anchored
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def survey(job: Job, settings: RefineSettings) -> Corrections:
-    if expected_batches(job, 0, 0) < RECIPE.fewest_batches:
+    if not _has_time(job):
         settings = settings.decided(False, False, False)
     if len(job.scene.train) < 2 or not any(choice for _, choice in settings):
         return Corrections()
@@ -42,6 +42,11 @@ def survey(job: Job, settings: RefineSettings) -> Corrections:
         corrections = Corrections({view.name: row for view, row in zip(views, rows, strict=True)})
     scene = replace(job.scene, points=job.scene.points or matches.points())
     return sketched(replace(job, scene=scene), corrections, bool(settings.exposure), settings.outliers)
+
+
+def _has_time(job: Job) -> bool:
+    seconds = max(RECIPE.least_seconds, RECIPE.seconds_a_view * len(job.scene.train))
+    return (job.steps or math.inf) >= RECIPE.fewest_steps and (job.seconds or math.inf) >= seconds
 
 
 class _Matches:

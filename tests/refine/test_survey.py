@@ -61,6 +61,7 @@ def test_what_is_switched_off_stays_as_given(choice, moved, kept):
 
 def test_a_short_run_gets_only_what_is_asked_for():
     assert not surveyed(loose_scene(), steps=100).rows
+    assert not survey(Job(loose_scene(), seconds=10), RefineSettings()).rows
     assert surveyed(loose_scene(), steps=100, poses=True).rows
 
 
