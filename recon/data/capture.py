@@ -22,6 +22,12 @@ class NoPhotosError(InputError):
     """The cameras were read, but none of their photos is there."""
 
 
+@dataclass(frozen=True)
+class DepthFile:
+    path: Path
+    unit: float  # the length of a stored 1, in the poses' unit
+
+
 @dataclass(frozen=True, eq=False)
 class Shot:
     photo: Path
@@ -30,6 +36,7 @@ class Shot:
     mask: Path | None = None
     depth_range: tuple[float, float] | None = None
     observed: np.ndarray | None = None  # the rows of the capture's points that it sees, each once
+    depth: DepthFile | None = None
 
 
 @dataclass(frozen=True, eq=False)

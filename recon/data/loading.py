@@ -14,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from recon.data.capture import Capture, Shot, some
+from recon.data.depth import load_depth
 from recon.data.files import Finder, entries, photo_folders
 from recon.data.formats import read_capture
 from recon.data.normalise import estimate_up, fit_transform
@@ -245,6 +246,7 @@ class _ViewBuilder:
             partial(self.cache.get, shot, decode),
             bounds and (bounds[0] * scale, bounds[1] * scale),
             size[0] * size[1] * (3 + header.has_alpha + bool(shot.mask) + too_wide),
+            shot.depth and partial(self.cache.get, shot.depth, partial(load_depth, shot.depth, scale)),
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -36,16 +36,34 @@ class Photo:
         return torch.lerp(behind, values[..., :3], values[..., 3:]).contiguous()
 
 
+@dataclass(frozen=True, eq=False)
+class DepthMap:
+    """At its own size, over the same field of view as its photo. `metric` values are camera z in the
+    normalised frame. `relative` depth and `inverse` depth are known up to a scale and a shift."""
+
+    values: Tensor  # (h, w) float32; 0 where unknown
+    confidence: Tensor | None = None  # (h, w) float32 in [0, 1]
+    kind: Literal["metric", "relative", "inverse"] = "metric"
+    sparse: bool = False  # it holds only the model's own points that the photo observes
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (0 if self.confidence is None else self.confidence.nbytes)
+
+
+Decoded = TypeVar("Decoded", Photo, DepthMap)
+
+
 class PhotoCache:
-    """Keeps the photos used most recently, within a budget in bytes. Threads may share it."""
+    """Keeps the photos and depth maps used most recently, within `budget` bytes. Threads may share it."""
 
     def __init__(self, budget: float) -> None:
         self.budget = budget
         self.nbytes = 0
-        self._photos: OrderedDict[Hashable, Photo] = OrderedDict()
+        self._photos: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, decode: Callable[[], Photo]) -> Photo:
+    def get(self, key: Hashable, decode: Callable[[], Decoded]) -> Decoded:
         with self._lock:
             if key in self._photos:
                 self._photos.move_to_end(key)
@@ -66,7 +84,8 @@ class View:
     camera: Camera  # in the normalised frame, at the photo's loaded size
     photo: Callable[[], Photo] = field(repr=False)  # the result is shared: do not write to it
     depth_range: tuple[float, float] | None = None  # camera z of nearly all that it sees
-    nbytes: int = 0  # the most that its photo takes in the cache
+    nbytes: int = 0  # the most that its photo and depth take in the cache
+    depth: Callable[[], DepthMap] | None = field(default=None, repr=False)  # shared too
 
     @classmethod
     def from_photo(

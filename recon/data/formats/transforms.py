@@ -10,7 +10,7 @@ from typing import Any
 
 from recon.data import limits
 from recon.data.camera import Camera, Lens
-from recon.data.capture import OPENGL_AXES, Capture, Shot, blaming, report_missing, rigid_pose
+from recon.data.capture import OPENGL_AXES, Capture, DepthFile, Shot, blaming, report_missing, rigid_pose
 from recon.data.files import Finder, photo_folders, portable
 from recon.data.photos import Size, read_header
 from recon.data.ply import read_points
@@ -80,7 +80,9 @@ def _read_file(source: Path, finder: Finder) -> Capture:
             )
         size = read_header(photo).size
         with blaming(f"{source}, frame {name}"):
-            shots.append(Shot(photo, _camera(frame, document, size), is_test, mask))
+            path = finder.file(source.parent, str(frame.get("depth_file_path") or ""))
+            depth = path and DepthFile(path, 1e-3)
+            shots.append(Shot(photo, _camera(frame, document, size), is_test, mask, depth=depth))
     if not shots:
         raise InputError(f"{source}: `train_filenames` names none of the frames. Correct it or remove it.")
     return Capture(source.parent, source, shots, _points(document, source, finder))
