@@ -219,6 +219,15 @@ class Camera:
         """(...,) bool: whether each pixel has a ray. The corners of a wide fisheye have none."""
         return self.lens.covers(self._normalised(pixels))
 
+    def contains(self, pixels: Tensor) -> Tensor:
+        """(...,) bool: whether each pixel coordinate lies within the picture."""
+        return ((pixels >= 0) & (pixels < pixels.new_tensor([self.width, self.height]))).all(-1)
+
+    def depths_in_view(self, points: Tensor) -> Tensor:
+        """The depths of those of the (N, 3) world points that land in the picture, hidden or not."""
+        pixels, depths = self.project(points)
+        return depths[self.contains(pixels) & (depths > 0)]
+
     def rays(self, device: torch.device | str | None = None) -> tuple[Tensor, Tensor]:
         """World-frame origins and directions, each (H, W, 3) float32. A step of 1 is a depth of 1."""
         if self.lens.kind == "pinhole":

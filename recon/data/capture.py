@@ -1,7 +1,7 @@
 """What a reader returns: the capture as its files state it, in its own frame and at its own sizes."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from recon.data.camera import Camera
-from recon.data.scene import Points
+from recon.data.scene import DepthKind, Points
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -19,13 +19,16 @@ OPENGL_AXES = np.diag([1.0, -1.0, -1.0, 1.0])  # x right, y up, z backward
 
 
 class NoPhotosError(InputError):
-    """The cameras were read, but none of their photos is there."""
+    """The cameras were read, but there are none, or none of their photos is there."""
 
 
 @dataclass(frozen=True)
 class DepthFile:
     path: Path
-    unit: float  # the length of a stored 1, in the poses' unit
+    unit: float | None = None  # the length of a stored 1 in the poses' unit, if the format says
+    confidence: Path | None = None
+    kind: DepthKind = "metric"
+    nbytes: int = 0  # once decoded
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +40,18 @@ class Shot:
     depth_range: tuple[float, float] | None = None
     observed: np.ndarray | None = None  # the rows of the capture's points that it sees, each once
     depth: DepthFile | None = None
+    rim: float = 0.0  # a border of the photo to ignore, as a share of its long side
+    original: Path | None = None  # the user's file, where `photo` is an upright copy of it
+
+    @property
+    def source(self) -> Path:
+        """The photo that masks and depth maps are named after."""
+        return self.original or self.photo
 
 
 @dataclass(frozen=True, eq=False)
 class Capture:
-    root: Path  # the folder in which to look for masks
+    root: Path  # the folder in which to look for masks and depth
     source: Path  # the file that holds the cameras
     shots: list[Shot]
     points: Points | None = None
@@ -80,11 +90,35 @@ def rigid_pose(matrix: Any) -> np.ndarray:
     return pose
 
 
+def quaternion_pose(wxyz: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    """4 × 4, from a quaternion of any length."""
+    if not (np.abs([*wxyz, *translation]) < 1e30).all():
+        raise InputError("the pose holds NaN or infinity")
+    if (norm := wxyz @ wxyz) < 1e-12:
+        raise InputError("the pose is singular: its quaternion is zero")
+    w, x, y, z = wxyz
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = np.eye(3) + 2 / norm * (w * cross + cross @ cross), translation
+    return pose
+
+
+def number(values: Mapping[str, Any], key: str, default: float = 0.0) -> float:
+    if (value := values.get(key)) is None:
+        return default
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"`{key}` must be a number, not {str(value)[:40]!r}") from None
+
+
 def report_missing(source: Path, names: Sequence[str], found: Sequence[Path | None]) -> None:
     """One warning for all the photos that `source` lists and the disk lacks."""
     missing = [name for name, path in zip(names, found, strict=True) if path is None]
     if not names:
-        raise InputError(f"{source} lists no images. Export it again, or estimate poses with `recon poses`.")
+        raise NoPhotosError(
+            f"{source} lists no images. Export it again, or estimate poses with `recon poses`."
+        )
     if len(missing) == len(names):
         raise NoPhotosError(
             f"None of the {len(names)} images that {source} lists was found ({some(missing)}). "

@@ -3,15 +3,20 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from recon.data import limits
 from recon.errors import InputError
 
-PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm")
+HEIF_SUFFIXES = (".heic", ".heif", ".hif")
+PHOTO_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm", *HEIF_SUFFIXES)
 VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts")
 CLUTTER = (".", "__MACOSX", "@eaDir")  # prefixes of what file managers leave behind
+MOVERS_PREFIX = "dynamic_mask_"
+# As RealityScan, Metashape and instant-ngp name a mask.
+MASKS_BESIDE = ("{name}.mask.png", "{stem}.mask.png", "{stem}_mask.png", MOVERS_PREFIX + "{stem}.png")
 
 
 def entries(folder: Path) -> list[Path]:
@@ -25,9 +30,18 @@ def entries(folder: Path) -> list[Path]:
 
 
 def photos_in(folder: Path) -> list[Path]:
+    """Without their masks, and without a HEIC file that was converted to the photo beside it."""
     photos = [path for path in entries(folder) if path.suffix.lower() in PHOTO_SUFFIXES and not path.is_dir()]
     limits.check_count(len(photos), limits.MAX_VIEWS, "photos", folder)
-    return photos
+    others = {_folded(name) for photo in photos for name in _spelt(MASKS_BESIDE, photo.name)}
+    converted = (photo for photo in photos if photo.suffix.lower() not in HEIF_SUFFIXES)
+    others |= {_folded(photo.stem + suffix) for photo in converted for suffix in HEIF_SUFFIXES}
+    return [photo for photo in photos if _folded(photo.name) not in others]
+
+
+def marks_movers(mask: Path) -> bool:
+    """instant-ngp's masks are not zero where something moves, which is the reverse of all others."""
+    return mask.name.lower().startswith(MOVERS_PREFIX)
 
 
 def photo_folders(root: Path, stem: str = "images") -> list[Path]:
@@ -38,12 +52,28 @@ def photo_folders(root: Path, stem: str = "images") -> list[Path]:
     return [path for _, path in sorted((int(match[1] or 0), path) for match, path in matches if match)]
 
 
+def filled_folder(root: Path, *stems: str) -> Path | None:
+    return next((folder for stem in stems for folder in photo_folders(root, stem) if entries(folder)), None)
+
+
+def relative_names(photos: Sequence[Path]) -> list[str]:
+    """Each photo's path below the deepest folder that holds them all, so never one that climbs out."""
+    paths = [Path(os.path.abspath(photo)) for photo in photos]
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    depth = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    return ["/".join(path.parts[max(1, depth) :]) for path in paths]
+
+
 def portable(name: str) -> PurePosixPath:
     return PurePosixPath(name.replace("\\", "/"))
 
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _spelt(forms: Iterable[str], name: str) -> Iterable[str]:
+    return (form.format(name=name, stem=os.path.splitext(name)[0]) for form in forms)
 
 
 class Finder:
@@ -67,7 +97,7 @@ class Finder:
 
     def image(self, folder: Path, name: str) -> Path | None:
         """Also finds a name that lacks its extension."""
-        return self._first(folder, (name + suffix for suffix in ("", *PHOTO_SUFFIXES)))
+        return self.first(folder, (name + suffix for suffix in ("", *PHOTO_SUFFIXES)))
 
     def converted(self, folder: Path, name: str) -> Path | None:
         """Also finds `a.png` for `a.jpg`."""
@@ -77,22 +107,35 @@ class Finder:
         )
 
     def photos(self, folders: Iterable[Path], names: list[str]) -> list[Path | None]:
-        """The named photos, from the first of the folders that holds the most of them.
+        """The named photos, from the first of the folders that holds any.
 
         Another extension is accepted only where no name matches as it stands, so that a missing `a.jpg`
         is not replaced by some other `a.png`.
         """
-        best: list[Path | None] = [None] * len(names)
         for folder in folders:
-            found = [self.image(folder, name) for name in names]
-            if not any(found):
-                found = [self.converted(folder, name) for name in names]
-            best = min(best, found, key=lambda paths: paths.count(None))
-            if None not in best:
-                break
-        return best
+            for find in (self.image, self.converted):
+                if any(found := [find(folder, name) for name in names]):
+                    return found
+        return [None] * len(names)
 
-    def _first(self, folder: Path, names: Iterable[str]) -> Path | None:
+    def companions(self, folder: Path, photos: Sequence[Path], forms: Sequence[str]) -> list[Path | None]:
+        """Each photo's file in `folder`, by the first of the forms, such as `{stem}.png`, that is there.
+
+        The files may repeat a folder or two that all the photos share, as in `masks/left/a.png`.
+        """
+        found = []
+        for photo, name in zip(photos, relative_names(photos), strict=True):
+            parts, depth = photo.relative_to(photo.anchor).parts, name.count("/") + 1
+            places = (parts[-length:-1] for length in range(depth, depth + 3))
+            names = ("/".join([*place, last]) for place in places for last in _spelt(forms, photo.name))
+            files = (self.file(folder, name) for name in names)
+            found.append(next((file for file in files if file and file != photo), None))
+        return found
+
+    def mask_beside(self, photo: Path) -> Path | None:
+        return self.first(photo.parent, _spelt(MASKS_BESIDE, photo.name))
+
+    def first(self, folder: Path, names: Iterable[str]) -> Path | None:
         return next(filter(None, (self.file(folder, name) for name in names)), None)
 
     def _listing(self, folder: Path) -> dict[str, Path]:

@@ -1,11 +1,14 @@
-"""Stated limits on what is read, and readers of text, JSON and YAML that keep to them."""
+"""Stated limits on what is read, and readers of text, arrays, JSON and YAML that keep to them."""
 
 import json
+import re
+import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from recon.errors import InputError
@@ -66,6 +69,15 @@ def read_text(path: Path, max_bytes: int) -> str:
         return path.read_text(encoding="utf-8-sig")
 
 
+def map_array(path: Path) -> np.ndarray:
+    """A `.npy` file, mapped, so that a header which declares more than the file holds allocates nothing."""
+    with reading(path):
+        try:
+            return np.lib.format.open_memmap(path, mode="r")
+        except (ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
+            raise InputError(f"{path} is damaged or cut short: {error}. Copy it again.") from error
+
+
 def read_json(path: Path) -> Any:
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         result: dict[str, Any] = {}
@@ -102,7 +114,7 @@ def parse_yaml(text: str, source: str = "the text") -> Any:
     check_count(len(text), MAX_YAML_BYTES, "characters", source)
     try:
         _measure_yaml(text, source)
-        return yaml.load(text, _UniqueKeyLoader)
+        return yaml.load(text, _Loader)
     except InputError:
         raise
     except yaml.MarkedYAMLError as error:
@@ -147,7 +159,18 @@ def _measure_yaml(text: str, source: str) -> None:
         check_count(count, MAX_YAML_VALUES, "values or more, counting aliases", source)
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
+class _Loader(yaml.SafeLoader):
+    """Refuses repeated keys, and drops YAML 1.1's octal numbers, base 60 and dates."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        kind = node.tag.removeprefix("tag:yaml.org,2002:") if isinstance(node, yaml.ScalarNode) else None
+        if kind in ("int", "float") and ":" in node.value:
+            problem = f"{node.value} is ambiguous. Write one plain number, such as 1.5, or put text in quotes"
+            raise yaml.MarkedYAMLError(None, None, problem, node.start_mark)
+        if kind == "int" and re.fullmatch(r"[-+]?0[0-9_]+", node.value):
+            return int(node.value.replace("_", ""))
+        return node.value if kind == "timestamp" else super().construct_object(node, deep)
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()

@@ -33,6 +33,22 @@ def fit_transform(cameras: list[Camera], depth_ranges: list[tuple[float, float] 
     return Similarity(origin + centre, 1 / (distance if distance > 1e-3 * depth else depth))
 
 
+def depth_range(depths: np.ndarray) -> tuple[float, float] | None:
+    """Of nearly all of those in front of the camera, if there are enough."""
+    depths = depths[depths > 0]
+    if len(depths) < 5:
+        return None
+    near, far = np.percentile(depths, [1, 99])
+    return float(near), float(far)
+
+
+def converge(cameras: list[Camera]) -> bool:
+    """Whether three or more cameras look at one spot from around it."""
+    poses = np.array([camera.world_from_camera for camera in cameras])
+    positions = poses[:, :3, 3] - poses[0, :3, 3]
+    return len(cameras) > 2 and positions.any() and _meeting_point(positions, poses[:, :3, 2]) is not None
+
+
 def _meeting_point(positions: np.ndarray, axes: np.ndarray) -> np.ndarray | None:
     """The point nearest to the optical axes, if they converge in front of most cameras."""
     across = np.eye(3) - axes[:, :, None] * axes[:, None, :]

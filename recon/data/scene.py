@@ -17,6 +17,8 @@ from tqdm import tqdm
 from recon.data.camera import Camera
 from recon.errors import InputError
 
+DepthKind = Literal["metric", "relative", "inverse"]
+
 
 @dataclass(frozen=True, eq=False)
 class Photo:
@@ -43,7 +45,7 @@ class DepthMap:
 
     values: Tensor  # (h, w) float32; 0 where unknown
     confidence: Tensor | None = None  # (h, w) float32 in [0, 1]
-    kind: Literal["metric", "relative", "inverse"] = "metric"
+    kind: DepthKind = "metric"
     sparse: bool = False  # it holds only the model's own points that the photo observes
 
     @property
@@ -84,7 +86,7 @@ class View:
     camera: Camera  # in the normalised frame, at the photo's loaded size
     photo: Callable[[], Photo] = field(repr=False)  # the result is shared: do not write to it
     depth_range: tuple[float, float] | None = None  # camera z of nearly all that it sees
-    nbytes: int = 0  # the most that its photo and depth take in the cache
+    nbytes: int = 0  # the most that its photo and depth map take in the cache
     depth: Callable[[], DepthMap] | None = field(default=None, repr=False)  # shared too
 
     @classmethod
@@ -203,7 +205,7 @@ class Scene:
             pool.shutdown(cancel_futures=True)
 
     def describe(self) -> list[str]:
-        """The lines that open a run's log."""
+        """The lines that open a run's log. Bytes of a file name that are not UTF-8 are escaped."""
         cameras = [view.camera for view in self.train + self.test]
         kinds = Counter(f"{camera.width} × {camera.height} {camera.lens.kind}" for camera in cameras)
         shown = [f"{kind} ({count} views)" for kind, count in kinds.most_common(4)]
@@ -222,7 +224,7 @@ class Scene:
         if not self.fits_in_memory:
             need = sum(view.nbytes for view in self.train) / 2**20
             lines.append(f"The photos take {need:,.0f} MB, more than scene.cache_mb: some will be read again")
-        return [*lines, *self.notes]
+        return [line.encode(errors="backslashreplace").decode() for line in (*lines, *self.notes)]
 
     def _bounds(self, positions: Tensor | np.ndarray, percent: float) -> str:
         """In the input's frame, to about a thousandth of the scene's size."""

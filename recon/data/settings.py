@@ -8,7 +8,7 @@ from pydantic import Field
 from recon.section import Section
 
 Channel = Annotated[float, Field(ge=0, le=1)]
-FormatName = Literal["blender", "transforms", "llff", "nsvf", "colmap", "photos"]
+FormatName = Literal["blender", "transforms", "llff", "nsvf", "colmap", "polycam", "record3d", "photos"]
 
 
 class SceneSettings(Section):
@@ -25,15 +25,24 @@ class SceneSettings(Section):
     """`white`, `black` or `[r, g, b]` from 0 to 1. It shows where the photos have alpha."""
     masks: Path | None = None
     """A folder with `a.png` or `a.jpg.png` for the photo `a.jpg`. Unless given, the masks that the capture
-    lists, or its `masks` folder."""
-    mask_meaning: Literal["ignore", "empty", "unused"] = "ignore"
+    lists, its `masks` folder, or those beside the photos."""
+    mask_meaning: Literal["auto", "ignore", "empty", "unused"] = "auto"
     """What a mask's black pixels say. `ignore`: learn nothing here. `empty`: only the background is here.
-    `unused` reads no masks."""
+    `auto` is `empty` for masks that are black all around the border, and else `ignore`. `unused` reads no
+    masks."""
+    depth: Path | None = None
+    """A folder with `a.png`, `a.npy` or `a.exr` for the photo `a.jpg`. Unless given, the depth maps that the
+    capture lists, or its `depth` folder."""
+    depth_kind: Literal["metric", "relative", "inverse", "unused"] = "metric"
+    """`metric` is distance along the camera's axis. A network's `relative` depth and `inverse` depth are
+    known up to a scale and a shift. `unused` reads no depth, and takes none from a COLMAP model's points."""
+    depth_unit: Annotated[float, Field(ge=1e-12, le=1e12)] | None = None
+    """The length of a stored 1, in the poses' unit. Unless given, 0.001 for integers and 1 for floats."""
     points: Path | None = None
     """A PLY of initial points, or any splat file, in the capture's coordinates. They replace its own."""
-    test_every: int = Field(8, ge=0)
+    test_every: Annotated[int, Field(ge=0)] | None = None
     """Where the capture has no split, every nth photo by name is a test view, starting with the first.
-    0 trains on them all."""
+    0 trains on them all. Unless given, it is 8, or 0 for three photos or fewer."""
     max_train_views: Annotated[int, Field(ge=1)] | None = None
     """Trains on this many views, evenly spread over the list, and on the points that two of them see."""
     cache_mb: float = Field(4096, ge=0, le=1e9)

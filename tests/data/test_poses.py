@@ -149,7 +149,7 @@ def test_refusals_leave_everything_untouched(photos, jobs, tmp_path, capsys):
     ("files", "cause"),
     [
         (["a.jpg"], "takes 3 photos"),
-        (["a.HEIC"], "JPEG or PNG"),
+        (["a.CR3"], "JPEG or PNG"),
         (["a.mp4", "b.mov"], "2 videos"),
         (["a.mp4"], "damaged"),
     ],

@@ -85,7 +85,7 @@ def test_lenses(rewrite, keys, lens):
         ({"fl_x": -5}, "positive"),
         ({"fl_x": 9, "w": math.inf}, "infinity"),
         ({"fl_x": 9, "camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR"),
-        ({"fl_x": 9, "k4": 0.1}, "`k4` needs"),
+        ({"fl_x": 9000, "w": 16000, "h": 12000, "k1": -0.3, "k4": 5}, "`k4` multiplies"),
     ],
 )
 def test_wrong_intrinsics_name_the_file_and_cause(rewrite, keys, cause):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recon.data.capture import Capture, NoPhotosError
-from recon.data.formats import colmap, llff, nsvf, transforms, unposed
+from recon.data.formats import colmap, llff, nsvf, polycam, record3d, transforms, unposed
 from recon.errors import InputError
 
 # In the order tried. Folders often keep the COLMAP model that another format was made from: `transforms.json`
@@ -16,6 +16,8 @@ READERS: dict[str, Callable[[Path], Capture | None]] = {
     "colmap": colmap.read,
     "llff": llff.read,
     "nsvf": nsvf.read,
+    "polycam": polycam.read,
+    "record3d": record3d.read,
     "photos": unposed.read,
 }
 
@@ -23,6 +25,8 @@ READERS: dict[str, Callable[[Path], Capture | None]] = {
 def read_capture(path: Path, format_name: str | None = None) -> tuple[str, Capture]:
     if not os.path.exists(path):
         raise InputError(f"scene.path: {path} does not exist. Point it at the capture's folder.")
+    if path.suffix.lower() in (".zip", ".r3d") and path.is_file():
+        raise InputError(f"scene.path: {path} is a ZIP archive. Unzip it, and give the folder.")
     unmatched = None
     for name in [format_name] if format_name else READERS:
         if unmatched and name == "photos":
@@ -38,5 +42,6 @@ def read_capture(path: Path, format_name: str | None = None) -> tuple[str, Captu
         raise InputError(f"{path} holds no {format_name} capture. Remove scene.format to have it detected.")
     raise InputError(
         f"scene.path: {path} holds no capture. Point it at a folder with a COLMAP model (sparse/0), "
-        "transforms.json, transforms_train.json, poses_bounds.npy, intrinsics.txt or photos, or at a video."
+        "transforms.json, transforms_train.json, poses_bounds.npy, intrinsics.txt, an export of Polycam or "
+        "Record3D, or photos, or at a video."
     )

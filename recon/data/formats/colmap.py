@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from functools import reduce
 from itertools import product
 from pathlib import Path
 
@@ -10,48 +11,93 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from recon.data.camera import Camera
-from recon.data.capture import Capture, Shot, blaming, report_missing, rigid_pose
-from recon.data.files import Finder, entries, photo_folders
+from recon.data.capture import (
+    Capture,
+    DepthFile,
+    NoPhotosError,
+    Shot,
+    blaming,
+    quaternion_pose,
+    report_missing,
+    rigid_pose,
+)
+from recon.data.files import Finder, entries, filled_folder, photo_folders, photos_in
 from recon.data.formats import colmap_binary, colmap_text
-from recon.data.formats.colmap_model import Model, PosedImage
+from recon.data.formats.colmap_model import Model, Pose
+from recon.data.ply import read_points
 from recon.data.scene import Points
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
 
-MODEL_PLACES = ("sparse", "colmap/sparse", "colmap", "dense/sparse")
+MODEL_PLACES = ("sparse", "colmap/sparse", "colmap")
 STORAGES = {".bin": colmap_binary, ".txt": colmap_text}
+DEPTH_MAPS = "stereo/depth_maps"
+DEPTH_NAMES = ("{name}.geometric.bin", "{name}.photometric.bin")
+ESTIMATE = "To estimate poses from the photos instead, set scene.format to `photos`."
 
 
 def read(path: Path) -> Capture | None:
-    places = [path / place for place in MODEL_PLACES]
-    folders = [path, *(folder for place in places for folder in (place, *entries(place)))]
-    # A model that lacks files is still taken for one, so that the missing file is named.
-    sources = _models(folders, files_present=2) or _models(folders[1:], files_present=1)
-    if not sources:
-        return None
+    """The largest model in the usual places. Failing that, one from before or after undistortion."""
+    dense = [path / "dense", *entries(path / "dense")]
+    usual = [path / place for place in MODEL_PLACES]
+    unmatched = None
+    for places in (usual, [folder / "sparse" for folder in dense], [path / "distorted" / "sparse"]):
+        folders = [folder for place in places for folder in (place, *entries(place))]
+        # A model that lacks files is still taken for one, so that the missing file is named.
+        if sources := _models([path] * (places is usual) + folders, 2) or _models(folders, 1):
+            try:
+                capture = _read_largest(sources, path)
+            except NoPhotosError as error:
+                unmatched = unmatched or NoPhotosError(_with_offer(error, path))
+                continue
+            except InputError as error:
+                raise InputError(_with_offer(error, path)) from error
+            for folder in dense:
+                if folder != capture.root and entries(folder / DEPTH_MAPS):
+                    capture.notes.append(f"{folder} has depth maps. To use them, set scene.path to it")
+            return capture
+    if unmatched:
+        raise unmatched
+    return None
+
+
+def _with_offer(error: InputError, path: Path) -> str:
+    return f"{error} {ESTIMATE}" if filled_folder(path, "images", "input") or photos_in(path) else str(error)
+
+
+def _read_largest(sources: list[Path], path: Path) -> Capture:
     source, notes = sources[0], []
     if len(sources) > 1:
         sizes = {file: STORAGES[file.suffix].count_images(file.parent) for file in sources}
         source = max(sources, key=lambda file: (sizes[file], file.suffix == ".bin"))
         others = ", ".join(f"{file.parent} ({sizes[file]})" for file in sources if file != source)
         notes.append(f"That is the largest model, with {sizes[source]} images. Not used: {others}")
-    root = path
-    if source.parent == path and not photo_folders(path):  # the path is the model itself
-        root = next((above for above in path.absolute().parents[:3] if photo_folders(above)), path)
-    folders = [*photo_folders(root), source.parent.parent / "images", root / "input", root]
-    return Capture(root, source, *_read_model(source, folders), notes)
-
-
-def _read_model(source: Path, folders: list[Path]) -> tuple[list[Shot], Points | None]:
-    """`source` is the model's `images.bin` or `images.txt`; the photos are in one of `folders`."""
+    root, folders = _workspace(source.parent, path)
     model = STORAGES[source.suffix].read_model(source.parent)
-    names = [image.name for image in model.images.values()]
-    photos = Finder().photos(folders, names)
-    report_missing(source, names, photos)
     points, observed = _points(model, source.with_stem("points3D"))
-    shots = []
+    return Capture(root, source, _shots(model, source, folders, observed), points, notes)
+
+
+def _workspace(model: Path, path: Path) -> tuple[Path, list[Path]]:
+    """The folder that a model belongs to, and where to look for the photos that it was made for."""
+    above = [model, *model.absolute().parents[:3]] if model == path else [model, *model.parents]
+    home = next((folder.parent for folder in above[:2] if folder.name == "sparse"), model)
+    if home.name == "distorted":  # the 3DGS trainer's model of `input`, from before it undistorts them
+        return home.parent, [home.parent / "input"]
+    if (home / "stereo").is_dir() or (home != path and "dense" in (home.name, home.parent.name)):
+        return home, photo_folders(home)  # those further up are distorted
+    nearby = above if model == path else above[: above.index(path) + 1]
+    root = next((folder for folder in nearby if filled_folder(folder, "images", "input")), path)
+    originals = [] if (root / "distorted").exists() else [root / "input"]
+    return root, [*photo_folders(root), *photo_folders(path), *originals, root]
+
+
+def _shots(model: Model, source: Path, folders: list[Path], observed: dict[int, np.ndarray]) -> list[Shot]:
+    names, finder = [image.name for image in model.images.values()], Finder()
+    photos = finder.photos(folders, names)
+    report_missing(source, names, photos)
+    shots, stale = [], 0
     for (image_id, image), photo in zip(model.images.items(), photos, strict=True):
         if photo is None:
             continue
@@ -61,9 +107,28 @@ def _read_model(source: Path, folders: list[Path]) -> tuple[list[Shot], Points |
                 f"gives for {image.name}. Copy or export the model again."
             )
         with blaming(f"{source}, image {image.name}"):
-            camera = _posed(model.cameras[image.camera_id], image)
-        shots.append(Shot(photo, camera, observed=observed.get(image_id)))
-    return shots, points
+            pose = _world_from_camera([image.camera_from_world])
+        if model.frame_poses:
+            with blaming(f"{source.with_stem('frames')}, image {image.name}"):
+                own, pose = pose, _world_from_camera(model.frame_poses[image_id])
+            stale += not np.allclose(own, pose, 1e-4, 1e-4)
+        camera = replace(model.cameras[image.camera_id], world_from_camera=pose)
+        maps = (form.format(name=image.name) for form in DEPTH_NAMES)
+        depth = finder.first(folders[0].parent / DEPTH_MAPS, maps)
+        shots.append(
+            Shot(
+                photo, camera, observed=observed.get(image_id), depth=DepthFile(depth, 1.0) if depth else None
+            )
+        )
+    if stale:
+        log.warning(
+            f"{stale} poses in {source} differ from those in frames{source.suffix}, which are used, as "
+            f"in COLMAP. To use the former, remove frames{source.suffix} and rigs{source.suffix}."
+        )
+    present = sum(len(photos_in(folder)) for folder in {shot.photo.parent for shot in shots})
+    if len(shots) < present / 2:
+        log.warning(f"{source} places only {len(shots)} of the {present} photos. {ESTIMATE}")
+    return shots
 
 
 def _models(folders: list[Path], files_present: int) -> list[Path]:
@@ -76,16 +141,9 @@ def _models(folders: list[Path], files_present: int) -> list[Path]:
     return list(found.values())
 
 
-def _posed(camera: Camera, image: PosedImage) -> Camera:
-    if not (np.abs([*image.wxyz, *image.translation]) < 1e30).all():
-        raise InputError("the pose holds NaN or infinity")
-    w, (x, y, z) = image.wxyz[0], image.wxyz[1:]
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    if (norm := image.wxyz @ image.wxyz) < 1e-12:
-        raise InputError("the pose is singular: its quaternion is zero")
-    rotation = np.eye(3) + 2 / norm * (w * cross + cross @ cross)
-    pose = rigid_pose(np.column_stack([rotation.T, -rotation.T @ image.translation]))
-    return replace(camera, world_from_camera=pose)
+def _world_from_camera(factors: list[Pose]) -> np.ndarray:
+    inverse = reduce(np.matmul, (quaternion_pose(pose[:4], pose[4:]) for pose in factors))
+    return rigid_pose(np.column_stack([inverse[:3, :3].T, -inverse[:3, :3].T @ inverse[:3, 3]]))
 
 
 def _points(model: Model, source: Path) -> tuple[Points | None, dict[int, np.ndarray]]:
@@ -96,6 +154,8 @@ def _points(model: Model, source: Path) -> tuple[Points | None, dict[int, np.nda
             f"Skipping {(~finite).sum()} of {len(finite)} points in {source}, which hold NaN or infinity"
         )
     if not finite.any():
+        if ply := Finder().file(source.parent, "points3D.ply"):
+            return read_points(ply), {}
         log.warning(f"{source} holds no points, or is absent: starting without points")
         return None, {}
     rows, image_ids = model.sightings[finite[model.sightings[:, 0]]].T

@@ -1,7 +1,7 @@
-"""COLMAP's binary models, through pycolmap.
+"""COLMAP's binary models.
 
-pycolmap believes the counts in a file: it allocates what they ask for and reads past the end. So each file is
-first walked, record by record, to see that its counts add up to its length.
+They are parsed here, since pycolmap believes the counts in a damaged file, and brings a second OpenMP
+runtime, which on macOS aborts a process that has torch's.
 """
 
 import mmap
@@ -9,17 +9,29 @@ import struct
 from array import array
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from recon.data import limits
+from recon.data.camera import Camera
 from recon.data.capture import blaming
-from recon.data.formats.colmap_model import Model, PosedImage, import_pycolmap, sightings, unposed_camera
+from recon.data.formats.colmap_model import (
+    MODEL_NUMBERS,
+    PARAMETERS,
+    Frame,
+    Model,
+    PosedImage,
+    Rig,
+    frame_poses,
+    mismatch,
+    sightings,
+    unposed_camera,
+)
 from recon.errors import InputError
 
-U32, U64 = struct.Struct("<I"), struct.Struct("<Q")
-POSE_BYTES = 7 * 8
+CAMERA_SENSOR = 0
+Record = TypeVar("Record")
 
 
 def count_images(folder: Path) -> int:
@@ -29,92 +41,96 @@ def count_images(folder: Path) -> int:
 
 
 def read_model(folder: Path) -> Model:
-    _walk(folder / "cameras.bin", _skip_camera, limits.MAX_VIEWS, "cameras")
-    _walk(folder / "images.bin", _skip_image, limits.MAX_VIEWS, "images")
-    _walk(folder / "points3D.bin", _skip_point, limits.MAX_POINTS, "points")
-    for name, skip in (("rigs", _skip_rig), ("frames", _skip_frame)):
-        if (folder / f"{name}.bin").exists():
-            _walk(folder / f"{name}.bin", skip, limits.MAX_VIEWS, name)
-    reconstruction = import_pycolmap().Reconstruction()
-    try:
-        reconstruction.read_binary(folder)
-        images = {key: _posed(image) for key, image in reconstruction.images.items() if image.has_pose}
-    except (ValueError, LookupError, RuntimeError) as error:
-        names = ", ".join(sorted(path.name for path in folder.glob("*.bin")))
-        raise InputError(
-            f"The files in {folder} ({names}) do not belong together, or one is damaged: "
-            f"{str(error).strip()}. Export the model again."
-        ) from error
-    cameras = {}
-    for key, camera in reconstruction.cameras.items():
-        with blaming(f"{folder / 'cameras.bin'}, camera {key}"):
-            cameras[key] = unposed_camera(camera.model.name, camera.width, camera.height, list(camera.params))
-    points = reconstruction.points3D
-    table, image_ids, lengths = np.empty((len(points), 7)), array("q"), []
-    for row, key in zip(table, sorted(points), strict=True):
-        point = points[key]
-        row[:3], row[3:6], row[6] = point.xyz, point.color, point.error
-        track = [seen.image_id for seen in point.track.elements]
-        image_ids.extend(track)
-        lengths.append(len(track))
-    return Model(cameras, images, table, sightings(lengths, image_ids))
+    cameras = dict(_records(folder / "cameras.bin", _camera, limits.MAX_VIEWS, "cameras"))
+    images = dict(_records(folder / "images.bin", _image, limits.MAX_VIEWS, "images"))
+    values, tracks = array("d"), array("I")
+
+    def point(cursor: _Cursor) -> int:
+        *row, length = cursor.take("Q3d3BdQ")
+        values.extend(row)
+        tracks.frombytes(cursor.take_bytes(8 * length))  # an image's id and a feature's, each time
+        return length
+
+    points = folder / "points3D.bin"
+    lengths = _records(points, point, limits.MAX_POINTS, "points") if points.exists() else []
+    table, seen = np.array(values).reshape(-1, 8), sightings(lengths, tracks[::2])
+    if len(strangers := np.setdiff1d(seen[:, 1], list(images))):
+        raise mismatch(points, folder / "images.bin", f"image {strangers[0]}")
+    order = table[:, 0].argsort(kind="stable")  # by id, since older versions write them in any order
+    seen[:, 0] = order.argsort()[seen[:, 0]]
+    poses = {}
+    if (folder / "rigs.bin").exists() and (folder / "frames.bin").exists():
+        rigs = dict(_records(folder / "rigs.bin", _rig, limits.MAX_VIEWS, "rigs"))
+        frames = _records(folder / "frames.bin", _frame, limits.MAX_VIEWS, "frames")
+        poses = frame_poses(images, rigs, frames, folder / "frames.bin")
+    return Model(cameras, images, table[order, 1:], seen, poses)
 
 
-def _posed(image: Any) -> PosedImage:
-    pose = image.cam_from_world()
-    return PosedImage(image.name, image.camera_id, np.roll(pose.rotation.quat, 1), np.array(pose.translation))
+class _Cursor:
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data, self.offset = data, 0
+
+    def skip(self, size: int) -> int:
+        """Returns where it was."""
+        start, self.offset = self.offset, self.offset + size
+        if size < 0 or self.offset > len(self.data):
+            raise EOFError
+        return start
+
+    def take(self, layout: str) -> tuple[Any, ...]:
+        return struct.unpack_from(f"<{layout}", self.data, self.skip(struct.calcsize(f"<{layout}")))
+
+    def take_bytes(self, size: int) -> bytes:
+        start = self.skip(size)
+        return self.data[start : self.offset]
 
 
-def _walk(path: Path, skip: Callable[[mmap.mmap, int], int], limit: int, things: str) -> None:
+def _records(path: Path, read: Callable[[_Cursor], Record], limit: int, things: str) -> list[Record]:
     cure = "Copy or export the model again."
     with limits.reading(path), path.open("rb") as file:
-        if path.stat().st_size < U64.size:
+        if path.stat().st_size < 8:
             raise InputError(f"{path} is empty or cut short. {cure}")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            (count,), offset = U64.unpack_from(data), U64.size
+            cursor = _Cursor(data)
+            (count,) = cursor.take("Q")
             limits.check_count(count, limit, things, path)
+            declared = f"{path} is damaged: it declares {count:,} {things} but"
             try:
-                for _ in range(count):
-                    offset = skip(data, offset)
-            except (struct.error, IndexError, OverflowError):
-                offset = len(data) + 1
-            except ValueError as error:
-                raise InputError(f"{path} is damaged: {error}. {cure}") from error
-            if offset != len(data):
-                problem = "ends before the last" if offset > len(data) else "holds more"
-                raise InputError(f"{path} is damaged: it declares {count:,} {things} but {problem}. {cure}")
+                with blaming(path):
+                    records = [read(cursor) for _ in range(count)]
+            except EOFError:
+                raise InputError(f"{declared} ends before the last. {cure}") from None
+            if cursor.offset != len(data):
+                raise InputError(f"{declared} holds more. {cure}")
+            return records
 
 
-# Each of these takes the offset of a record and returns that of the next.
+def _camera(cursor: _Cursor) -> tuple[int, Camera]:
+    key, number, width, height = cursor.take("IiQQ")
+    model = MODEL_NUMBERS.get(number, f"number {number}")
+    parameters = cursor.take(f"{len(PARAMETERS.get(model, '').split())}d")
+    return key, unposed_camera(model, width, height, list(parameters))
 
 
-def _skip_camera(data: mmap.mmap, offset: int) -> int:
-    pycolmap = import_pycolmap()
-    (model,) = U32.unpack_from(data, offset + 4)
-    known = {int(member): member for member in pycolmap.CameraModelId.__members__.values()}
-    if model not in known:
-        raise ValueError(f"no camera model has the number {model}")
-    return offset + 24 + 8 * len(pycolmap.Camera.create_from_model_id(1, known[model], 1.0, 1, 1).params)
+def _image(cursor: _Cursor) -> tuple[int, PosedImage]:
+    key, *pose, camera_id = cursor.take("I7dI")
+    name = cursor.take_bytes(cursor.data.find(b"\0", cursor.offset) - cursor.offset)
+    cursor.skip(24 * cursor.take("xQ")[0])
+    return key, PosedImage(name.decode(errors="surrogateescape"), camera_id, np.array(pose))
 
 
-def _skip_image(data: mmap.mmap, offset: int) -> int:
-    name_end = data.find(b"\0", offset + 8 + POSE_BYTES)
-    if name_end < 0:
-        raise IndexError
-    return name_end + 9 + 24 * U64.unpack_from(data, name_end + 1)[0]
+def _rig(cursor: _Cursor) -> tuple[int, Rig]:
+    key, count = cursor.take("II")
+    rig: Rig = {}
+    for index in range(count):
+        kind, sensor = cursor.take("iI")
+        poses = [np.array(cursor.take("7d"))] if index and cursor.take("B")[0] else []
+        if kind == CAMERA_SENSOR and (poses or not index):  # the first is the reference, and has no pose
+            rig[sensor] = poses
+    return key, rig
 
 
-def _skip_point(data: mmap.mmap, offset: int) -> int:
-    return offset + 51 + 8 * U64.unpack_from(data, offset + 43)[0]
-
-
-def _skip_rig(data: mmap.mmap, offset: int) -> int:
-    (sensors,) = U32.unpack_from(data, offset + 4)
-    offset += 16 if sensors else 8  # the first sensor is the reference, and has no pose
-    for _ in range(sensors - 1):
-        offset += 9 + (POSE_BYTES if data[offset + 8] else 0)
-    return offset
-
-
-def _skip_frame(data: mmap.mmap, offset: int) -> int:
-    return offset + 12 + POSE_BYTES + 16 * U32.unpack_from(data, offset + 8 + POSE_BYTES)[0]
+def _frame(cursor: _Cursor) -> Frame:
+    _, rig_id, *pose, count = cursor.take("II7dI")
+    data = [cursor.take("iIQ") for _ in range(count)]
+    return Frame(rig_id, np.array(pose), [key for kind, _, key in data if kind == CAMERA_SENSOR])

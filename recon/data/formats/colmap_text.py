@@ -7,20 +7,30 @@ and refuses a model whose 2D-point lines are blank while its points have tracks.
 import logging
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from recon.data import limits
 from recon.data.camera import Camera
 from recon.data.capture import blaming
-from recon.data.formats.colmap_model import Model, PosedImage, sightings, unposed_camera
+from recon.data.formats.colmap_model import (
+    Frame,
+    Model,
+    PosedImage,
+    Rig,
+    frame_poses,
+    sightings,
+    unposed_camera,
+)
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
 
-DECLARED_COUNT = re.compile(r"#\s*Number of (?:cameras|images|points): (\d{1,30})\b")
+DECLARED_COUNT = re.compile(r"#\s*Number of (?:cameras|images|points|rigs|frames): (\d{1,30})\b")
+Record = TypeVar("Record")
 
 
 def count_images(folder: Path) -> int:
@@ -30,7 +40,11 @@ def count_images(folder: Path) -> int:
 def read_model(folder: Path) -> Model:
     points = folder / "points3D.txt"
     table, seen = _read_points(points) if points.exists() else (np.zeros((0, 7)), sightings([], []))
-    return Model(_read_cameras(folder / "cameras.txt"), _read_images(folder / "images.txt"), table, seen)
+    cameras, images = _read_cameras(folder / "cameras.txt"), _read_images(folder / "images.txt")
+    rigs, frames, poses = folder / "rigs.txt", folder / "frames.txt", {}
+    if rigs.exists() and frames.exists():
+        poses = frame_poses(images, dict(_records(rigs, _rig)), _records(frames, _frame), frames)
+    return Model(cameras, images, table, seen, poses)
 
 
 class _Lines:
@@ -98,7 +112,7 @@ def _read_images(path: Path) -> dict[int, PosedImage]:
             if int(words[0]) in images:
                 raise ValueError(f"the image id {words[0]} appears twice")
             pose = np.array(words[1:8], dtype=np.float64)
-            images[int(words[0])] = PosedImage(words[9], int(words[8]), pose[:4], pose[4:])
+            images[int(words[0])] = PosedImage(words[9], int(words[8]), pose)
             lines.check_limit(len(images))
             points_line = lines.number + 1
     lines.check_complete(len(images))
@@ -118,6 +132,40 @@ def _read_points(path: Path) -> tuple[np.ndarray, np.ndarray]:
             lines.check_limit(len(lengths))
     lines.check_complete(len(lengths))
     return np.array(values).reshape(-1, 7), sightings(lengths, image_ids)
+
+
+def _records(path: Path, read: Callable[[Iterator[str]], Record]) -> list[Record]:
+    records, lines = [], _Lines(path, path.stem, limits.MAX_VIEWS)
+    with limits.reading(path), blaming(lines):
+        for line in lines:
+            try:
+                records.append(read(iter(line.split())))
+            except StopIteration:
+                raise ValueError("the line is cut short") from None
+            lines.check_limit(len(records))
+    lines.check_complete(len(records))
+    return records
+
+
+def _pose(words: Iterator[str]) -> np.ndarray:
+    return np.array([float(next(words)) for _ in range(7)])
+
+
+def _rig(words: Iterator[str]) -> tuple[int, Rig]:
+    key, count = int(next(words)), int(next(words))
+    rig: Rig = {}
+    for index in range(count):
+        kind, sensor = next(words), int(next(words))
+        poses = [_pose(words)] if index and int(next(words)) else []
+        if kind == "CAMERA" and (poses or not index):
+            rig[sensor] = poses
+    return key, rig
+
+
+def _frame(words: Iterator[str]) -> Frame:
+    _, rig_id, pose, count = next(words), int(next(words)), _pose(words), int(next(words))
+    data = [(next(words), next(words), int(next(words))) for _ in range(count)]
+    return Frame(rig_id, pose, [key for kind, _, key in data if kind == "CAMERA"])
 
 
 def _is_number(word: str) -> bool:

@@ -1,6 +1,6 @@
 """LLFF's `poses_bounds.npy`: a row for each photo in order of name, of a 3 × 5 matrix and two depths."""
 
-import tokenize
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,8 @@ from recon.data.camera import Camera
 from recon.data.capture import Capture, Shot, blaming, rigid_pose
 from recon.data.files import Finder, photo_folders, photos_in
 from recon.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def read(path: Path) -> Capture | None:
@@ -25,6 +27,11 @@ def read(path: Path) -> Capture | None:
             f"{source} has poses for {len(rows)} photos, but {counts or f'{root} has no `images` folder'}. "
             "LLFF pairs them by order alone, so restore the missing photos or remove the extra ones."
         )
+    largest = next(listed for listed in listings.values() if listed)
+    if largest is not photos:
+        log.warning(
+            f"Using {photos[0].parent}, as {largest[0].parent} has {len(largest)} photos, not {len(rows)}"
+        )
     shots = []
     for row, photo in zip(rows, photos, strict=True):
         with blaming(f"{source}, the row of {photo.name}"):
@@ -33,11 +40,7 @@ def read(path: Path) -> Capture | None:
 
 
 def _read_rows(source: Path) -> np.ndarray:
-    with limits.reading(source):
-        try:  # mapped, so that a header which declares more than the file holds allocates nothing
-            rows = np.lib.format.open_memmap(source, mode="r")
-        except (ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
-            raise InputError(f"{source} is damaged or cut short: {error}. Copy it again.") from error
+    rows = limits.map_array(source)
     if rows.ndim != 2 or rows.shape[1] != 17 or not len(rows) or rows.dtype.kind != "f":
         raise InputError(f"{source} holds {rows.dtype} {rows.shape}, not floats (N, 17). Export it again.")
     limits.check_count(len(rows), limits.MAX_VIEWS, "poses", source)

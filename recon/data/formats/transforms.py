@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +11,19 @@ from typing import Any
 
 from recon.data import limits
 from recon.data.camera import Camera, Lens
-from recon.data.capture import OPENGL_AXES, Capture, DepthFile, Shot, blaming, report_missing, rigid_pose
+from recon.data.capture import (
+    OPENGL_AXES,
+    Capture,
+    DepthFile,
+    NoPhotosError,
+    Shot,
+    blaming,
+    number,
+    report_missing,
+    rigid_pose,
+)
 from recon.data.files import Finder, photo_folders, portable
+from recon.data.lens_fit import rational_lens
 from recon.data.photos import Size, read_header
 from recon.data.ply import read_points
 from recon.data.scene import Points
@@ -19,8 +31,17 @@ from recon.errors import InputError
 
 log = logging.getLogger(__name__)
 
-PERSPECTIVE_MODELS = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
-FISHEYE_MODELS = ("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
+# COLMAP's names, and then those of ROS, Kalibr, OpenSfM, Metashape and ORB-SLAM.
+PERSPECTIVE_MODELS = (
+    *("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV"),
+    *("PLUMB_BOB", "RADTAN", "PERSPECTIVE", "BROWN", "BROWN_CONRADY", "FRAME"),
+)
+RATIONAL_MODELS = ("FULL_OPENCV", "RATIONAL_POLYNOMIAL")
+FISHEYE_MODELS = (
+    *("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_FISHEYE", "FISHEYE"),
+    *("EQUIDISTANT", "FISHEYE_OPENCV", "KANNALA_BRANDT", "KANNALABRANDT8"),
+)
+POINT_FILES = ("points3d.ply", "init.ply", "sparse_pc.ply")
 
 
 def read(path: Path) -> Capture | None:
@@ -38,7 +59,7 @@ def read_split(path: Path) -> Capture | None:
         return None
     train = _read_file(source, finder)
     held_out = finder.file(folder, "transforms_test.json") or finder.file(folder, "transforms_val.json")
-    test = _read_file(held_out, finder).shots if held_out else []
+    test = _test_shots(held_out, finder) if held_out else []
     test_photos = {shot.photo for shot in test}
     kept = [shot for shot in train.shots if shot.photo not in test_photos]
     if not kept:
@@ -49,6 +70,14 @@ def read_split(path: Path) -> Capture | None:
             f"{len(train.shots) - len(kept)} photos in {source} are test views too, and are not trained on"
         )
     return replace(train, shots=kept + [replace(shot, is_test=True) for shot in test])
+
+
+def _test_shots(source: Path, finder: Finder) -> list[Shot]:
+    try:
+        return _read_file(source, finder).shots
+    except NoPhotosError:  # BlenderNeRF writes the test poses, but renders none of them
+        log.warning(f"{source} lists no photo that is there, so it is not used as the test split")
+        return []
 
 
 def _read_file(source: Path, finder: Finder) -> Capture:
@@ -69,8 +98,9 @@ def _read_file(source: Path, finder: Finder) -> Capture:
         train, test = _listed(document, "train"), _listed(document, "test") or _listed(document, "val")
     mask_names = [str(frame.get("mask_path") or "") for frame in frames]
     masks = _locate(source.parent, mask_names, finder, "masks") if any(mask_names) else [None] * len(frames)
+    depths = _depth_files(document, source, finder)
     shots = []
-    for frame, name, photo, mask in zip(frames, names, photos, masks, strict=True):
+    for frame, name, photo, mask, depth in zip(frames, names, photos, masks, depths, strict=True):
         is_test = portable(name).as_posix() in test
         if photo is None or (train and not is_test and portable(name).as_posix() not in train):
             continue
@@ -80,12 +110,28 @@ def _read_file(source: Path, finder: Finder) -> Capture:
             )
         size = read_header(photo).size
         with blaming(f"{source}, frame {name}"):
-            path = finder.file(source.parent, str(frame.get("depth_file_path") or ""))
-            depth = path and DepthFile(path, 1e-3)
             shots.append(Shot(photo, _camera(frame, document, size), is_test, mask, depth=depth))
     if not shots:
         raise InputError(f"{source}: `train_filenames` names none of the frames. Correct it or remove it.")
-    return Capture(source.parent, source, shots, _points(document, source, finder))
+    if test and not any(shot.is_test for shot in shots):
+        log.warning(f"None of the test photos that {source} names is there, so its split is not used")
+    return Capture(source.parent, source, shots, *_points(document, source, finder))
+
+
+def _depth_files(document: dict[str, Any], source: Path, finder: Finder) -> list[DepthFile | None]:
+    """nerfstudio's `depth_file_path`, or instant-ngp's `depth_path`."""
+    names = [
+        str(frame.get("depth_file_path") or frame.get("depth_path") or "") for frame in document["frames"]
+    ]
+    if not any(names):
+        return [None] * len(names)
+    with blaming(source):
+        unit = number(document, "depth_unit_scale_factor") or number(document, "integer_depth_scale")
+        if not 0 <= unit < 1e12:
+            raise InputError(f"the unit of depth must be positive, not {unit}")
+    if not any(paths := _locate(source.parent, names, finder, "depths?")):
+        log.warning(f"None of the depth maps that {source} lists was found, such as {max(names)}")
+    return [DepthFile(path, unit or None) if path else None for path in paths]
 
 
 def _locate(root: Path, names: list[str], finder: Finder, stem: str) -> list[Path | None]:
@@ -106,27 +152,22 @@ def _listed(document: dict[str, Any], split: str) -> set[str]:
     return {portable(name).as_posix() for name in names}
 
 
-def _points(document: dict[str, Any], source: Path, finder: Finder) -> Points | None:
-    if not (name := document.get("ply_file_path")):
-        return None
-    if path := finder.file(source.parent, str(name)):
-        return read_points(path)
-    log.warning(f"{source} names the points {name}, which do not exist: starting without points")
-    return None
-
-
-def _number(values: Mapping[str, Any], key: str, default: float = 0.0) -> float:
-    if (value := values.get(key)) is None:
-        return default
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        raise InputError(f"`{key}` must be a number, not {str(value)[:40]!r}") from None
+def _points(document: dict[str, Any], source: Path, finder: Finder) -> tuple[Points | None, list[str]]:
+    """Those that the file names or else that lie beside it, and a note."""
+    name = document.get("ply_file_path")
+    if not (path := finder.first(source.parent, [str(name)] if name else POINT_FILES)):
+        if name:
+            log.warning(f"{source} names the points {name}, which do not exist: starting without points")
+        return None, []
+    points = read_points(path)
+    if not name and len(points) == 100_000 and points.colors is not None and points.colors.std() < 0.01:
+        return None, [f"Not used: {path}, the random grey points that the 3DGS trainer leaves behind"]
+    return points, [f"The capture's points: {path}"]
 
 
 def _camera(frame: dict[str, Any], document: dict[str, Any], size: Size) -> Camera:
     values = ChainMap(frame, document)
-    width, height = _number(values, "w", size[0]), _number(values, "h", size[1])
+    width, height = number(values, "w", size[0]), number(values, "h", size[1])
     for focal_source in (frame, document):
         fx, fy = _focal(focal_source, "x", width), _focal(focal_source, "y", height)
         if fx or fy:
@@ -135,26 +176,28 @@ def _camera(frame: dict[str, Any], document: dict[str, Any], size: Size) -> Came
         raise InputError("there is no focal length: give `fl_x` or `camera_angle_x`")
     if "transform_matrix" not in frame:
         raise InputError("there is no `transform_matrix`")
-    cx, cy = _number(values, "cx", width / 2), _number(values, "cy", height / 2)
+    cx, cy = number(values, "cx", width / 2), number(values, "cy", height / 2)
     pose = rigid_pose(frame["transform_matrix"]) @ OPENGL_AXES
-    return Camera(round(width), round(height), fx or fy, fy or fx, cx, cy, pose, _lens(values))
+    camera = Camera(round(width), round(height), fx or fy, fy or fx, cx, cy, pose)
+    return replace(camera, lens=_lens(values, camera))
 
 
 def _focal(values: Mapping[str, Any], axis: str, pixels: float) -> float:
     """0 where none is given."""
-    if focal := _number(values, f"fl_{axis}"):
+    if focal := number(values, f"fl_{axis}"):
         return focal
-    angle = _number(values, f"camera_angle_{axis}") or math.radians(_number(values, f"{axis}_fov"))
+    angle = number(values, f"camera_angle_{axis}") or math.radians(number(values, f"{axis}_fov"))
     if not 0 <= angle < math.pi:
         raise InputError(f"`camera_angle_{axis}` is {angle}, but must be in radians, below π")
     return pixels / 2 / math.tan(angle / 2) if angle > 1e-12 else 0.0
 
 
-def _lens(values: Mapping[str, Any]) -> Lens:
-    model = str(values.get("camera_model") or "OPENCV").strip().upper()
-    if model not in PERSPECTIVE_MODELS + FISHEYE_MODELS:
+def _lens(values: Mapping[str, Any], camera: Camera) -> Lens:
+    model = re.sub(r"[\s-]", "_", str(values.get("camera_model") or "OPENCV").strip().upper())
+    if model not in PERSPECTIVE_MODELS + RATIONAL_MODELS + FISHEYE_MODELS:
         raise InputError(
-            f"`camera_model` is {model}, not one of {', '.join(PERSPECTIVE_MODELS + FISHEYE_MODELS)}"
+            f"`camera_model` is {model}, which is not supported. Undistort the photos to PINHOLE, OPENCV, "
+            "FULL_OPENCV or OPENCV_FISHEYE."
         )
     for key in ("latlong", "equirectangular", "orthographic", "ftheta_p0"):
         if values.get(key):
@@ -166,9 +209,16 @@ def _lens(values: Mapping[str, Any]) -> Lens:
             raise InputError("`distortion_params` must be [k1, k2, k3, k4, p1, p2]")
         values = {**values, **dict(zip(("k1", "k2", "k3", "k4", "p1", "p2"), packed, strict=True))}
     if model in FISHEYE_MODELS or values.get("is_fisheye"):
-        return Lens("fisheye", tuple(_number(values, key) for key in ("k1", "k2", "k3", "k4")))
-    if model != "FULL_OPENCV" and _number(values, "k4"):  # nerfstudio's k4 multiplies r⁸; OpenCV's divides
-        raise InputError("`k4` needs `camera_model` to be OPENCV_FISHEYE or FULL_OPENCV")
-    return Lens(
-        "opencv", tuple(_number(values, key) for key in ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"))
+        return Lens("fisheye", tuple(number(values, key) for key in ("k1", "k2", "k3", "k4")))
+    k1, k2, p1, p2, k3, k4, k5, k6 = (
+        number(values, key) for key in ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
     )
+    lens = Lens("opencv", (k1, k2, p1, p2, k3, k4, k5, k6))
+    if model in RATIONAL_MODELS or not k4 or k5 or k6:
+        return lens
+    # Metashape's and nerfstudio's k4 multiplies r⁸, where OpenCV's divides.
+    corner = (
+        max(camera.cx, camera.width - camera.cx) / camera.fx,
+        max(camera.cy, camera.height - camera.cy) / camera.fy,
+    )
+    return rational_lens((k1, k2, k3, k4), (p1, p2), math.hypot(*corner), camera.fx)

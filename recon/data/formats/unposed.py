@@ -24,4 +24,9 @@ def read(path: Path) -> Capture | None:
     if capture is None:
         raise InputError(f"The poses kept in {result.folder} are damaged. Delete that folder.")
     notes = [f"{path} has no poses of its own. {result.summary()}"]
-    return replace(capture, root=path if path.is_dir() else path.parent, notes=notes)
+    originals, copies = footage.originals(), result.folder / "images"
+    shots = [
+        replace(shot, original=originals.get(shot.photo.relative_to(copies).as_posix()))
+        for shot in capture.shots
+    ]
+    return replace(capture, shots=shots, root=path if path.is_dir() else path.parent, notes=notes)

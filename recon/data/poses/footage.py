@@ -3,26 +3,50 @@
 import hashlib
 import io
 import logging
+import re
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 
-import numpy as np
-from PIL import ExifTags, Image, ImageOps
-from scipy.ndimage import laplace
+from PIL import ExifTags, Image
 from tqdm import tqdm
 
 from recon.data import limits
+from recon.data.capture import some
 from recon.data.files import VIDEO_SUFFIXES, entries, photo_folders, photos_in
+from recon.data.orientation import upright
 from recon.data.photos import open_image, read_pixels
+from recon.data.poses.video import sharpest_frames
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
 
-CANDIDATES = 4  # video frames compared for each one kept
-UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".exr")
+RAW_SUFFIXES = (
+    ".dng",
+    ".cr2",
+    ".cr3",
+    ".nef",
+    ".arw",
+    ".raf",
+    ".orf",
+    ".rw2",
+    ".pef",
+    ".srw",
+    ".gpr",
+    ".raw",
+)
+UNREADABLE_SUFFIXES = (
+    *RAW_SUFFIXES,
+    ".avif",
+    ".jxl",
+    ".jp2",
+    ".exr",
+    ".hdr",
+    ".gif",
+    ".tga",
+    ".psd",
+    ".insp",
+)
 
 
 @dataclass(frozen=True)
@@ -49,20 +73,28 @@ class Footage:
     def images(self, video_frames: int) -> Iterator[tuple[str, bytes]]:
         """The name and the file's content of each image."""
         if self.is_video:
-            return _sharpest_frames(self.files[0], video_frames)
+            frames = sharpest_frames(self.files[0], video_frames)
+            return ((f"frame_{stretch:05d}.jpg", _encoded(frame, "JPEG")) for stretch, frame in frames)
         return (
             _upright(path, path.relative_to(self.folder).as_posix())
             for path in tqdm(self.files, "Checking photos", leave=False, disable=None)
         )
+
+    def originals(self) -> dict[str, Path]:
+        """The photo that each name which `images` may give was copied from."""
+        names = {_copy_name(path.relative_to(self.folder).as_posix()): path for path in self.files}
+        return {name + suffix: path for suffix in (".png", ".jpg", "") for name, path in names.items()}
 
 
 def find_footage(path: Path) -> Footage | None:
     if path.is_file():
         return Footage(path.parent, [path]) if path.suffix.lower() in VIDEO_SUFFIXES else None
     folders = [*photo_folders(path), path / "input"]
-    for folder in folders:  # these may have a subfolder for each camera
-        if photos := [photo for part in (folder, *entries(folder)) for photo in photos_in(part)]:
+    for folder in folders:
+        parts = [folder, *entries(folder)]  # it may have a subfolder for each camera
+        if photos := [photo for part in parts for photo in photos_in(part)]:
             limits.check_count(len(photos), limits.MAX_VIEWS, "photos", folder)
+            _report_unused(parts, photos)
             return Footage(folder, photos)
     photos = photos_in(path)
     videos = [file for file in entries(path) if file.suffix.lower() in VIDEO_SUFFIXES]
@@ -71,11 +103,23 @@ def find_footage(path: Path) -> Footage | None:
             raise InputError(f"{path} holds {len(videos)} videos. Give the path of one, such as {videos[0]}.")
         return Footage(path, videos)
     if photos:
+        _report_unused([path], photos)
         return Footage(path, photos)
     for file in (file for folder in (*folders, path) for file in entries(folder)):
         if file.suffix.lower() in UNREADABLE_SUFFIXES:
             raise InputError(f"{file} is in a format that is not read. Export the photos as JPEG or PNG.")
     return None
+
+
+def _report_unused(folders: list[Path], photos: list[Path]) -> None:
+    """A raw file or a Live Photo's video that shares a photo's name is no loss."""
+    used = {photo.with_suffix("") for photo in photos}
+    files = (file for folder in folders for file in entries(folder) if file.with_suffix("") not in used)
+    if unused := [file.name for file in files if file.suffix.lower() in UNREADABLE_SUFFIXES + VIDEO_SUFFIXES]:
+        log.warning(
+            f"{len(unused)} files in {folders[0]} are left out: {some(unused)}. Export such photos as JPEG "
+            "or PNG. To use a video, give its own path."
+        )
 
 
 def camera_signature(path: Path) -> tuple[object, ...]:
@@ -89,60 +133,25 @@ def camera_signature(path: Path) -> tuple[object, ...]:
 def _upright(path: Path, name: str) -> tuple[str, bytes]:
     """The file as it is, unless EXIF says to turn it or COLMAP might not read it."""
     pixels = read_pixels(path)  # names a damaged photo now, where COLMAP would use half of it
-    name = name.encode(errors="replace").decode()
     with open_image(path) as image:
         is_jpeg, exif = image.format in ("JPEG", "MPO"), image.getexif()
-        turned = exif.get(ExifTags.Base.Orientation) in range(2, 9)
-        if not turned and image.mode in ("RGB", "RGBA", "L") and (is_jpeg or image.format == "PNG"):
-            return name, path.read_bytes()
-        plain = Image.fromarray(pixels)
-        if is_jpeg:
-            plain.info["exif"] = image.info.get("exif", b"")  # it holds the focal length
-        elif turned:
-            plain.getexif()[ExifTags.Base.Orientation] = exif[ExifTags.Base.Orientation]
-        ImageOps.exif_transpose(plain, in_place=True)
-        if is_jpeg:
-            return name, _encoded(plain, "JPEG")
-        return name if name.lower().endswith(".png") else f"{name}.png", _encoded(plain, "PNG")
+        orientation = exif.pop(ExifTags.Base.Orientation, 1)
+        plain = image.mode in ("RGB", "RGBA", "L") and (is_jpeg or image.format == "PNG")
+        if plain and orientation not in range(2, 9):
+            return _copy_name(name), path.read_bytes()
+        copy = Image.fromarray(upright(pixels, orientation))
+        if is_jpeg or image.format == "HEIF":
+            content = _encoded(copy.convert("RGB"), "JPEG", exif.tobytes())  # EXIF holds the focal length
+            return _copy_name(name if is_jpeg else f"{name}.jpg"), content
+        return _copy_name(name if name.lower().endswith(".png") else f"{name}.png"), _encoded(copy, "PNG")
 
 
-def _encoded(image: Image.Image, kind: str) -> bytes:
+def _copy_name(name: str) -> str:
+    """pycolmap takes only UTF-8."""
+    return re.sub("[\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:X}", name)
+
+
+def _encoded(image: Image.Image, kind: str, exif: bytes = b"") -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, kind, quality=97, subsampling=0, compress_level=1, exif=image.info.get("exif", b""))
+    image.save(buffer, kind, quality=97, subsampling=0, compress_level=1, exif=exif)
     return buffer.getvalue()
-
-
-def _sharpest_frames(video: Path, count: int) -> Iterator[tuple[str, bytes]]:
-    """Cuts the video into `count` equal stretches, and takes the least blurred frame of each."""
-    try:
-        import imageio_ffmpeg
-    except ImportError as error:
-        raise InputError(
-            f"Reading {video} needs the video extra. In recon's checkout: pip install '.[video]'"
-        ) from error
-    path = str(video.absolute())
-    try:
-        with closing(imageio_ffmpeg.read_frames(path)) as probe:
-            facts = next(probe)
-        limits.check_pixels(facts["size"][0], facts["size"][1], video)
-        seconds = facts["duration"] or imageio_ffmpeg.count_frames_and_secs(path)[1]
-        rate = min(facts["fps"] or 30, CANDIDATES * count / max(seconds, 1e-3))
-        expected, read = max(1, round(rate * seconds)), 0
-        with closing(imageio_ffmpeg.read_frames(path, output_params=["-vf", f"fps={rate:.6f}"])) as stream:
-            size = next(stream)["size"]
-            frames = enumerate(tqdm(stream, "Choosing frames", expected, leave=False, disable=None), 1)
-            for stretch, group in groupby(frames, lambda f: (min(f[0], expected) - 1) * count // expected):
-                candidates = ((number, Image.frombytes("RGB", size, data)) for number, data in group)
-                read, frame = max(candidates, key=lambda candidate: _sharpness(candidate[1]))
-                yield f"frame_{stretch:05d}.jpg", _encoded(frame, "JPEG")
-    except InputError:
-        raise
-    except (OSError, RuntimeError, ValueError, LookupError) as error:
-        raise InputError(f"{video} is damaged or holds no video. Copy or export it again.") from error
-    if read + CANDIDATES < 0.9 * expected:
-        log.warning(f"{video} ends after {read / rate:.0f} of its {seconds:.0f} seconds; it may be cut short")
-
-
-def _sharpness(frame: Image.Image) -> float:
-    grey = frame.convert("L").reduce(1 + max(frame.size) // 1000)
-    return float(laplace(np.asarray(grey, np.float32)).var())

@@ -14,6 +14,7 @@ class SplatFile:
     points: Points
     antialiased: bool = False
     up: np.ndarray | None = None  # a unit vector, if the file records one
+    by_nerfstudio: bool = False  # which turns and scales a capture before it trains
 
 
 def splat_points(

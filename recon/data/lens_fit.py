@@ -1,0 +1,37 @@
+"""Expresses a lens that `Lens` has no formula for in one that it has."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.polynomial.polynomial import polyval
+
+from recon.data.camera import MAX_RAY_ANGLE, Lens
+from recon.errors import InputError
+
+TOLERANCE = 0.25  # pixels
+
+
+@lru_cache(maxsize=64)
+def rational_lens(
+    radial: tuple[float, ...], tangential: tuple[float, float], corner: float, focal: float
+) -> Lens:
+    """OpenCV's lens for the gain 1 + k1 r² + k2 r⁴ + ..., fitted out to the distorted radius `corner`."""
+    radii = np.tan(np.linspace(0, MAX_RAY_ANGLE, 4096))
+    gains = polyval(radii**2, (1, *radial))
+    count = 2 + int(np.cumprod((np.diff(radii * gains) > 0) & ((radii * gains)[1:] < corner)).sum())
+    radii, gains = radii[:count], gains[:count]
+    powers = (radii / radii[-1])[:, None] ** np.array([2, 4, 6])
+    terms = np.hstack([powers, -gains[:, None] * powers])
+    for cutoff in (1e-12, 1e-9, 1e-7, 1e-5, 1e-4, 1e-3):  # the closest fit may have a pole within the picture
+        fitted = np.linalg.lstsq(terms * radii[:, None], (gains - 1) * radii, rcond=cutoff)[0]
+        k1, k2, k3, *divisor = fitted / radii[-1] ** np.array([2, 4, 6] * 2)
+        rays = torch.from_numpy(np.column_stack([radii, np.zeros_like(radii)]))
+        landed = Lens("opencv", (k1, k2, 0, 0, k3, *divisor)).distort(rays)[:, 0].numpy()
+        has_pole = polyval(radii**2, (1, *divisor)).min() < 0.05
+        if not has_pole and np.abs(landed - radii * gains).max() * focal < TOLERANCE:
+            return Lens("opencv", (k1, k2, *tangential, k3, *divisor))
+    raise InputError(
+        f"`k4` multiplies r⁸ here, and no supported lens comes within {TOLERANCE} px of that. "
+        "Calibrate again without k4, or export undistorted photos."
+    )

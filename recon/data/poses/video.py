@@ -1,0 +1,68 @@
+"""Takes sharp frames from a video, in sRGB and with square pixels."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import laplace
+from tqdm import tqdm
+
+from recon.data import limits
+from recon.errors import InputError
+from recon.extras import import_extra
+
+log = logging.getLogger(__name__)
+logging.getLogger("imageio_ffmpeg").setLevel(logging.ERROR)  # it warns of every turned or stretched video
+
+CANDIDATES = 4  # frames compared for each one kept
+SQUARE_PIXELS = "scale='round(iw*max(sar,1))':'round(ih/min(sar,1))',setsar=1"
+# Paper white is 203 nits (ITU-R BT.2408). What is brighter than half of that is rolled off, not clipped.
+FROM_HDR = (
+    "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:param=0.5:desat=0,"
+    "zscale=t=iec61966-2-1,format=gbrp"
+)
+FROM_WIDE_GAMUT = "zscale=p=bt709,format=gbrp"
+
+
+def sharpest_frames(video: Path, count: int) -> Iterator[tuple[int, Image.Image]]:
+    """Cuts the video into `count` equal stretches, and gives the least blurred frame of each."""
+    ffmpeg, path = import_extra("imageio_ffmpeg", "video", f"Reading {video}"), str(video.absolute())
+    try:
+        with closing(ffmpeg.read_frames(path)) as probe:
+            facts = next(probe)
+        limits.check_pixels(facts["size"][0], facts["size"][1], video)
+        seconds = facts["duration"] or ffmpeg.count_frames_and_secs(path)[1]
+        rate = min(facts["fps"] or 30, CANDIDATES * count / max(seconds, 1e-3))
+        expected, read = max(1, round(rate * seconds)), 0
+        filters = ",".join([f"fps={rate:.6f}", *_to_srgb(facts["pix_fmt"]), SQUARE_PIXELS])
+        with closing(ffmpeg.read_frames(path, output_params=["-vf", filters])) as stream:
+            size = next(stream)["size"]
+            frames = enumerate(tqdm(stream, "Choosing frames", expected, leave=False, disable=None), 1)
+            for stretch, group in groupby(frames, lambda f: (min(f[0], expected) - 1) * count // expected):
+                candidates = ((number, Image.frombytes("RGB", size, data)) for number, data in group)
+                read, frame = max(candidates, key=lambda candidate: _sharpness(candidate[1]))
+                yield stretch, frame
+    except InputError:
+        raise
+    except (OSError, RuntimeError, ValueError, LookupError) as error:
+        raise InputError(f"{video} is damaged or holds no video. Copy or export it again.") from error
+    if read + CANDIDATES < 0.9 * expected:
+        log.warning(f"{video} ends after {read / rate:.0f} of its {seconds:.0f} seconds; it may be cut short")
+
+
+def _to_srgb(pixel_format: str) -> list[str]:
+    """Filters for what ffmpeg describes as, say, `yuv420p10le(tv, bt2020nc/bt2020/arib-std-b67)`."""
+    if "unknown" in pixel_format:  # zscale needs all three of matrix, primaries and transfer
+        return []
+    if "arib-std-b67" in pixel_format or "smpte2084" in pixel_format:
+        return [FROM_HDR]
+    return [FROM_WIDE_GAMUT] if "/bt2020/" in pixel_format or "/smpte432/" in pixel_format else []
+
+
+def _sharpness(frame: Image.Image) -> float:
+    grey = frame.convert("L").reduce(1 + max(frame.size) // 1000)
+    return float(laplace(np.asarray(grey, np.float32)).var())
