@@ -9,7 +9,7 @@ from numpy.polynomial.polynomial import polyval
 from recon.data.camera import MAX_RAY_ANGLE, Lens
 from recon.errors import InputError
 
-TOLERANCE = 0.25  # pixels
+TOLERANCE = 0.5  # pixels
 
 
 @lru_cache(maxsize=64)

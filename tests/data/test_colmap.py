@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 import unicodedata
 
 import numpy as np
@@ -85,8 +88,10 @@ def test_a_binary_model_from_before_rigs(tmp_path):
     assert_cameras(load(tmp_path), ring())
 
 
-def test_a_rig_of_two_cameras(tmp_path):
-    captures.write_colmap_text(tmp_path, ring(2))
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("stale", [False, True])
+def test_rigs_and_frames_give_the_poses(tmp_path, caplog, binary, stale):
+    captures.write_colmap_text(tmp_path, ring(2, radius=5 if stale else 4))
     model = tmp_path / "sparse" / "0"
     pycolmap = import_pycolmap()
     first, second = (pycolmap.Rigid3d(camera.camera_from_world[:3]) for camera in ring(2))
@@ -96,8 +101,14 @@ def test_a_rig_of_two_cameras(tmp_path):
 
     (model / "rigs.txt").write_text(f"1 2 CAMERA 1 CAMERA 2 1 {words(second * first.inverse())}\n")
     (model / "frames.txt").write_text(f"1 1 {words(first)} 2 CAMERA 1 1 CAMERA 2 2\n")
-    captures.to_binary(model)
+    if binary:
+        captures.to_binary(model)
     assert_cameras(load(tmp_path), ring(2))
+    assert ("2 poses" in caplog.text) == (stale and not binary)
+    if not binary:
+        (model / "frames.txt").write_text(f"1 1 {words(first)} 1 CAMERA 1 1\n")
+        with pytest.raises(InputError, match=r"images\.txt and frames\.txt do not belong together"):
+            load(tmp_path)
 
 
 @both
@@ -187,3 +198,75 @@ def test_a_last_line_that_may_be_cut_short_loads_with_a_warning(tmp_path, caplog
     path.write_text(path.read_text().rstrip())
     assert_cameras(load(tmp_path), ring())
     assert "cameras.txt, line 5 has no line break" in caplog.text
+
+
+@pytest.mark.parametrize("other", ["images_2", "input"])
+def test_a_deleted_photo_is_not_taken_from_another_folder(tmp_path, caplog, other):
+    captures.write_colmap_text(tmp_path, ring(9))
+    captures.write_photos(tmp_path / other, ring(9), captures.names_for(ring(9))[::-1])
+    (tmp_path / "images" / "04.png").unlink()
+    assert list(map(number, load(tmp_path).train)) == [0, 1, 2, 3, 5, 6, 7, 8]
+    assert "1 of 9" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("model", "photos", "others"),
+    [
+        ("dense/sparse", "dense/images", "images"),
+        ("dense/0/sparse", "dense/0/images", "images"),
+        ("distorted/sparse/0", "input", "images"),
+        ("sparse/0", "images", "input"),
+        ("sparse/0", "input", "."),
+        ("colmap/sparse/0", "colmap/images", "images"),
+    ],
+)
+def test_a_model_is_paired_with_the_photos_that_it_was_made_for(tmp_path, model, photos, others):
+    captures.write_model(tmp_path / model, ring())
+    captures.write_photos(tmp_path / photos, ring())
+    captures.write_photos(tmp_path / others, ring(), captures.names_for(ring())[::-1])
+    for path in (tmp_path, tmp_path / model):
+        assert_cameras(load(path), ring())
+
+
+def test_an_undistorted_model_is_not_paired_with_the_originals(tmp_path):
+    captures.write_model(tmp_path / "sparse" / "0", ring(radius=9))
+    captures.write_model(tmp_path / "distorted" / "sparse" / "0", ring())
+    captures.write_photos(tmp_path / "input", ring())
+    assert_cameras(load(tmp_path), ring())
+
+
+@both
+def test_points_from_a_ply_in_the_model(tmp_path, write):
+    write(tmp_path, ring())
+    next(tmp_path.rglob("points3D.*")).unlink()
+    (tmp_path / "sparse/0/points3D.ply").write_bytes(captures.ply_bytes(captures.xyz(CLOUD)))
+    assert len(load(tmp_path).points) == len(CLOUD)
+
+
+@both
+def test_an_incomplete_model_offers_to_estimate_poses(tmp_path, caplog, write):
+    write(tmp_path, ring(3))
+    captures.write_photos(tmp_path / "images", ring(8))
+    load(tmp_path)
+    assert "only 3 of the 8 photos" in caplog.text and "scene.format to `photos`" in caplog.text
+    next(tmp_path.rglob("cameras.*")).unlink()
+    with pytest.raises(InputError, match=r"does not exist.*scene\.format to `photos`"):
+        load(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only Unicode names")
+def test_names_that_are_not_utf_8(tmp_path):
+    captures.write_colmap_binary(tmp_path / "a", ring())
+    root = (tmp_path / "a").rename(tmp_path / os.fsdecode(b"caf\xe9"))
+    (root / "images" / "00.png").rename(root / "images" / os.fsdecode(b"0\xe9.png"))
+    images = root / "sparse/0/images.bin"
+    images.write_bytes(images.read_bytes().replace(b"00.png", b"0\xe9.png"))
+    scene = load(root)
+    assert len(scene.train) == 4 and b"caf\\udce9" in "".join(scene.describe()).encode()
+
+
+def test_loading_keeps_pycolmap_and_its_openmp_out_of_the_process(tmp_path):
+    captures.write_colmap_binary(tmp_path, ring())
+    code = "import sys, recon; recon.load_scene(recon.SceneSettings(path=sys.argv[1])); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
+    assert "torch" in modules and "pycolmap" not in modules

@@ -1,6 +1,7 @@
 import os
 import struct
 import tracemalloc
+import warnings
 import zlib
 
 import pytest
@@ -77,16 +78,30 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         tracemalloc.stop()
 
 
+def declaring(folder, side):
+    captures.write_photos(folder, ring(1))
+    content = bytearray((folder / "00.png").read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (folder / "00.png").write_bytes(content)
+    return folder / "00.png"
+
+
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [12_000, 100_000])
 def test_an_image_that_declares_too_many_pixels(tmp_path, side):
-    captures.write_photos(tmp_path, ring(1))
-    content = bytearray((tmp_path / "00.png").read_bytes())
-    content[16:24] = struct.pack(">II", side, side)
-    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    (tmp_path / "00.png").write_bytes(content)
     with pytest.raises(InputError, match=r"00\.png.*limit"):
-        read_header(tmp_path / "00.png")
+        read_header(declaring(tmp_path, side))
+
+
+def test_a_photo_of_108_megapixels_gets_no_warning(tmp_path):
+    with warnings.catch_warnings(action="error"):
+        assert read_header(declaring(tmp_path, 10_400)).size == (10_400, 10_400)
+
+
+def test_yaml_has_no_octal_numbers_or_dates():
+    values = limits.parse_yaml("[010, -007, 0, 0x10, 1_000, 2024-01-05, '1:30']")
+    assert values == [10, -7, 0, 16, 1000, "2024-01-05", "1:30"]
 
 
 @pytest.mark.parametrize("name", captures.WRITERS)

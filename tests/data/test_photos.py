@@ -1,3 +1,4 @@
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageCms
 
 from recon.data import Lens
 from recon.data.photos import area_average, read_pixels
@@ -159,3 +160,64 @@ def test_masks_in_subfolders(tmp_path, names):
     for name, mask in zip(names, (LEFT_BLACK, 255 - LEFT_BLACK), strict=True):
         save(tmp_path / "masks" / name, mask)
     assert [bool(view.photo().ignore[0, 0]) for view in load(tmp_path).train] == [True, False]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("options", [{}, {"compression": "tiff_lzw"}])
+def test_a_tiffs_orientation_is_not_applied(tmp_path, orientation, options):
+    one_photo(tmp_path, NOISE, "a.tif", tiffinfo={0x0112: orientation}, **options)
+    assert (load(tmp_path).train[0].photo().pixels.numpy() == NOISE).all()
+
+
+def display_p3():
+    """sRGB's profile with another name and Display P3's primaries, as XYZ under D50."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = (0.5151, 0.2412, -0.0011), (0.292, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)
+    for tag, xyz in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        (offset,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, offset + 8, *(round(value * 65536) for value in xyz))
+    return bytes(profile).replace("sRGB".encode("utf-16-be"), "P3  ".encode("utf-16-be"))
+
+
+@pytest.mark.parametrize(("name", "alpha"), [("a.jpg", ()), ("a.png", (77,))])
+def test_display_p3_becomes_srgb(tmp_path, name, alpha):
+    image = Image.new("RGBA" if alpha else "RGB", (4, 3), (187, 105, 62, *alpha))
+    pixels = read_pixels(save(tmp_path / name, image, icc_profile=display_p3()))
+    np.testing.assert_allclose(pixels[0, 0], (200, 100, 50, *alpha), atol=2)
+    pixels = read_pixels(save(tmp_path / name, image, icc_profile=b"damaged"))
+    np.testing.assert_allclose(pixels[0, 0], (187, 105, 62, *alpha), atol=2)
+
+
+@pytest.mark.parametrize("folder", ["images", "masks"])
+@pytest.mark.parametrize(
+    ("form", "mask"),
+    [("{}.png.mask.png", LEFT_BLACK), ("{}_mask.png", LEFT_BLACK), ("dynamic_mask_{}.png", LEFT_BLACK == 0)],
+)
+@pytest.mark.parametrize("write", [captures.write_transforms, captures.write_llff])
+def test_other_tools_masks_are_read_and_are_not_photos(tmp_path, folder, form, mask, write):
+    write(tmp_path, ring(2))
+    for name in ("00", "01"):
+        save(tmp_path / folder / form.format(name), mask)
+    assert [(view.photo().ignore.numpy() == (LEFT_BLACK == 0)).all() for view in load(tmp_path).train] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("form", "margin", "settings", "empty"),
+    [
+        ("{}.png", 9, {}, True),
+        ("{}.png", 9, {"mask_meaning": "ignore"}, False),
+        ("{}.png", 1, {}, False),
+        ("dynamic_mask_{}.png", 9, {}, False),
+    ],
+)
+def test_masks_that_cut_an_object_out_mean_empty(tmp_path, form, margin, settings, empty):
+    captures.write_transforms(tmp_path, ring(2, 40, 30))
+    kept = np.pad(np.ones((30 - 2 * margin, 40 - 2 * margin), bool), margin)
+    for name in ("00", "01"):
+        save(tmp_path / "masks" / form.format(name), ~kept if "dynamic" in form else kept)
+    scene = load(tmp_path, **settings)
+    photo = scene.train[0].photo()
+    assert ((photo.pixels[..., 3] > 0 if empty else ~photo.ignore).numpy() == kept).all()
+    assert any("are empty, since" in line for line in scene.describe()) == empty

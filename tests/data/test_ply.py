@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from recon.data.ply import read_ply, read_points
+from recon.data.splats import read_splats
 from recon.errors import InputError
 from tests.data.captures import CLOUD, ply_bytes, xyz
 
@@ -99,3 +100,29 @@ def test_points_that_are_not_finite_are_dropped_with_a_warning(write, caplog):
 def test_damage_names_the_file_and_cause(write, encoding, damage, cause):
     with pytest.raises(InputError, match=rf"cloud\.ply.*{cause}"):
         read_points(write(damage(ply_bytes(xyz(CLOUD), encoding))))
+
+
+def gaussian(**properties):
+    names = ["x", "y", "z", "f_dc_0", "f_dc_1", "f_dc_2", "opacity", "rot_0", "rot_1", "rot_2", "rot_3"]
+    values = dict.fromkeys(names, 0) | {"rot_0": 1} | properties
+    return ply_bytes({name: np.float32([value]) for name, value in values.items()})
+
+
+@pytest.mark.parametrize(
+    ("third", "thickness"),
+    [({}, 1e-3), ({"scale_2": -np.inf}, 1e-3), ({"scale_2": -1e10}, 1e-3), ({"scale_2": -9}, np.exp(-9))],
+)
+def test_discs_become_flat_gaussians(write, third, thickness):
+    splat = read_points(write(gaussian(scale_0=np.log(2), scale_1=0, **third))).splat
+    assert splat["log_scales"][0].exp().tolist() == pytest.approx([2, 1, thickness], rel=1e-5)
+
+
+def test_one_scale_is_a_sphere(write):
+    assert read_points(write(gaussian(scale_0=-2))).splat["log_scales"].tolist() == [[-2, -2, -2]]
+
+
+def test_mip_splattings_filter_is_folded_in(write):
+    scales = {f"scale_{i}": np.log(3) for i in range(3)}
+    file = read_splats(write(gaussian(**scales, filter_3D=4)))
+    assert file.antialiased and file.points.splat["log_scales"].exp()[0].tolist() == pytest.approx([5, 5, 5])
+    assert file.points.splat["opacity_logits"].sigmoid().item() == pytest.approx(0.5 * (3 / 5) ** 3)

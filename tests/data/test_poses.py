@@ -1,10 +1,16 @@
+import io
 import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
+from PIL import Image, ImageOps
 from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.spatial import procrustes
 
@@ -205,3 +211,119 @@ def test_the_sharpest_frame_of_each_stretch_of_a_video(tmp_path):
         with Image.open(tmp_path / name) as image:
             numbers.append(round((np.mean(image) - 30) / 15))
     assert numbers == [1, 7, 8]
+
+
+def images(path, frames=3):
+    return {name: Image.open(io.BytesIO(content)) for name, content in find_footage(path).images(frames)}
+
+
+def test_matching_escalates_until_the_photos_are_placed(tmp_path, monkeypatch, capsys):
+    """Too faint for the usual features, and too many for all pairs at first."""
+    monkeypatch.setattr(estimate, "MAX_EXHAUSTIVE_PHOTOS", 3)
+    angles = np.linspace(0.45, 1.1, 5)
+    positions = np.column_stack([4 * np.cos(angles), 4 * np.sin(angles), 2.5 + 0.4 * (-1) ** np.arange(5)])
+    for i, position in enumerate(positions):
+        photo = corner_photo(Camera.look_at(position, (0.3, 0.3, 0.3 + 0.1 * i), (0, 0, 1), 240, 180, 40))
+        save(tmp_path / "photos" / f"{i}.png", photo // 12 + 100)
+    assert main(["poses", str(tmp_path / "photos"), "-o", str(tmp_path / "scene")]) == 0
+    printed = capsys.readouterr()
+    assert "all pairs" in printed.err and "fainter features" in printed.err and "Placed 5 of 5" in printed.out
+    assert procrustes(positions, [view.camera.position for view in load(tmp_path / "scene").train])[2] < 1e-2
+
+
+@pytest.mark.parametrize(
+    ("count", "matching", "windows"),
+    [(84, "auto", [None, 84, 84]), (5000, "auto", [None, 25, 25]), (84, "sequential", [None, None])],
+)
+def test_later_attempts_match_more_pairs_within_a_limit(count, matching, windows):
+    assert [attempt["window"] for attempt in estimate._attempts(count, matching, False)] == windows
+
+
+def test_the_worker_keeps_to_the_thread_limit(photos, jobs, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 37)
+    load(photos)
+    assert jobs[0]["threads"] == 37
+
+
+def test_the_worker_leaves_standard_input_free_and_ends_with_its_parent():
+    code = "import runpy, sys; runpy.run_path(sys.argv[1])['exit_with_parent'](); "
+    code += "print(repr(sys.stdin.read()), flush=True); import time; time.sleep(600)"
+    command = [sys.executable, "-c", code, estimate.worker.__file__]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                assert pool.submit(process.stdout.readline).result(60) == "''\n"
+            finally:
+                process.stdin.close()
+        assert process.wait(60) == 1
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_tiff_is_turned_upright_once(tmp_path, orientation):
+    stored = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8))
+    save(tmp_path / "a.tif", stored.copy(), tiffinfo={0x0112: orientation})
+    stored.getexif()[0x0112] = orientation
+    assert images(tmp_path)["a.tif.png"].tobytes() == ImageOps.exif_transpose(stored).tobytes()
+
+
+def test_masks_and_depth_follow_photos_that_are_turned_upright(tmp_path, jobs):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = np.arange(1, 193, dtype=np.uint8).reshape(16, 12)
+    for name in captures.names_for(ring()):
+        save(tmp_path / "photos" / name, stored, exif=exif)
+        save(tmp_path / "photos" / f"{name}.mask.png", stored > 50)
+        save(tmp_path / "photos" / "depth" / name, stored)
+    view = load(tmp_path / "photos", depth_kind="relative").train[0]
+    grey = view.photo().pixels[..., 0]
+    assert (view.depth().values == grey).all() and (view.photo().ignore == (grey <= 50)).all()
+
+
+def test_heic_is_read_and_no_photo_is_left_out_silently(tmp_path, caplog, monkeypatch):
+    pytest.importorskip("pi_heif")
+    for name in "abcd":
+        shutil.copy(Path(__file__).with_name("sideways.heic"), tmp_path / f"{name}.HEIC")
+        (tmp_path / f"{name}.MOV").touch()
+    save(tmp_path / "d.jpg", Image.new("RGB", (48, 64)))
+    (tmp_path / "d.dng").touch()
+    (tmp_path / "e.dng").touch()
+    copies = images(tmp_path)
+    assert list(copies) == ["a.HEIC.jpg", "b.HEIC.jpg", "c.HEIC.jpg", "d.jpg"]
+    first = copies["a.HEIC.jpg"]
+    np.testing.assert_allclose(np.asarray(first)[[8, 56], 24], [[0, 0, 0], [200, 100, 50]], atol=4)
+    assert first.getexif().get(0x0112, 1) == 1 and first.getexif().get_ifd(0x8769)[0x920A] == 35
+    assert len(caplog.messages) == 1 and "left out: e.dng." in caplog.text
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    with pytest.raises(InputError, match=r"a\.HEIC needs.*\[heic\]"):
+        images(tmp_path)
+
+
+def write_video(folder, filters, pixel_format):
+    ffmpeg = pytest.importorskip("imageio_ffmpeg").get_ffmpeg_exe()
+    still = save(folder / "still.png", Image.new("RGB", (64, 48), (160, 80, 40)))
+    inputs = [
+        "-v",
+        "error",
+        "-loop",
+        "1",
+        "-i",
+        still,
+        "-t",
+        "0.2",
+        "-vf",
+        f"{filters},format={pixel_format}",
+    ]
+    subprocess.run([ffmpeg, *inputs, "-c:v", "ffv1", folder / "a.mkv"], check=True)
+    return folder / "a.mkv"
+
+
+@pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084", "iec61966-2-1"])
+def test_video_in_bt_2020_becomes_srgb(tmp_path, transfer):
+    filters = f"format=gbrp,zscale=pin=bt709:tin=iec61966-2-1:p=bt2020:t={transfer}:m=bt2020nc:r=tv:npl=203"
+    frame = images(write_video(tmp_path, filters, "yuv420p10le"))["frame_00000.jpg"]
+    np.testing.assert_allclose(np.asarray(frame)[24, 32], (160, 80, 40), atol=4)
+
+
+@pytest.mark.parametrize(("ratio", "size"), [("3/2", (96, 48)), ("2/3", (64, 72)), ("0", (64, 48))])
+def test_video_with_pixels_that_are_not_square(tmp_path, ratio, size):
+    assert images(write_video(tmp_path, f"setsar={ratio}", "yuv420p"))["frame_00000.jpg"].size == size

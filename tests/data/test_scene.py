@@ -118,3 +118,19 @@ def test_a_scene_in_memory():
     assert number(scene.train[0]) == 0 and "Points: none" in scene.describe()
     with pytest.raises(InputError, match="the photo b"):
         View.from_photo("b", ring(width=8)[0], photo)
+
+
+def test_few_photos_are_not_lost_to_testing_silently(tmp_path, caplog):
+    captures.write_transforms(tmp_path, ring(3))
+    assert len(load(tmp_path, test_every=None).train) == 3
+    assert len(load(tmp_path, test_every=8).train) == 2 and not caplog.text
+    captures.write_transforms(tmp_path, ring(5))
+    assert len(load(tmp_path, test_every=None).train) == 4 and "One of only 5" in caplog.text
+
+
+@pytest.mark.parametrize("setting", [{"test_every": 2}, {"mask_meaning": "empty"}, {"depth_unit": 1}])
+def test_a_setting_without_effect_is_named(tmp_path, caplog, setting):
+    for split in ("train", "test"):
+        captures.write_blender(tmp_path, ring(), split)
+    load(tmp_path, **{"test_every": None} | setting)
+    assert [f"scene.{min(setting)}" in text and "no effect" in text for text in caplog.messages] == [True]

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from recon.data import Lens
 from recon.errors import InputError
@@ -70,6 +71,11 @@ def test_each_way_to_state_a_path(rewrite, path):
         ({"is_fisheye": True, "k1": 0.1, "k4": 0.04}, Lens("fisheye", (0.1, 0, 0, 0.04))),
         ({"camera_model": "OPENCV_FISHEYE"}, Lens("fisheye")),
         ({"camera_model": "OPENCV", "k1": 0}, Lens()),
+        ({"camera_model": "perspective"}, Lens()),
+        ({"camera_model": "Brown-Conrady", "k1": 0.1}, Lens("opencv", (0.1,))),
+        ({"camera_model": "rational_polynomial", "k4": 0.1}, Lens("opencv", (0, 0, 0, 0, 0, 0.1))),
+        ({"camera_model": "FISHEYE", "k4": 0.1}, Lens("fisheye", (0, 0, 0, 0.1))),
+        ({"camera_model": "equidistant"}, Lens("fisheye")),
     ],
 )
 def test_lenses(rewrite, keys, lens):
@@ -85,7 +91,7 @@ def test_lenses(rewrite, keys, lens):
         ({"fl_x": -5}, "positive"),
         ({"fl_x": 9, "w": math.inf}, "infinity"),
         ({"fl_x": 9, "camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR"),
-        ({"fl_x": 9000, "w": 16000, "h": 12000, "k1": -0.3, "k4": 5}, "`k4` multiplies"),
+        ({"fl_x": 2000, "w": 8000, "h": 6000, "k1": -2, "k3": 5, "k4": -2}, "`k4` multiplies"),
     ],
 )
 def test_wrong_intrinsics_name_the_file_and_cause(rewrite, keys, cause):
@@ -147,3 +153,67 @@ def test_a_test_file_that_repeats_the_training_photos_is_no_split(tmp_path, capl
     scene = load(tmp_path, test_every=8)
     assert (list(map(number, scene.train)), list(map(number, scene.test))) == ([1, 2, 3], [0])
     assert "repeats" in caplog.text
+
+
+@pytest.mark.parametrize("radial", [(0, 0, 0, 0.02), (-0.1, 0.05, -0.03, 0.02), (0.1, -0.3, 0.4, -0.15)])
+@pytest.mark.parametrize("focal", [2400, 3200])
+def test_metashapes_k4_multiplies_the_eighth_power(rewrite, radial, focal):
+    keys = dict(zip(("k1", "k2", "k3", "k4"), radial, strict=True))
+    lens = load(rewrite({"fl_x": focal, "w": 4000, "h": 3000, **keys})).train[0].camera.lens
+    radii = np.linspace(0, min(1.0, 2400 / focal), 50)
+    landed = lens.distort(torch.from_numpy(np.outer(radii, [0.8, 0.6]))).norm(dim=1)
+    expected = radii * (1 + sum(k * radii ** (2 * i) for i, k in enumerate(radial, 1)))
+    np.testing.assert_allclose(landed * focal, expected * focal, rtol=0, atol=0.25)
+
+
+@pytest.mark.parametrize("name", ["points3d.ply", "points3D.ply", "init.ply"])
+def test_points_beside_the_file(tmp_path, name):
+    captures.write_blender(tmp_path, ring())
+    (tmp_path / name).write_bytes(captures.ply_bytes(captures.xyz(captures.CLOUD)))
+    assert len(load(tmp_path).points) == len(captures.CLOUD)
+    grey = dict.fromkeys(("red", "green", "blue"), np.full(100_000, 127, np.uint8))
+    random = np.random.default_rng(0).uniform(-1.3, 1.3, (100_000, 3))
+    (tmp_path / name).write_bytes(captures.ply_bytes(captures.xyz(random) | grey))
+    assert load(tmp_path).points is None
+
+
+@pytest.mark.parametrize("has_frames", [True, False])
+def test_a_test_file_without_photos_is_no_split(tmp_path, caplog, has_frames):
+    captures.write_blender(tmp_path, ring(9))
+    captures.write_blender(tmp_path, ring(2), "test")
+    shutil.rmtree(tmp_path / "test")
+    if not has_frames:
+        edit_json(tmp_path / "transforms_test.json", lambda document: document.update(frames=[]))
+    assert list(map(number, load(tmp_path, test_every=None).test)) == [0, 8]
+    assert "transforms_test.json lists no photo" in caplog.text
+
+
+def test_opencvs_axes_are_named(tmp_path, caplog):
+    def flip(document):
+        for frame, camera in zip(document["frames"], ring(), strict=True):
+            frame["transform_matrix"] = camera.world_from_camera.tolist()
+
+    captures.write_transforms(tmp_path, ring())
+    edit_json(tmp_path / "transforms.json", flip)
+    load(tmp_path)
+    assert "look away from one spot" in caplog.text
+    cloud = np.random.default_rng(0).uniform(-0.5, 0.5, (500, 3))
+    (tmp_path / "init.ply").write_bytes(captures.ply_bytes(captures.xyz(cloud)))
+    with pytest.raises(InputError, match=r"transforms\.json have none of the 500.*OpenCV's for OpenGL's"):
+        load(tmp_path)
+
+
+def test_inverted_poses_and_points_in_another_frame_are_named(tmp_path, caplog):
+    def invert(document):
+        for frame in document["frames"]:
+            frame["transform_matrix"] = np.linalg.inv(frame["transform_matrix"]).tolist()
+
+    cloud = np.random.default_rng(0).uniform(-0.5, 0.5, (500, 3))
+    captures.write_transforms(tmp_path, ring(centre=(40, 10, 90)))
+    (tmp_path / "init.ply").write_bytes(captures.ply_bytes(captures.xyz(cloud + np.array([40, 10, 990]))))
+    load(tmp_path)
+    assert "same coordinates" in caplog.text
+    (tmp_path / "init.ply").write_bytes(captures.ply_bytes(captures.xyz(cloud + np.array([40, 10, 90]))))
+    edit_json(tmp_path / "transforms.json", invert)
+    with pytest.raises(InputError, match="inverted: camera from world"):
+        load(tmp_path)

@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
@@ -36,6 +37,8 @@ CAMERA_MODELS = {
     "fisheye": "OPENCV_FISHEYE",
 }
 MAX_EXHAUSTIVE_PHOTOS = 50
+MAX_PAIRS = 125_000  # that a second attempt matches: all those of 500 photos
+MOST = 0.75  # with this share placed, the rest are more likely strays than worth matching everything again
 MIN_PHOTOS = 3
 ADVICE = "Neighbouring photos need to overlap by two thirds, show texture, and be taken from different spots."
 
@@ -123,21 +126,40 @@ def _estimate(footage: Footage, folder: Path, options: PoseOptions, recipe: dict
     cameras: dict[object, list[str]] = {}
     for name in names:
         cameras.setdefault(camera_signature(images / name), []).append(name)
-    few = len(names) <= MAX_EXHAUSTIVE_PHOTOS and not footage.is_video
     job = {
         "images": str(images.absolute()),
         "work": str(work.absolute()),
         "cameras": list(cameras.values()),
         "camera_model": CAMERA_MODELS[options.lens],
-        "exhaustive": few if options.matching == "auto" else options.matching == "exhaustive",
-        "threads": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        "attempts": _attempts(len(names), options.matching, footage.is_video),
+        "threads": torch.get_num_threads(),
     }
     shutil.rmtree(work / "sparse", ignore_errors=True)
     _run_worker(job, len(names), work / "colmap.log")
     if not (work / "sparse").exists():
         raise InputError(f"None of the {len(names)} photos from {footage} could be placed. {ADVICE}")
     (work / "sparse").rename(folder / "sparse")
-    shutil.rmtree(work)
+    shutil.rmtree(work, ignore_errors=True)  # on Windows, a virus scanner may hold a file open
+
+
+def _attempts(count: int, matching: str, is_video: bool) -> list[dict[str, Any]]:
+    """From cheap to costly. Each is made unless that share of the photos has been placed."""
+    every_pair = matching == "exhaustive" or (
+        matching == "auto" and count <= MAX_EXHAUSTIVE_PHOTOS and not is_video
+    )
+    attempt = {
+        "name": "",
+        "window": count if every_pair else None,
+        "faint": False,
+        "unless_placed": worker.PLACED_ENOUGH,
+    }
+    attempts = [attempt]
+    if matching == "auto" and not every_pair:
+        window = count if count * (count - 1) <= 2 * MAX_PAIRS else MAX_PAIRS // count
+        attempts.append(
+            attempt | {"name": "all pairs" if window == count else "more pairs", "window": window}
+        )
+    return [*attempts, attempts[-1] | {"name": "fainter features", "faint": True, "unless_placed": MOST}]
 
 
 def _run_worker(job: dict[str, Any], count: int, log_file: Path) -> None:
@@ -151,6 +173,7 @@ def _run_worker(job: dict[str, Any], count: int, log_file: Path) -> None:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
+            env=os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(job["threads"])),
         ) as process,
     ):
         assert process.stdin and process.stdout
@@ -199,8 +222,5 @@ def _report(folder: Path) -> PoseResult:
     placed = {image.name for image in model.images.values()}
     unplaced = [name for name in _image_names(folder / "images") if name not in placed]
     if unplaced:
-        log.warning(
-            f"These photos could not be placed, and are left out: {', '.join(unplaced)}. {ADVICE} "
-            "If there are many and their names are out of order, try `recon poses --matching exhaustive`."
-        )
+        log.warning(f"These photos could not be placed, and are left out: {', '.join(unplaced)}. {ADVICE}")
     return PoseResult(folder, sorted(placed), unplaced, float(model.points[:, 6].mean()))
