@@ -32,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--matching",
         choices=("auto", "exhaustive", "sequential"),
         default=defaults.matching,
-        help=f"compare all pairs, or neighbours by name (default: all, up to {MAX_EXHAUSTIVE_PHOTOS} photos)",
+        help="compare all pairs, or neighbours by name "
+        f"(default: all for up to {MAX_EXHAUSTIVE_PHOTOS} photos, or if neighbours place too few)",
     )
     parser.add_argument(
         "--frames",

@@ -91,7 +91,10 @@ def test_lenses(rewrite, keys, lens):
         ({"fl_x": -5}, "positive"),
         ({"fl_x": 9, "w": math.inf}, "infinity"),
         ({"fl_x": 9, "camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR"),
-        ({"fl_x": 2000, "w": 8000, "h": 6000, "k1": -2, "k3": 5, "k4": -2}, "`k4` multiplies"),
+        (
+            {"fl_x": 2400, "w": 4000, "h": 3000, "k1": 0.2, "k2": -0.6, "k3": 0.9, "k4": -0.45},
+            "`k4` multiplies",
+        ),
     ],
 )
 def test_wrong_intrinsics_name_the_file_and_cause(rewrite, keys, cause):
