@@ -33,10 +33,10 @@ def photos_in(folder: Path) -> list[Path]:
     """Without their masks, and without a HEIC file that was converted to the photo beside it."""
     photos = [path for path in entries(folder) if path.suffix.lower() in PHOTO_SUFFIXES and not path.is_dir()]
     limits.check_count(len(photos), limits.MAX_VIEWS, "photos", folder)
-    others = {_folded(name) for photo in photos for name in _spelt(MASKS_BESIDE, photo.name)}
+    others = {folded(name) for photo in photos for name in _spelt(MASKS_BESIDE, photo.name)}
     converted = (photo for photo in photos if photo.suffix.lower() not in HEIF_SUFFIXES)
-    others |= {_folded(photo.stem + suffix) for photo in converted for suffix in HEIF_SUFFIXES}
-    return [photo for photo in photos if _folded(photo.name) not in others]
+    others |= {folded(photo.stem + suffix) for photo in converted for suffix in HEIF_SUFFIXES}
+    return [photo for photo in photos if folded(photo.name) not in others]
 
 
 def marks_movers(mask: Path) -> bool:
@@ -68,7 +68,7 @@ def portable(name: str) -> PurePosixPath:
     return PurePosixPath(name.replace("\\", "/"))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -87,9 +87,7 @@ class Finder:
         if os.path.isfile(folder / relative):
             return folder / relative
         for part in relative.parts:
-            child = (
-                folder / part if os.path.isdir(folder / part) else self._listing(folder).get(_folded(part))
-            )
+            child = folder / part if os.path.isdir(folder / part) else self._listing(folder).get(folded(part))
             if child is None:
                 return None
             folder = child
@@ -140,5 +138,5 @@ class Finder:
 
     def _listing(self, folder: Path) -> dict[str, Path]:
         if folder not in self._listings:
-            self._listings[folder] = {_folded(path.name): path for path in entries(folder)}
+            self._listings[folder] = {folded(path.name): path for path in entries(folder)}
         return self._listings[folder]

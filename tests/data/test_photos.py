@@ -29,7 +29,7 @@ def one_photo(root, pixels, name="a.png", camera=None, **options):
         ("grey.png", Image.new("L", (4, 3), 128)),
         ("grey16.png", Image.new("I;16", (4, 3), 32768)),
         ("grey16.tif", Image.new("I;16B", (4, 3), 32768)),
-        ("grey16.pgm", Image.new("I;16", (4, 3), 32768)),
+        ("grey16.pgm", Image.new("I", (4, 3), 32768)),
         ("float.tif", Image.new("F", (4, 3), 0.5)),
         ("palette.png", Image.new("RGB", (4, 3), (128, 128, 128)).quantize(2)),
         ("opaque.png", Image.new("LA", (4, 3), (128, 255))),

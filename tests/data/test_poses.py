@@ -81,6 +81,7 @@ def test_poses_are_recovered_and_a_stray_photo_is_reported(tmp_path, capsys):
     assert sorted(os.listdir(tmp_path / "my photos")) == before
     found = [view.camera.position for view in load(tmp_path / "scene").train]
     assert procrustes(positions, found)[2] < 1e-3
+    assert load(tmp_path / "scene").points.colors.mean() == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("diagonal_degrees", [120, 170])
@@ -184,7 +185,7 @@ def test_several_machines_do_not_each_estimate_their_own(photos, monkeypatch):
 def test_a_photo_taken_sideways_is_turned_upright(tmp_path, name):
     exif = Image.Exif()
     exif[0x0112] = 6
-    exif.get_ifd(0x8769)[0x920A] = 35.0
+    exif[0x8769] = {0x920A: 35.0}
     stored = np.repeat([[0] * 8 + [255] * 8], 8, 0).astype(np.uint8)
     save(tmp_path / "photos" / name, stored, exif=exif)
     ((written, content),) = find_footage(tmp_path / "photos").images(0)

@@ -130,7 +130,7 @@ def test_a_wrong_pose_names_the_frame_and_cause(rewrite, matrix, cause):
 
 
 def test_nerfstudio_split_points_and_masks(rewrite, tmp_path):
-    split = {"train_filenames": ["images/00.png", "./images/01.png"], "test_filenames": ["images/03.png"]}
+    split = {"train_filenames": ["images/00.png", "./images/01.png"], "test_filenames": ["images/03.PNG"]}
     rewrite({"fl_x": FOCAL, "ply_file_path": "sparse_pc.ply", **split}, {"mask_path": "m/all.png"})
     (tmp_path / "sparse_pc.ply").write_bytes(captures.ply_bytes(captures.xyz(captures.CLOUD)))
     captures.save(tmp_path / "m" / "all.png", np.eye(12, 16, dtype=bool))

@@ -1,6 +1,7 @@
 """Reads a photo's depth and confidence as sensors, apps, networks and COLMAP store them."""
 
 import math
+import os
 import re
 from pathlib import Path
 
@@ -103,11 +104,9 @@ def _read_array(path: Path, size: Size) -> np.ndarray:
 def _read_exr(path: Path) -> np.ndarray:
     exr = import_extra("OpenEXR", "depth", f"Reading {path}")
     try:
-        with path.open("rb") as file:
-            low, high = exr.File(file, header_only=True).header()["dataWindow"]
+        low, high = exr.File(os.fsencode(path), header_only=True).header()["dataWindow"]
         limits.check_pixels(int(high[0]) - int(low[0]) + 1, int(high[1]) - int(low[1]) + 1, path)
-        with path.open("rb") as file:
-            channels = exr.File(file, separate_channels=True).channels()
+        channels = exr.File(os.fsencode(path), separate_channels=True).channels()
     except InputError:
         raise
     except (RuntimeError, ValueError) as error:

@@ -22,7 +22,7 @@ from recon.data.capture import (
     report_missing,
     rigid_pose,
 )
-from recon.data.files import Finder, photo_folders, portable
+from recon.data.files import Finder, folded, photo_folders, portable
 from recon.data.lens_fit import rational_lens
 from recon.data.photos import Size, read_header
 from recon.data.ply import read_points
@@ -101,8 +101,8 @@ def _read_file(source: Path, finder: Finder) -> Capture:
     depths = _depth_files(document, source, finder)
     shots = []
     for frame, name, photo, mask, depth in zip(frames, names, photos, masks, depths, strict=True):
-        is_test = portable(name).as_posix() in test
-        if photo is None or (train and not is_test and portable(name).as_posix() not in train):
+        is_test = folded(portable(name).as_posix()) in test
+        if photo is None or (train and not is_test and folded(portable(name).as_posix()) not in train):
             continue
         if frame.get("mask_path") and not mask:
             raise InputError(
@@ -149,7 +149,7 @@ def _listed(document: dict[str, Any], split: str) -> set[str]:
     names = document.get(f"{split}_filenames") or []
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise InputError(f"`{split}_filenames` must be a list of file paths")
-    return {portable(name).as_posix() for name in names}
+    return {folded(portable(name).as_posix()) for name in names}
 
 
 def _points(document: dict[str, Any], source: Path, finder: Finder) -> tuple[Points | None, list[str]]:

@@ -39,7 +39,8 @@ def run(job: dict[str, Any]) -> None:
         match(database, attempt["window"], job["threads"])
         best = max(best, place(job, database, work / f"attempt-{number}", count), key=size)
     if best is not None:
-        best.extract_colors_for_all_images(job["images"], job["threads"])
+        for image_id in best.reg_image_ids():  # one by one, since pycolmap 4.0 would take every core
+            best.extract_colors_for_image(image_id, job["images"])
         (work / "sparse" / "0").mkdir(parents=True, exist_ok=True)
         best.write_binary(work / "sparse" / "0")
 
