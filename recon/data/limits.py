@@ -71,10 +71,10 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def map_array(path: Path) -> np.ndarray:
     """A `.npy` file, mapped, so that a header which declares more than the file holds allocates nothing."""
-    with reading(path):
-        try:
+    with reading(path), path.open("rb"):
+        try:  # Windows raises OSError for a mapping that is longer than its file
             return np.lib.format.open_memmap(path, mode="r")
-        except (ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
+        except (OSError, ValueError, OverflowError, SyntaxError, TypeError, tokenize.TokenError) as error:
             raise InputError(f"{path} is damaged or cut short: {error}. Copy it again.") from error
 
 

@@ -75,13 +75,13 @@ def test_poses_are_recovered_and_a_stray_photo_is_reported(tmp_path, capsys):
     save(tmp_path / "my photos" / "lens cap.jpg", Image.new("RGB", (200, 150)))
     before = sorted(os.listdir(tmp_path / "my photos"))
 
-    assert main(["poses", str(tmp_path / "my photos"), "--output", str(tmp_path / "scene")]) == 0
+    assert main(["poses", str(tmp_path / "my photos"), "--output", str(tmp_path / "scène 猫")]) == 0
     printed = capsys.readouterr()
     assert "Placed 6 of 7" in printed.out and "lens cap.jpg" in printed.err
     assert sorted(os.listdir(tmp_path / "my photos")) == before
-    found = [view.camera.position for view in load(tmp_path / "scene").train]
+    found = [view.camera.position for view in load(tmp_path / "scène 猫").train]
     assert procrustes(positions, found)[2] < 1e-3
-    assert load(tmp_path / "scene").points.colors.mean() == pytest.approx(0.5, abs=0.1)
+    assert load(tmp_path / "scène 猫").points.colors.mean() == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("diagonal_degrees", [120, 170])
@@ -170,7 +170,7 @@ def test_footage_that_cannot_be_used(tmp_path, files, cause):
 
 def test_a_truncated_photo_is_named_before_any_work(photos, jobs):
     os.truncate(photos / "02.png", 50)
-    with pytest.raises(InputError, match=r"photos/02\.png is damaged"):
+    with pytest.raises(InputError, match=r"photos.02\.png is damaged"):
         load(photos)
     assert not jobs
 

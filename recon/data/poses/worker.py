@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 import threading
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,8 @@ def run(job: dict[str, Any]) -> None:
     """Makes one of the job's attempts after another, until enough photos are placed."""
     import pycolmap
 
-    work, count = Path(job["work"]), sum(map(len, job["cameras"]))
+    job, names = with_ascii_paths(job)
+    count = sum(map(len, job["cameras"]))
     pycolmap.logging.logtostderr = True
     pycolmap.set_random_seed(0)
     best = None
@@ -34,15 +36,34 @@ def run(job: dict[str, Any]) -> None:
         if number:
             announce(f"Placed only {size(best)} of {count} photos, so trying {attempt['name']}")
         # COLMAP skips the features and matches that the database already holds.
-        database = work / ("faint.db" if attempt["faint"] else "database.db")
+        database = Path("faint.db" if attempt["faint"] else "database.db")
         find_features(job, database, FAINT_FEATURES if attempt["faint"] else {})
         match(database, attempt["window"], job["threads"])
-        best = max(best, place(job, database, work / f"attempt-{number}", count), key=size)
+        best = max(best, place(job, database, Path(f"attempt-{number}"), count), key=size)
     if best is not None:
         for image_id in best.reg_image_ids():  # one by one, since pycolmap 4.0 would take every core
             best.extract_colors_for_image(image_id, job["images"])
-        (work / "sparse" / "0").mkdir(parents=True, exist_ok=True)
-        best.write_binary(work / "sparse" / "0")
+        for image in best.images.values():
+            image.name = names.get(image.name, image.name)
+        os.makedirs("sparse/0", exist_ok=True)
+        best.write_binary("sparse/0")
+
+
+def with_ascii_paths(job: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """On Windows, pycolmap opens no other. So this moves into the work folder and, if need be, copies the
+    photos under numbers. It also returns the name that each number stands for."""
+    os.chdir(job["work"])
+    images, names = os.path.relpath(job["images"], job["work"]), sorted(chain(*job["cameras"]))
+    if all(name.isascii() for name in names):
+        return job | {"images": images}, {}
+    numbers = {name: f"{index:06}{Path(name).suffix}" for index, name in enumerate(names)}
+    os.makedirs("numbered", exist_ok=True)
+    for name, number in numbers.items():
+        shutil.copyfile(Path(images, name), Path("numbered", number))
+    cameras = [[numbers[name] for name in camera] for camera in job["cameras"]]
+    return job | {"images": "numbered", "cameras": cameras}, {
+        number: name for name, number in numbers.items()
+    }
 
 
 def find_features(job: dict[str, Any], database: Path, sift: dict[str, Any]) -> None:
