@@ -240,6 +240,12 @@ def test_later_attempts_match_more_pairs_within_a_limit(count, matching, windows
     assert [attempt["window"] for attempt in estimate._attempts(count, matching, False)] == windows
 
 
+def test_estimated_poses_do_not_advise_estimating_them(photos, jobs, caplog):
+    captures.write_photos(photos, ring(9))
+    assert len(load(photos).train) == 4
+    assert ["left out: 04.png" in message for message in caplog.messages] == [True]
+
+
 def test_the_worker_keeps_to_the_thread_limit(photos, jobs, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 37)
     load(photos)

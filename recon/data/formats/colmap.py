@@ -126,7 +126,8 @@ def _shots(model: Model, source: Path, folders: list[Path], observed: dict[int, 
             f"in COLMAP. To use the former, remove frames{source.suffix} and rigs{source.suffix}."
         )
     present = sum(len(photos_in(folder)) for folder in {shot.photo.parent for shot in shots})
-    if len(shots) < present / 2:
+    estimated = (folders[0].parent / "poses.json").exists()  # by `recon poses`, which has named the others
+    if len(shots) < present / 2 and not estimated:
         log.warning(f"{source} places only {len(shots)} of the {present} photos. {ESTIMATE}")
     return shots
 
