@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default="offline", help="default: %(default)s")
     parser.add_argument("--python", default="3.12", help="that machine's version; default: %(default)s")
-    parser.add_argument("--scene", type=Path, help="a folder to take along; COLMAP's format needs pycolmap")
+    parser.add_argument("--scene", type=Path, help="a folder to take along, which must have poses")
     parser.add_argument("--max-mib", type=float, default=56, help="leaves room for the checkout in 64")
     args = parser.parse_args()
     if args.output.exists():

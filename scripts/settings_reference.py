@@ -34,7 +34,8 @@ train:
 - Paths under `scene` are relative to the scene file. `output`, and any path given with `--set`, is relative
   to the working directory. `~` is the home folder.
 - `--set train.steps=...` or `--set train.max_minutes=...` replaces both limits of the file.
-- An unknown key or value is refused, with the nearest valid name.
+- An unknown key or value is refused, with the nearest valid name. One that has no effect gets a warning.
+- `010` is ten. `1:30` is refused as ambiguous.
 """
 NAMES = {int: "integer", float: "number", bool: "true or false", str: "text", Path: "path"}
 BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}

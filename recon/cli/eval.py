@@ -35,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--downscale", type=within(float, 1, 1000), help="of the photos (default: as each run was trained)"
     )
     parser.add_argument(
+        "--dataparser-transforms",
+        type=user_path,
+        metavar="FILE",
+        help="of the nerfstudio run that a splat file was exported from",
+    )
+    parser.add_argument(
         "--json", type=user_path, metavar="FILE", help="also write all scores there, as a list"
     )
     parser.add_argument(
@@ -53,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(f"{path} does not exist. Give {HELP}.")
     reports, folders = [], []
     for number, path in enumerate(args.sources, 1):
-        source = open_source(path, args)
+        source = open_source(path, args, args.dataparser_transforms)
         folder = args.output or source.default_output("eval") / args.split
         if args.output and len(args.sources) > 1:
             folder /= f"{number}-{path.resolve().stem}"

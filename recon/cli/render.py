@@ -31,7 +31,7 @@ from recon.cli.source import (
 from recon.data import Camera
 from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, replacing
-from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path
+from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, transforms_json
 from recon.export.paths import Tour
 from recon.export.pictures import ColorScale, fitted, to_bytes
 from recon.export.selection import selected
@@ -162,20 +162,11 @@ def _cameras_from_file(source: Source, args: argparse.Namespace) -> tuple[list[C
             f"{path} sets its own frames. Leave {'--frames' if args.frames else '--seconds'} out."
         )
     if args.dataparser_transforms:
-        input_from_path = input_from_nerfstudio(args.dataparser_transforms, _transforms_json(source))
+        input_from_path = input_from_nerfstudio(
+            args.dataparser_transforms, transforms_json(source.scene_settings)
+        )
     cameras, fps = read_camera_path(path, input_from_path, args.size)
     return list(map(source.transform.to_normalised, cameras)), args.fps or fps or FPS
-
-
-def _transforms_json(source: Source) -> Path | None:
-    """The file that the source's poses came from, if it is of nerfstudio's kind."""
-    settings = source.scene_settings
-    if settings is None or settings.format not in (None, "transforms"):
-        return None
-    if not settings.path.exists():
-        raise InputError(f"The capture {settings.path} is gone. Say where it is now with --scene.")
-    file = settings.path / "transforms.json" if settings.path.is_dir() else settings.path
-    return file if file.suffix == ".json" and file.exists() else None
 
 
 def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Iterator[Frame]:

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.data import Scene, SceneSettings, Similarity, View, load_scene
+from recon.data import Points, Scene, SceneSettings, Similarity, View, load_scene
 from recon.data.splats import is_splat_file, read_splats
 from recon.data.splats.sog import META
 from recon.errors import InputError
 from recon.export.exhibit import AXES, Exhibit
+from recon.export.nerfstudio import input_from_nerfstudio, transforms_json
 from recon.export.regions import Box
 from recon.export.selection import Selection
+from recon.export.turning import turned_gaussians
 from recon.field.protocol import Color
 from recon.points import Gaussians, PointField
 from recon.training.devices import pick_device
@@ -124,8 +126,11 @@ def selection_of(source: Source, args: argparse.Namespace) -> Selection:
     return Selection(args.subject, args.clean, box)
 
 
-def open_source(path: Path, args: argparse.Namespace) -> Source:
-    source = _open_splats(path, args) if is_splat_file(path) else _open_run(path, args)
+def open_source(path: Path, args: argparse.Namespace, dataparser_transforms: Path | None = None) -> Source:
+    """`dataparser_transforms` takes a splat file from nerfstudio's frame to its capture's."""
+    if dataparser_transforms and not (is_splat_file(path) and args.scene):
+        raise InputError("--dataparser-transforms goes with a splat file from nerfstudio, and with --scene.")
+    source = _open_splats(path, args, dataparser_transforms) if is_splat_file(path) else _open_run(path, args)
     up, background = AXES.get(args.up, source.up), BACKGROUNDS.get(args.background, source.background)
     return replace(source, up=up, background=background)
 
@@ -145,7 +150,7 @@ def _open_run(path: Path, args: argparse.Namespace) -> Source:
     )
 
 
-def _open_splats(path: Path, args: argparse.Namespace) -> Source:
+def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Path | None) -> Source:
     file = read_splats(path)
     if file.points.splat is None or len(file.points) == 0:
         raise InputError(
@@ -160,8 +165,15 @@ def _open_splats(path: Path, args: argparse.Namespace) -> Source:
             _framing_transform(file.points.positions.numpy()),
             AXES["-y"] if file.up is None else file.up,
         )
-    points, device = transform.to_normalised(file.points), pick_device(args.device)
-    gaussians = Gaussians(means=points.positions, **(points.splat or {}))
+    to_input = np.eye(4)
+    if dataparser_transforms:
+        to_input = input_from_nerfstudio(dataparser_transforms, transforms_json(settings))
+    elif settings and file.by_nerfstudio:
+        log.warning(
+            f"{path} is from nerfstudio, which turns and scales a capture, so it may not line up with the "
+            "photos. `recon eval` takes that run's dataparser_transforms.json as --dataparser-transforms."
+        )
+    gaussians, device = _normalised(file.points, to_input, transform), pick_device(args.device)
     return Source(
         title=path.resolve().parent.name if path.name == META else Path(os.path.abspath(path)).stem,
         field=PointField(
@@ -175,6 +187,16 @@ def _open_splats(path: Path, args: argparse.Namespace) -> Source:
         scene_settings=settings,
         run=None,
     )
+
+
+def _normalised(points: Points, to_input: np.ndarray, transform: Similarity) -> Gaussians:
+    """Shifts and scales in the file's own axes, where positions are still float64, and then turns."""
+    scale = np.cbrt(np.linalg.det(to_input[:3, :3]))
+    turn = to_input[:3, :3] / scale
+    unturned = Similarity((transform.centre - to_input[:3, 3]) @ turn / scale, transform.scale * scale)
+    points = unturned.to_normalised(points)
+    gaussians = Gaussians(means=points.positions, **(points.splat or {}))
+    return gaussians if (turn == np.eye(3)).all() else turned_gaussians(gaussians, turn)
 
 
 def _framing_transform(positions: np.ndarray) -> Similarity:

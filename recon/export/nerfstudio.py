@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from recon.data.camera import Camera
 from recon.data.capture import rigid_pose
 from recon.data.limits import read_json
+from recon.data.settings import SceneSettings
 from recon.errors import InputError
 from recon.export.paths import Framing
 
@@ -60,6 +61,16 @@ def _pose(matrix: Matrix, path: Path, key: str) -> np.ndarray:
         return rigid_pose(np.reshape(matrix, (-1, 4)) if flat else matrix)
     except InputError as error:
         raise InputError(f"{path}: {key}: {error}. Export the file again.") from None
+
+
+def transforms_json(settings: SceneSettings | None) -> Path | None:
+    """The file that a scene's poses came from, if it is of nerfstudio's kind."""
+    if settings is None or settings.format not in (None, "transforms"):
+        return None
+    if not settings.path.exists():
+        raise InputError(f"The capture {settings.path} is gone. Say where it is now with --scene.")
+    file = settings.path / "transforms.json" if settings.path.is_dir() else settings.path
+    return file if file.suffix == ".json" and file.exists() else None
 
 
 def input_from_nerfstudio(dataparser_transforms: Path, transforms_json: Path | None) -> np.ndarray:

@@ -24,9 +24,9 @@ from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.results import write_results
-from recon.training.resume import check_same_scene, find_checkpoint, restore_learner
+from recon.training.resume import as_begun, check_same_scene, find_checkpoint, restore_learner
 from recon.training.run import Run
-from recon.training.settings import Settings, as_scene_file, resolved
+from recon.training.settings import Settings, as_scene_file, resolved, warn_of_idle_settings
 from recon.training.signals import Stopped, StopRequest
 
 CHECKPOINT_SECONDS = 60.0
@@ -76,7 +76,9 @@ class _Trainer:
         self, settings: Settings, resume: bool, device: torch.device, ranks: Ranks, cleanup: ExitStack
     ) -> None:
         saved = _open_folder(settings, resume, ranks, cleanup)
-        self.settings, self.scene = settings, _load_scene(settings, ranks)
+        settings = settings if saved is None else as_begun(settings, saved)
+        warn_of_idle_settings(settings)
+        self.settings, self.scene = settings, _load_scene(settings, ranks, saved)
         if saved is not None:
             check_same_scene(saved, self.scene)
         self.position = Position() if saved is None else saved.position
@@ -190,11 +192,15 @@ def _open_folder(settings: Settings, resume: bool, ranks: Ranks, cleanup: ExitSt
     return saved if ranks.rank == 0 or state is None else Checkpoint.from_state(state)
 
 
-def _load_scene(settings: Settings, ranks: Ranks) -> Scene:
+def _load_scene(settings: Settings, ranks: Ranks, saved: Checkpoint | None) -> Scene:
     """Rank 0 goes first, since a folder of photos has its poses computed once and kept."""
     scenes: list[Scene] = []
-    from_first_rank(ranks, lambda: scenes.append(load_scene(settings.scene)))
-    return scenes[0] if scenes else load_scene(settings.scene)
+
+    def load() -> Scene:
+        return load_scene(settings.scene) if saved is None else load_scene(settings.scene, saved.transform)
+
+    from_first_rank(ranks, lambda: scenes.append(load()))
+    return scenes[0] if scenes else load()
 
 
 def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -> Job:

@@ -25,6 +25,8 @@ MAY_CHANGE = (
     "train.batches_per_step",
     "train.checkpoint_seconds",
 )
+# Older checkpoints hold these where a scene file leaves the choice to recon.
+FORMER_DEFAULTS = {"test_every": (None, 8), "mask_meaning": ("auto", "ignore")}
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def find_checkpoint(settings: Settings) -> Checkpoint | None:
         log.info("%s has no checkpoint yet, so training starts from the beginning.", settings.folder)
         return None
     saved = load_newest(settings.folder, lambda checkpoint: checkpoint)
-    before, now = dotted(saved.settings), dotted(settings)
+    before, now = dotted(saved.settings), dotted(as_begun(settings, saved))
     unused = "points." if settings.model == "voxel" else "voxel."
     changed = [key for key in now if now[key] != before[key] and not key.startswith(unused)]
     if fixed := [key for key in changed if key not in MAY_CHANGE]:
@@ -48,6 +50,16 @@ def find_checkpoint(settings: Settings) -> Checkpoint | None:
         schedule = Schedule(settings.train.steps, settings.train.seconds)
         saved.position.progress = schedule.progress(replace(saved.position, progress=0.0))
     return saved
+
+
+def as_begun(settings: Settings, saved: Checkpoint) -> Settings:
+    """A run keeps the defaults that it began with."""
+    kept = {
+        name: values[1]
+        for name, values in FORMER_DEFAULTS.items()
+        if (getattr(settings.scene, name), getattr(saved.settings.scene, name)) == values
+    }
+    return settings.model_copy(update={"scene": settings.scene.model_copy(update=kept)})
 
 
 def check_same_scene(saved: Checkpoint, scene: Scene) -> None:

@@ -50,7 +50,7 @@ class Run:
 
     def scene(self) -> Scene:
         """Loads the photos, from where they were during training."""
-        return load_scene(self.settings.scene)
+        return load_scene(self.settings.scene, self.transform)
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, step {self.step}>"

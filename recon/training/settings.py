@@ -1,5 +1,6 @@
 """The settings of a run, and how they are read from a scene file and the command line."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,6 +24,9 @@ from recon.voxel import VoxelSettings
 DEFAULT_MINUTES = 10.0
 PRESET_STEPS = {"3dgs": 30_000, "dvgo": 25_000}
 LENGTHS = ("train.steps", "train.max_minutes")
+PRESETS_IGNORE = ("point_rate", "coarse_to_fine", "voxel_rate")
+
+log = logging.getLogger(__name__)
 
 
 class TrainSettings(Section):
@@ -116,6 +120,16 @@ def resolved(settings: Settings) -> Settings:
         train = train.model_copy(update={"steps": steps} if steps else {"max_minutes": DEFAULT_MINUTES})
     scene, output = settings.scene.model_copy(update=paths), settings.folder.expanduser().resolve()
     return settings.model_copy(update={"scene": scene, "train": train, "output": output})
+
+
+def warn_of_idle_settings(settings: Settings) -> None:
+    for model in ("voxel", "points"):
+        section = getattr(settings, model)
+        for name in section.model_dump(exclude_defaults=True):
+            if model != settings.model:
+                log.warning(f"{model}.{name} has no effect with model: {settings.model}")
+            elif name in PRESETS_IGNORE and section.preset != "none":
+                log.warning(f"{model}.{name} has no effect with {model}.preset: {section.preset}")
 
 
 def as_scene_file(settings: Settings) -> str:
