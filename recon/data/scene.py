@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from tqdm import tqdm
 
 from recon.data.camera import Camera
 from recon.errors import InputError
+
+DepthKind = Literal["metric", "relative", "inverse"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +39,34 @@ class Photo:
         return torch.lerp(behind, values[..., :3], values[..., 3:]).contiguous()
 
 
+@dataclass(frozen=True, eq=False)
+class DepthMap:
+    """At its own size, over the same field of view as its photo. `metric` values are camera z in the
+    normalised frame. `relative` depth and `inverse` depth are known up to a scale and a shift."""
+
+    values: Tensor  # (h, w) float32; 0 where unknown
+    confidence: Tensor | None = None  # (h, w) float32 in [0, 1]
+    kind: DepthKind = "metric"
+    sparse: bool = False  # it holds only the model's own points that the photo observes
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (0 if self.confidence is None else self.confidence.nbytes)
+
+
+Decoded = TypeVar("Decoded", Photo, DepthMap)
+
+
 class PhotoCache:
-    """Keeps the photos used most recently, within a budget in bytes. Threads may share it."""
+    """Keeps the photos and depth maps used most recently, within `budget` bytes. Threads may share it."""
 
     def __init__(self, budget: float) -> None:
         self.budget = budget
         self.nbytes = 0
-        self._photos: OrderedDict[Hashable, Photo] = OrderedDict()
+        self._photos: OrderedDict[Hashable, Any] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, decode: Callable[[], Photo]) -> Photo:
+    def get(self, key: Hashable, decode: Callable[[], Decoded]) -> Decoded:
         with self._lock:
             if key in self._photos:
                 self._photos.move_to_end(key)
@@ -67,7 +87,8 @@ class View:
     camera: Camera  # in the normalised frame, at the photo's loaded size
     photo: Callable[[], Photo] = field(repr=False)  # the result is shared: do not write to it
     depth_range: tuple[float, float] | None = None  # camera z of nearly all that it sees
-    nbytes: int = 0  # the most that its photo takes in the cache
+    nbytes: int = 0  # the most that its photo and depth map take in the cache
+    depth: Callable[[], DepthMap] | None = field(default=None, repr=False)  # shared too
     file: Path | None = None  # of its photo
 
     @classmethod
@@ -186,7 +207,7 @@ class Scene:
             pool.shutdown(cancel_futures=True)
 
     def describe(self) -> list[str]:
-        """The lines that open a run's log."""
+        """The lines that open a run's log. Bytes of a file name that are not UTF-8 are escaped."""
         cameras = [view.camera for view in self.train + self.test]
         kinds = Counter(f"{camera.width} × {camera.height} {camera.lens.kind}" for camera in cameras)
         shown = [f"{kind} ({count} views)" for kind, count in kinds.most_common(4)]
@@ -205,7 +226,7 @@ class Scene:
         if not self.fits_in_memory:
             need = sum(view.nbytes for view in self.train) / 2**20
             lines.append(f"The photos take {need:,.0f} MB, more than scene.cache_mb: some will be read again")
-        return [*lines, *self.notes]
+        return [line.encode(errors="backslashreplace").decode() for line in (*lines, *self.notes)]
 
     def _bounds(self, positions: Tensor | np.ndarray, percent: float) -> str:
         """In the input's frame, to about a thousandth of the scene's size."""

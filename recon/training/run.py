@@ -55,7 +55,7 @@ class Run:
 
     def scene(self) -> Scene:
         """Loads the photos, from where they were during training, and corrects them as they were then."""
-        return self.corrections.applied(load_scene(self.settings.scene))
+        return self.corrections.applied(load_scene(self.settings.scene, self.transform))
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, step {self.step}>"
