@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,12 +16,14 @@ from recon.demo import textures
 from recon.demo.shapes import Box, Lathe, Shape, Sphere
 from recon.demo.textures import Texture, plain, rgb
 from recon.demo.tracer import Solid, Tracer
+from recon.demo.truth import seen_surface, write_cloud, write_depth
 
 DEFAULT_SIZE = 320
 TABLE_RADIUS = 1.16
 FIELD_OF_VIEW = math.radians(36)
 CAMERA_DISTANCE = 4.0
 TARGET = np.array([0.0, 0.0, 0.3])
+REFERENCE = "reference.ply"
 
 
 def _solid(
@@ -106,9 +109,19 @@ def _pose(azimuth: float, elevation: float) -> np.ndarray:
 
 
 def write_demo_scene(
-    folder: Path, *, size: int = DEFAULT_SIZE, train_views: int = 60, test_views: int = 6
+    folder: Path,
+    *,
+    size: int = DEFAULT_SIZE,
+    train_views: int = 60,
+    test_views: int = 6,
+    depth: Collection[str] = (),
+    reference: bool = False,
 ) -> None:
-    """Ray-traces square RGBA photos into `folder`: training views on a spiral, test views on a ring."""
+    """Ray-traces square RGBA photos into `folder`: training views on a spiral, test views on a ring.
+
+    The splits named in `depth`, "train" or "test", get true depth maps. With `reference`, the surface that
+    the training views see goes into `REFERENCE`, as points half a pixel apart.
+    """
     low, high = math.sin(math.radians(4)), math.sin(math.radians(72))
     golden_angle = math.pi * (3 - math.sqrt(5))
     splits = {
@@ -121,6 +134,7 @@ def write_demo_scene(
     photos = {
         f"{split}/{split}_{i:03}": pose for split, poses in splits.items() for i, pose in enumerate(poses)
     }
+    depth_files = {name: f"depth/{Path(name).name}.png" for name in photos if name.startswith(tuple(depth))}
     tracer = Tracer(still_life(), TABLE_RADIUS, floor_texels=min(size, 224))
     focal = size / 2 / math.tan(FIELD_OF_VIEW / 2)
 
@@ -128,17 +142,23 @@ def write_demo_scene(
         Image.fromarray(tracer.photograph(photos[name], focal, size)).save(
             folder / f"{name}.png", compress_level=3
         )
+        if name in depth_files:
+            write_depth(tracer, photos[name], focal, size, folder / depth_files[name])
 
     folder = Path(folder)
-    for split in splits:
-        (folder / split).mkdir(parents=True, exist_ok=True)
+    for name in [*photos, *depth_files.values()]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
         list(tqdm(pool.map(shoot, photos), "Ray-tracing", len(photos), unit="photo", disable=None))
     for split in splits:
         frames = [
             {"file_path": f"./{name}", "transform_matrix": pose.tolist()}
+            | ({"depth_file_path": f"./{depth_files[name]}"} if name in depth_files else {})
             for name, pose in photos.items()
             if name.startswith(split)
         ]
         text = json.dumps({"camera_angle_x": FIELD_OF_VIEW, "frames": frames}, indent=1)
         (folder / f"transforms_{split}.json").write_text(text, encoding="utf-8")
+    if reference:
+        spacing = CAMERA_DISTANCE / focal / 2
+        write_cloud(seen_surface(tracer, splits["train"], focal, size, spacing), folder / REFERENCE)

@@ -32,6 +32,15 @@ def _environment(directions: np.ndarray) -> np.ndarray:
     return room + SUN_COLOR * lamps
 
 
+def _rays(
+    world_from_camera: np.ndarray, focal: float, size: int, rows: np.ndarray, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Origins and directions. The camera looks along its -z, with y up."""
+    pose = world_from_camera.astype(np.float32)
+    local = np.stack([columns - size / 2, size / 2 - rows, np.full(len(rows), -focal)])
+    return np.repeat(pose[:3, 3:], len(rows), 1), unit(pose[:3, :3] @ local.astype(np.float32))
+
+
 class Tracer:
     """Traces solids that stand on the plane z = 0, within `floor_radius` of the origin."""
 
@@ -119,14 +128,18 @@ class Tracer:
         result[:3, hits], result[3, hits] = colors, 1
         return result
 
+    def hits(self, world_from_camera: np.ndarray, focal: float, size: int) -> np.ndarray:
+        """(size, size, 3): where the ray through each pixel's centre ends, or NaN."""
+        centres = np.indices((size, size)).reshape(2, -1) + 0.5
+        origins, directions = _rays(world_from_camera, focal, size, *centres)
+        distances, index = self._cast(origins, directions)
+        return (origins + np.where(index < 0, np.nan, distances) * directions).T.reshape(size, size, 3)
+
     def photograph(self, world_from_camera: np.ndarray, focal: float, size: int) -> np.ndarray:
-        """(size, size, 4) bytes with straight alpha. The camera looks along its -z, with y up."""
-        pose = world_from_camera.astype(np.float32)
+        """(size, size, 4) bytes with straight alpha."""
 
         def sample(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-            local = np.stack([columns - size / 2, size / 2 - rows, np.full(len(rows), -focal)])
-            directions = unit(pose[:3, :3] @ local.astype(np.float32))
-            rgba = self.radiance(np.repeat(pose[:3, 3:], len(rows), 1), directions)
+            rgba = self.radiance(*_rays(world_from_camera, focal, size, rows, columns))
             rgba[:3] = (rgba[:3] / (1 + rgba[:3] ** 3) ** (1 / 3)) ** (1 / 2.2)  # highlights roll off
             return rgba
 

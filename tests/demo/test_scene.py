@@ -1,8 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from recon.data import SceneSettings, load_scene
+from recon.data.ply import read_points
 from recon.demo.scene import write_demo_scene
 from recon.demo.shapes import Box, Lathe, Sphere
 from recon.demo.textures import plain, rgb
@@ -53,3 +57,22 @@ def test_the_photos_agree_with_their_poses(tmp_path):
         assert alpha == 255 and red > 1.5 * max(green, blue)
         alphas = view.photo().pixels[..., 3]
         assert alphas[0, 0] == 0 and ((alphas > 0) & (alphas < 255)).sum() > 50  # anti-aliased
+
+
+def test_true_depth_and_the_reference_lie_on_the_red_ball(tmp_path):
+    write_demo_scene(tmp_path, size=64, train_views=8, test_views=1, depth=["test"], reference=True)
+    train, (test,) = (
+        json.loads((tmp_path / f"transforms_{s}.json").read_text())["frames"] for s in ("train", "test")
+    )
+    assert not any("depth_file_path" in frame for frame in train)
+    scene = load_scene(SceneSettings(path=tmp_path))
+    depth = np.asarray(Image.open(tmp_path / test["depth_file_path"])) / 1000
+    origins, directions = scene.transform.to_input(scene.test[0].camera).rays()
+    alpha = scene.test[0].photo().pixels[..., 3].numpy()
+    assert (depth[alpha == 255] > 0).mean() > 0.99 and (depth[alpha == 0] > 0).mean() < 0.01
+    hits = (origins.numpy() + depth[..., None] * directions.numpy())[depth > 0]
+    reference = read_points(tmp_path / "reference.ply").positions.numpy()
+    for points in hits, reference:
+        radii = np.linalg.norm(points[points[:, 2] > 0.01] - [-0.24, -0.52, 0.2], axis=1)
+        assert (radii < 0.25).sum() > 50 and np.abs(radii[radii < 0.25] - 0.2).max() < 1e-3
+    assert not ((reference[:, 2] < -0.01) & (np.hypot(*reference.T[:2]) < 1)).any()  # the unseen underside
