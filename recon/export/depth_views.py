@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import grid_sample, max_pool2d
 
 from recon.data.camera import Camera
 from recon.export.pictures import progress
@@ -45,7 +45,10 @@ class DepthView:
         (x, y), width, height = pixels.unbind(1), self.camera.width, self.camera.height
         inside = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
         index = y.clamp(0, height - 1).long() * width + x.clamp(0, width - 1).long()
-        return torch.where(inside, self.depth.take(index) - z, torch.nan), index
+        places = pixels * pixels.new_tensor([2 / width, 2 / height]) - 1
+        between = grid_sample(self.depth[None, None], places[None, None], "bilinear", "border", False).flatten()
+        depth = torch.where(between.isfinite(), between, self.depth.take(index))
+        return torch.where(inside, depth - z, torch.nan), index
 
 
 def surface_points(field: Field, cameras: Sequence[Camera]) -> np.ndarray:

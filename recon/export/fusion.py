@@ -1,26 +1,26 @@
 """The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from scipy import ndimage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.errors import InputError
 from recon.export.depth_views import DepthView
-from recon.export.extras import import_extra
+from recon.export.meshing import Mesh, simplified, unit_rows, without_cavities, without_floaters, zero_crossing
 from recon.export.pictures import fitted, progress
+from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import Surface
 from recon.field.protocol import Field
 
 MAX_VIEWS = 100
 BAND = 3  # voxels on either side of a surface that hold a distance
-SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
-CHUNK = 2**17  # points that are projected at once
+CHUNK = 2**11  # bricks that are projected at once
+BLOCK = 32  # voxels along the side of a cube that is meshed at once
+HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from empty space
 NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
 
 
@@ -51,7 +51,8 @@ class Fusion:
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
         # Views can only be averaged where they agree to within the truncation.
         self._truncation = max(BAND * self._voxel, 4 * self._disagreement(sample))
-        self._distances = self._fuse(shape)  # in truncation widths: positive outside, NaN where unknown
+        self._enough = min(1.5, 0.1 * len(self._views))  # a voxel must be seen by more views than this
+        self._distances = self._fuse(shape)  # in truncation widths, and positive outside
 
     def _disagreement(self, hits: Tensor) -> float:
         """How far one view's surface typically floats in front of another's. Occlusion cannot cause that."""
@@ -64,70 +65,86 @@ class Fusion:
     def _positions(self, cells: np.ndarray) -> np.ndarray:
         return (self.bounds[0] + self._voxel * cells).astype(np.float32)
 
-    def _fuse(self, shape: np.ndarray) -> np.ndarray:
+    def _fuse(self, shape: np.ndarray) -> SparseGrid:
         """Visits only the voxels near some view's surface, so the cost grows with area, not volume."""
-        near = np.zeros(shape, bool)
-        for view in self._views:
-            hit = ((view.hits().numpy() - self.bounds[0]) / self._voxel).round()
-            near[tuple(hit[((hit >= 0) & (hit < shape)).all(1)].astype(int).T)] = True
-        cells = np.argwhere(ndimage.maximum_filter(near, 2 * BAND - 1))
-        points = torch.from_numpy(self._positions(cells))
+        grid = SparseGrid(shape, ((view.hits().numpy() - self.bounds[0]) / self._voxel for view in self._views))
+        if len(grid.values) == 0:
+            raise InputError(NO_SURFACE)
+        for start in progress(range(0, len(grid.values), CHUNK), "Fusing", unit="block"):
+            voxels = grid.voxels(rows := slice(start, start + CHUNK))
+            distances = self._mean_distances(torch.from_numpy(self._positions(voxels)).flatten(0, 1))
+            grid.values[rows] = np.where((voxels < shape).all(2), distances.view(-1, BRICK**3), np.nan)
+        return grid
+
+    def _mean_distances(self, points: Tensor) -> Tensor:
         totals, weights = torch.zeros(2, len(points))
-        for view in progress(self._views, "Fusing"):
-            for chunk, total, weight in zip(
-                *(x.split(CHUNK) for x in (points, totals, weights)), strict=True
-            ):
-                distance = (view.clearance(chunk)[0] / self._truncation).nan_to_num(-1).clamp(-1, 1)
-                trust = (2 + 2 * distance).clamp_max(1)  # fades behind the surface, which may be thin
-                total += trust * distance
-                weight += trust
-        distances = np.full(shape, np.nan, np.float32)
-        enough = weights > min(1.5, 0.1 * len(self._views))
-        distances[tuple(cells.T)] = torch.where(enough, totals / weights, torch.nan).numpy()
-        return distances
+        for view in self._views:
+            distance = (view.clearance(points)[0] / self._truncation).nan_to_num(-1).clamp(-1, 1)
+            trust = (2 + 2 * distance).clamp_max(1)  # fades behind the surface, which may be thin
+            totals += trust * distance
+            weights += trust
+        return torch.where(weights > self._enough, totals / weights, torch.nan)
 
     def point_cloud(self) -> Surface:
         """A point wherever the distance changes sign between two neighbouring voxels."""
-        crossings = []
-        for axis, step in enumerate(np.eye(3, dtype=int)):
-            values = np.moveaxis(self._distances, axis, 0)
-            cells = np.argwhere(np.moveaxis((values[:-1] * values[1:]) < 0, 0, axis))
-            here, there = self._distances[tuple(cells.T)], self._distances[tuple((cells + step).T)]
-            crossings.append(cells + np.outer(here / (here - there), step))
-        return self._surface(np.concatenate(crossings), None)
+        inside, crossings = self._distances.values < 0, []
+        voxels, here = self._distances.voxels()[inside], self._distances.values[inside]
+        for step in np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)]):
+            there = self._distances.at(voxels + step)
+            crosses = there >= 0
+            crossings.append(voxels[crosses] + np.outer(here[crosses] / (here - there)[crosses], step))
+        places = np.concatenate(crossings)
+        return self._surface(places, self._normals(places), None)
 
-    def mesh(self) -> Surface:
-        """Marching cubes. It is open wherever no camera looked."""
-        marching_cubes = import_extra("skimage.measure", "mesh").marching_cubes
-        if not (self._distances < 0).any():
-            raise InputError(NO_SURFACE)
-        cells, faces, _, _ = marching_cubes(np.nan_to_num(self._distances, nan=1), 0, allow_degenerate=False)
-        ends = [self._distances[tuple(end(cells).astype(int).T)] for end in (np.floor, np.ceil)]
-        faces = faces[np.isfinite(ends[0] + ends[1])[faces].all(1)]
-        edges = faces[:, :2].ravel(), faces[:, 1:].ravel()
-        graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(cells), len(cells)))
-        pieces = connected_components(graph, directed=False)[1][faces[:, 0]]
-        sizes = np.bincount(pieces, minlength=1)
-        used, corners = np.unique(faces[sizes[pieces] >= SMALLEST_PIECE * sizes.max()], return_inverse=True)
-        return self._surface(cells[used], corners.reshape(-1, 3))
+    def shape(self, closed: bool = False) -> Mesh:
+        """In voxels. It is open wherever no camera looked, or `closed` around all that none saw through."""
+        if closed:
+            return without_cavities(without_floaters(zero_crossing(self._solid_blocks())))
+        origins = BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
+        return without_floaters(zero_crossing((at, self._distances.block(at, BLOCK + 1)) for at in origins))
 
-    def _surface(self, cells: np.ndarray, faces: np.ndarray | None) -> Surface:
-        if len(cells) == 0:
+    def mesh(self, most_faces: int | None = None, closed: bool = False) -> Surface:
+        mesh = self.shape(closed)
+        mesh = simplified(mesh, most_faces) if most_faces else mesh
+        return self._surface(mesh.points, mesh.normals(), mesh.faces)
+
+    def _solid_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Distances that are known everywhere, and positive beyond the bounds."""
+        shape, side = self._distances.shape, BLOCK + 1
+        stride = -(-shape.max() // HULL_SIDE)
+        hull = self._hull(stride)
+        for block in np.ndindex(*((shape + BRICK) // BLOCK + 1)):
+            origin = BLOCK * np.array(block) - BRICK
+            guess = ndimage.affine_transform(hull, [1 / stride] * 3, origin / stride, (side,) * 3, order=1, mode="nearest")
+            known = self._distances.block(origin, side)
+            x, y, z = ((0 <= axis) & (axis < end) for axis, end in zip(origin[:, None] + np.arange(side), shape, strict=True))
+            yield origin, np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), 1)
+
+    def _hull(self, stride: int) -> np.ndarray:
+        """For every so many voxels, from -1 where the surface hides them to 1 where cameras see through."""
+        voxels = stride * np.moveaxis(np.indices(self._distances.shape // stride + 2), 0, -1)
+        points = torch.from_numpy(self._positions(voxels)).flatten(0, 2)
+        clear, hidden = torch.zeros(2, len(points))
+        for view in progress(self._views, "Closing"):
+            clearance = view.clearance(points)[0]
+            clear += clearance > 0
+            hidden += clearance < 0
+        solid = ((clear <= self._enough) & (hidden > clear)).view(voxels.shape[:3]).numpy()
+        return ndimage.gaussian_filter(np.where(solid, -1, 1).astype(np.float32), 0.8)
+
+    def _surface(self, places: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
+        if len(places) == 0:
             raise InputError(NO_SURFACE)
-        points, normals = self._positions(cells), self._normals(cells)
+        points, normals = self._positions(places), normals.astype(np.float32)
         return Surface(
             points, normals, self._colors(torch.from_numpy(points), torch.from_numpy(normals)), faces
         )
 
-    def _normals(self, cells: np.ndarray) -> np.ndarray:
-        known = np.nan_to_num(self._distances)
-
-        def sample(offset: np.ndarray) -> np.ndarray:
-            return ndimage.map_coordinates(known, (cells + offset).T, order=1, mode="nearest")
-
-        gradients = np.stack([sample(step) - sample(-step) for step in 0.75 * np.eye(3)], 1)
-        gradients[~gradients.any(1), 2] = 1
-        return gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+    def _normals(self, places: np.ndarray) -> np.ndarray:
+        """The distance's gradient in the two by two by two voxels around each place."""
+        first = np.floor(places).astype(int)
+        corners = (np.nan_to_num(self._distances.at(first + corner)) for corner in CORNERS)
+        return unit_rows(np.stack(list(corners), 1) @ (2 * CORNERS - 1))
 
     def _colors(self, points: Tensor, normals: Tensor) -> np.ndarray:
         """A mean over the views, led by those that see the point itself, and see it head on."""

@@ -25,8 +25,8 @@ def fitted(camera: Camera, longest_side: float) -> Camera:
     return camera.resized(max(1, round(factor * camera.width)), max(1, round(factor * camera.height)))
 
 
-def progress(views: Sequence, label: str) -> tqdm:
-    return tqdm(views, label, unit="view", leave=False, disable=None)
+def progress(views: Sequence, label: str, unit: str = "view") -> tqdm:
+    return tqdm(views, label, unit=unit, leave=False, disable=None)
 
 
 @dataclass(frozen=True)

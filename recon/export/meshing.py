@@ -1,0 +1,96 @@
+"""Triangle meshes: from a signed distance, without their stray pieces, and with fewer faces."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from recon.export.extras import import_extra
+
+SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
+LEAST_DISTANCE = 1e-3  # keeps a vertex off the ends of its voxel's edge, so that the edge identifies it
+
+
+@dataclass(frozen=True)
+class Mesh:
+    points: np.ndarray  # (N, 3)
+    faces: np.ndarray  # (F, 3), anticlockwise seen from outside
+
+    def face_normals(self) -> np.ndarray:
+        """(F, 3), each as long as its face's area."""
+        a, b, c = self.points[self.faces.T]
+        return np.cross(b - a, c - a) / 2
+
+    def normals(self) -> np.ndarray:
+        """(N, 3): the mean of the faces around each point."""
+        sums = [np.bincount(self.faces.ravel(), x.repeat(3), len(self.points)) for x in self.face_normals().T]
+        return unit_rows(np.stack(sums, 1))
+
+    def only(self, kept: np.ndarray) -> "Mesh":
+        """Those faces, and the points that they use."""
+        used, corners = np.unique(self.faces[kept], return_inverse=True)
+        return Mesh(self.points[used], corners.reshape(-1, 3))
+
+    def pieces(self) -> np.ndarray:
+        """(F,): a number for each connected part."""
+        return components(self.faces[:, :2].ravel(), self.faces[:, 1:].ravel(), len(self.points))[self.faces[:, 0]]
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """A row with no direction gets z."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.where(lengths > 1e-30, vectors / lengths.clip(1e-30), [0, 0, 1])
+
+
+def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
+    """(count,): a label that linked things share."""
+    graph = coo_array((np.ones(len(starts), bool), (starts, ends)), (count, count))
+    return connected_components(graph, directed=False)[1]
+
+
+def zero_crossing(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Mesh:
+    """Marching cubes over blocks that share their outer layers, each with its origin.
+
+    Distances are from -1 inside to 1 outside. The mesh is in voxels, and open where they are NaN.
+    """
+    marching_cubes = import_extra("skimage.measure", "mesh").marching_cubes
+    points, faces, count = [np.empty((0, 3))], [np.empty((0, 3), int)], 0
+    for origin, distances in blocks:
+        filled = np.nan_to_num(distances, nan=1)
+        filled[np.abs(filled) < LEAST_DISTANCE] = LEAST_DISTANCE
+        if not filled.min() < 0 < filled.max():
+            continue
+        places, corners, _, _ = marching_cubes(filled, 0)
+        ends = [distances[tuple(end(places).astype(int).T)] for end in (np.floor, np.ceil)]
+        points.append(origin + places.astype(np.float64))
+        faces.append(count + corners[np.isfinite(ends[0] + ends[1])[corners].all(1)])
+        count += len(places)
+    places = np.concatenate(points)
+    edges = (np.floor(places) + np.ceil(places)).astype(np.int64)
+    edges -= edges.min(0, initial=0)
+    keys = np.ravel_multi_index(tuple(edges.T), edges.max(0, initial=0) + 1)
+    _, first, welded = np.unique(keys, return_index=True, return_inverse=True)
+    return Mesh(places[first], welded[np.concatenate(faces)])
+
+
+def without_floaters(mesh: Mesh) -> Mesh:
+    pieces = mesh.pieces()
+    sizes = np.bincount(pieces, minlength=1)
+    return mesh.only(sizes[pieces] >= SMALLEST_PIECE * sizes.max())
+
+
+def without_cavities(mesh: Mesh) -> Mesh:
+    """Of a closed mesh, the pieces that hold a volume, and not the walls of hollows within them."""
+    pieces = mesh.pieces()
+    volumes = np.bincount(pieces, (mesh.points[mesh.faces[:, 0]] * mesh.face_normals()).sum(1))
+    return mesh.only(volumes[pieces] > 0)
+
+
+def simplified(mesh: Mesh, most_faces: int) -> Mesh:
+    """By collapsing the edges that change it least (Garland and Heckbert)."""
+    if len(mesh.faces) <= most_faces:
+        return mesh
+    simplify = import_extra("fast_simplification", "mesh").simplify
+    return Mesh(*simplify(mesh.points, mesh.faces, target_count=most_faces))
