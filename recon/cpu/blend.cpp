@@ -49,16 +49,17 @@ template <int PLANES> static void start_blocks(const Tile& tile, Block<PLANES>* 
 static RECON_FN float* lanes_of(Floats& vector) { return reinterpret_cast<float*>(&vector); }
 
 // A splat in a tile's coordinates, in every lane.
-template <int PLANES> struct Brush {
-    Floats p, q, r, u0, v0, log_opacity, color[PLANES];
+template <int PLANES> struct Brush : Paint<Floats, PLANES> {
+    Floats p, q, r, u0, v0, log_opacity;
 
-    RECON_FN Brush(const float* splat, const Tile& tile, const float* background) {
+    RECON_FN Brush(const BlendArgs& a, i64 row, const Tile& tile) {
+        const float* splat = a.tiles.splats + row * SPLAT_SIZE;
         p = broadcast(splat[P]), q = broadcast(splat[Q]), r = broadcast(splat[R]);
         const Floats x = broadcast(splat[X]) - float(tile.left), y = broadcast(splat[Y]) - float(tile.top);
         u0 = p * x + q * y;
         v0 = r * y;
         log_opacity = broadcast(splat[LOG_OPACITY]);
-        RECON_EACH(c, PLANES) color[c] = broadcast(plane_value(splat, c)) - background[c];
+        this->mix(splat, PLANES == SURFACE_PLANES ? a.facets + row * FACET_SIZE : nullptr, a.background);
     }
 
     RECON_FN Floats u(const Block<PLANES>& block) const { return p * block.x + (q * block.y - u0); }
@@ -80,6 +81,24 @@ static RECON_FN void find_blocks(const float* splats, const Rows& rows, const Ti
         const Ints end = truncated(clamped((x + right) * (1.f / BLOCK_WIDTH) + 1.0002f, zero, eight));
         const Ints ones = Ints{} + 255;
         halves[strip / 4] |= ((ones << first) & ~(ones << end) & ones) << (strip % 4 * 8);
+    }
+}
+
+// Blends the pairs in [first, end) again, for their spread about the median.
+static void add_spread(const BlendArgs& a, const Tile& tile, i64 first, i64 end, Block<SURFACE_PLANES>* painted) {
+    Block<SURFACE_PLANES> blocks[BLOCKS];
+    start_blocks(tile, blocks);
+    for (int block = 0; block < BLOCKS; ++block) blocks[block].color[MEDIAN_PLANE] = inverse_median(painted[block].color[MEDIAN_PLANE]);
+    const Floats min_transmittance = broadcast(a.min_transmittance);
+    for (i64 pair = first; pair < end; ++pair) {
+        if (!a.masks[pair]) continue;
+        const Brush<SURFACE_PLANES> brush(a, a.tiles.pairs[2 * pair], tile);
+        for (u64 mask = a.masks[pair]; mask; mask &= mask - 1) {
+            auto& block = blocks[__builtin_ctzll(mask)];
+            const Floats u = brush.u(block), v = brush.v(block);
+            const Blend<Floats, false> blend(u, v, brush.log_opacity, min_transmittance, block.transmittance);
+            painted[__builtin_ctzll(mask)].color[SPREAD_PLANE] += blend.spread(u, v, brush, block.color[MEDIAN_PLANE]);
+        }
     }
 }
 
@@ -115,11 +134,11 @@ template <int PLANES, bool AS_GSPLAT = false> static void blend_tile(const Blend
         }
         for (; lanes; lanes &= lanes - 1) {
             const int lane = __builtin_ctz(lanes);
-            const Brush<PLANES> brush(t.splats + rows.index[lane] * SPLAT_SIZE, tile, a.background);
+            const Brush<PLANES> brush(a, rows.index[lane], tile);
             for (u64 mask = masks[lane]; mask; mask &= mask - 1) {
                 auto& block = blocks[__builtin_ctzll(mask)];
-                const Blend<Floats, AS_GSPLAT> blend(brush.u(block), brush.v(block), brush.log_opacity, min_transmittance, block.transmittance);
-                RECON_EACH(c, PLANES) block.color[c] += blend.weight * brush.color[c];
+                const Floats u = brush.u(block), v = brush.v(block);
+                Blend<Floats, AS_GSPLAT>(u, v, brush.log_opacity, min_transmittance, block.transmittance).paint(u, v, brush, block.color);
             }
         }
         for (; visited; visited &= visited - 1) {
@@ -129,19 +148,24 @@ template <int PLANES, bool AS_GSPLAT = false> static void blend_tile(const Blend
         pair += rows.count;
     }
     a.tile_ends[index] = i32(pair);
+    if constexpr (PLANES == SURFACE_PLANES) add_spread(a, tile, t.tile_starts[index], pair, blocks);
 
-    for (auto& block : blocks) RECON_EACH(c, PLANES) block.color[c] += a.background[c];
+    for (auto& block : blocks) RECON_EACH(c, COLOR_PLANES) block.color[c] += a.background[c];
     tile.for_block_rows([&](int block, int lane, i64 offset, int length) {
         RECON_EACH(c, PLANES) std::memcpy(a.image + c * t.width * t.height + offset, lanes_of(blocks[block].color[c]) + lane, 4 * length);
     });
 }
 
 RECON_CPU_KERNEL(blend, BlendArgs) {
-    const auto run = a.as_gsplat ? blend_tile<ALL_PLANES, true> : a.planes == ALL_PLANES ? blend_tile<ALL_PLANES> : blend_tile<COLOR_PLANES>;
+    const auto run = a.as_gsplat                   ? blend_tile<GEOMETRY_PLANES, true>
+                     : a.planes == SURFACE_PLANES  ? blend_tile<SURFACE_PLANES>
+                     : a.planes == GEOMETRY_PLANES ? blend_tile<GEOMETRY_PLANES>
+                                                   : blend_tile<COLOR_PLANES>;
     parallel_for(Tile::count(a.tiles), 1, [&](i64 tile, i64) { run(a, tile); });
 }
 
 template <int PLANES, bool AS_GSPLAT = false> static void blend_tile_backward(const BlendArgs& a, i64 index) {
+    constexpr int SUMS = PLANES == SURFACE_PLANES ? int(ALL_MOMENTS) : int(MOMENTS);
     const TileArgs& t = a.tiles;
     const i64 end = a.tile_ends[index];
     if (t.tile_starts[index] == end) return;
@@ -152,8 +176,9 @@ template <int PLANES, bool AS_GSPLAT = false> static void blend_tile_backward(co
         float behind[BLOCK_WIDTH] = {};
         RECON_EACH(c, PLANES) {
             const i64 at = c * t.width * t.height + offset;
-            std::memcpy(lanes_of(blocks[block].color[c]) + lane, a.d_image + at, 4 * length);
-            for (int i = 0; i < length; ++i) behind[i] += a.d_image[at + i] * (a.image[at + i] - a.background[c]);
+            float d_pixels[BLOCK_WIDTH];
+            for (int i = 0; i < length; ++i) start_backward<PLANES>(c, a.image[at + i], a.d_image[at + i], a.background, d_pixels[i], behind[i]);
+            std::memcpy(lanes_of(blocks[block].color[c]) + lane, d_pixels, 4 * length);
         }
         std::memcpy(lanes_of(blocks[block].behind) + lane, behind, 4 * length);
     });
@@ -163,11 +188,11 @@ template <int PLANES, bool AS_GSPLAT = false> static void blend_tile_backward(co
         const i32* ahead = t.pairs + 2 * lesser(pair + 6, end - 1);
         RECON_EACH(edge, 2) {
             __builtin_prefetch(t.splats + i64(ahead[0]) * SPLAT_SIZE + edge * BLUE);
-            __builtin_prefetch(a.moments + i64(ahead[1]) * SPLAT_SIZE + edge * W, 1);
+            __builtin_prefetch(a.moments + i64(ahead[1]) * SUMS + edge * (SUMS - 1), 1);
         }
         if (!a.masks[pair]) continue;
-        const Brush<PLANES> brush(t.splats + i64(t.pairs[2 * pair]) * SPLAT_SIZE, tile, a.background);
-        constexpr int SQUARES = (SPLAT_SIZE + LANES - 1) / LANES;
+        const Brush<PLANES> brush(a, t.pairs[2 * pair], tile);
+        constexpr int SQUARES = (SUMS + LANES - 1) / LANES;
         Floats moments[SQUARES * LANES] = {};
         for (u64 mask = a.masks[pair]; mask; mask &= mask - 1) {
             auto& block = blocks[__builtin_ctzll(mask)];
@@ -178,33 +203,41 @@ template <int PLANES, bool AS_GSPLAT = false> static void blend_tile_backward(co
         Floats sums[SQUARES];
         RECON_EACH(square, SQUARES) sums[square] = row_sums(moments + square * LANES);
         const i64 slot = t.pairs[2 * pair + 1];
-        std::memcpy(a.moments + slot * SPLAT_SIZE, sums, 4 * SPLAT_SIZE);
+        std::memcpy(a.moments + slot * SUMS, sums, 4 * SUMS);
         a.blended[slot] = 1;
     }
 }
 
 // Each pair's sums go to its own slot and are added up in slot order, so no thread count changes a bit.
+template <int SUMS> static void add_up_pairs(const BlendArgs& a, i64 begin, i64 end) {
+    for (i64 row = begin; row < end; ++row) {
+        const i32* box = a.tiles.boxes + 4 * row;
+        const float* splat = a.tiles.splats + row * SPLAT_SIZE;
+        float moments[SUMS] = {};
+        for (i64 slot = box[0]; slot < box[0] + box[2] * box[3]; ++slot) {
+            static const float none[SUMS] = {};
+            const float* sums = a.blended[slot] ? a.moments + slot * SUMS : none;
+#pragma omp simd
+            for (int k = 0; k < SUMS; ++k) moments[k] += sums[k];
+        }
+        a.seen[row] = (a.as_gsplat ? splat[REACH_X] : moments[W]) > 0.f;
+        if (!a.seen[row]) continue;
+        float* gradient = a.d_splats + row * SPLAT_SIZE;
+        splat_gradient(splat, moments, gradient);
+        if constexpr (SUMS == ALL_MOMENTS) facet_gradient(splat, a.facets + row * FACET_SIZE, moments + MOMENTS, gradient, a.d_facets + row * FACET_SIZE);
+    }
+}
+
 RECON_CPU_KERNEL(blend_backward, BlendArgs) {
     const TileArgs& t = a.tiles;
     const i64 tiles = Tile::count(t);
     parallel_for(t.tile_starts[tiles], 1 << 18, [&](i64 begin, i64 end) { std::fill(a.blended + begin, a.blended + end, 0); });
     constexpr void (*kinds[2][2])(const BlendArgs&, i64) = {
-        {blend_tile_backward<COLOR_PLANES>, blend_tile_backward<ALL_PLANES>},
-        {blend_tile_backward<COLOR_PLANES, true>, blend_tile_backward<ALL_PLANES, true>}};
-    const auto run = kinds[a.as_gsplat][a.planes == ALL_PLANES];
+        {blend_tile_backward<COLOR_PLANES>, blend_tile_backward<GEOMETRY_PLANES>},
+        {blend_tile_backward<COLOR_PLANES, true>, blend_tile_backward<GEOMETRY_PLANES, true>}};
+    const bool has_facets = a.planes == SURFACE_PLANES;
+    const auto run = has_facets ? blend_tile_backward<SURFACE_PLANES> : kinds[a.as_gsplat][a.planes == GEOMETRY_PLANES];
     parallel_for(tiles, 1, [&](i64 tile, i64) { run(a, tile); });
-    parallel_for(t.count, 1024, [&](i64 begin, i64 end) {
-        for (i64 row = begin; row < end; ++row) {
-            const i32* box = t.boxes + 4 * row;
-            float moments[SPLAT_SIZE] = {};
-            for (i64 slot = box[0]; slot < box[0] + box[2] * box[3]; ++slot) {
-                static const float none[SPLAT_SIZE] = {};
-                const float* sums = a.blended[slot] ? a.moments + slot * SPLAT_SIZE : none;
-#pragma omp simd
-                for (int k = 0; k < SPLAT_SIZE; ++k) moments[k] += sums[k];
-            }
-            a.seen[row] = (a.as_gsplat ? t.splats[row * SPLAT_SIZE + REACH_X] : moments[W]) > 0.f;
-            if (a.seen[row]) splat_gradient(t.splats + row * SPLAT_SIZE, moments, a.d_splats + row * SPLAT_SIZE);
-        }
-    });
+    const auto add_up = has_facets ? add_up_pairs<ALL_MOMENTS> : add_up_pairs<MOMENTS>;
+    parallel_for(t.count, 1024, [&](i64 begin, i64 end) { add_up(a, begin, end); });
 }

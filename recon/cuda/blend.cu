@@ -5,9 +5,9 @@
 
 constexpr int THREADS = 128, PIXELS = 2, QUARTER = TILE_SIDE / 2;
 
-// A splat in its tile's coordinates, with its colour relative to the background.
-template <int PLANES> struct alignas(16) Brush {
-    float p, q, r, u0, v0, log_opacity, color[PLANES];
+// A splat in its tile's coordinates.
+template <int PLANES> struct alignas(16) Brush : Paint<float, PLANES> {
+    float p, q, r, u0, v0, log_opacity;
     i32 row;
 };
 
@@ -33,8 +33,9 @@ template <int PLANES> RECON_FN u32 load_brush(const TileBlendArgs& a, i32 row, B
     const auto loaded = load_row<SPLAT_SIZE>(a.splats, row);
     const float* splat = loaded.at;
     const float x = splat[X] - float(blockIdx.x * TILE_SIDE), y = splat[Y] - float(blockIdx.y * TILE_SIDE);
-    Brush<PLANES> made = {splat[P], splat[Q], splat[R], fmaf(splat[P], x, splat[Q] * y), splat[R] * y, splat[LOG_OPACITY], {}, row};
-    RECON_EACH(c, PLANES) made.color[c] = plane_value(splat, c) - a.background[c];
+    Brush<PLANES> made = {{}, splat[P], splat[Q], splat[R], fmaf(splat[P], x, splat[Q] * y), splat[R] * y, splat[LOG_OPACITY], row};
+    const auto facet = PLANES == SURFACE_PLANES ? load_row<FACET_SIZE>(a.facets, row) : Row<float, FACET_SIZE>{};
+    made.mix(splat, facet.at, a.background);
     brush = made;
 
     u32 quarters = 0;
@@ -50,8 +51,8 @@ template <int PLANES> RECON_FN u32 load_brush(const TileBlendArgs& a, i32 row, B
     return quarters;
 }
 
-// Calls paint(brush) with whole warps, front to back, until no pixel passes light.
-template <int PLANES, class Paint> RECON_FN void for_brushes(const TileBlendArgs& a, const Pixel* pixels, Paint paint) {
+// Calls body(brush) with whole warps, front to back, until no pixel passes light.
+template <int PLANES, class Body> RECON_FN void for_brushes(const TileBlendArgs& a, const Pixel* pixels, Body body) {
     __shared__ Brush<PLANES> brushes[THREADS];
     __shared__ u32 quarters[THREADS];
     const auto is_lit = [&] { return pixels[0].transmittance + pixels[1].transmittance > 0.f; };
@@ -64,7 +65,7 @@ template <int PLANES, class Paint> RECON_FN void for_brushes(const TileBlendArgs
         __syncthreads();
         for (int group = 0; group < THREADS && first + group < end && __any_sync(ALL_LANES, is_lit()); group += WARP) {
             u32 met = __ballot_sync(ALL_LANES, quarters[group + lane_index()] >> warp_index() & 1);
-            for (; met; met &= met - 1) paint(brushes[group + __ffs(met) - 1]);
+            for (; met; met &= met - 1) body(brushes[group + __ffs(met) - 1]);
         }
     }
 }
@@ -75,30 +76,39 @@ template <int PLANES, bool AS_GSPLAT = false> RECON_FN void blend_tile(const Til
     RECON_EACH(i, PIXELS) pixels[i].start(a, i);
     for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
         RECON_EACH(i, PIXELS) {
-            Pixel& pixel = pixels[i];
-            const Blend<float, AS_GSPLAT> turn(pixel.u(brush), pixel.v(brush), brush.log_opacity, a.min_transmittance, pixel.transmittance);
-            RECON_EACH(c, PLANES) colors[i][c] += turn.weight * brush.color[c];
+            const float u = pixels[i].u(brush), v = pixels[i].v(brush);
+            Blend<float, AS_GSPLAT>(u, v, brush.log_opacity, a.min_transmittance, pixels[i].transmittance).paint(u, v, brush, colors[i]);
         }
     });
+    if constexpr (PLANES == SURFACE_PLANES) {
+        float inverses[PIXELS];
+        RECON_EACH(i, PIXELS) pixels[i].start(a, i), inverses[i] = inverse_median(colors[i][MEDIAN_PLANE]);
+        for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
+            RECON_EACH(i, PIXELS) {
+                const float u = pixels[i].u(brush), v = pixels[i].v(brush);
+                const Blend<float, false> turn(u, v, brush.log_opacity, a.min_transmittance, pixels[i].transmittance);
+                colors[i][SPREAD_PLANE] += turn.spread(u, v, brush, inverses[i]);
+            }
+        });
+    }
     RECON_EACH(i, PIXELS) RECON_EACH(c, PLANES)
-        if (pixels[i].offset >= 0) a.image[c * a.width * a.height + pixels[i].offset] = colors[i][c] + a.background[c];
+        if (pixels[i].offset >= 0) a.image[c * a.width * a.height + pixels[i].offset] = colors[i][c] + behind_plane(a.background, c);
 }
 
 // A warp sums each splat's moments over its 64 pixels, and adds them with one atomic instruction.
 template <int PLANES, bool AS_GSPLAT = false> RECON_FN void blend_tile_backward(const TileBlendArgs& a) {
-    constexpr int SUMS = PLANES == ALL_PLANES ? MOMENTS : W_DEPTH;
+    constexpr int SUMS = PLANES == SURFACE_PLANES ? int(ALL_MOMENTS) : PLANES == GEOMETRY_PLANES ? int(MOMENTS) : int(W_DEPTH);
     Pixel pixels[PIXELS];
     float d_pixels[PIXELS][PLANES] = {}, behind[PIXELS] = {};
     RECON_EACH(i, PIXELS) {
         pixels[i].start(a, i);
         RECON_EACH(c, PLANES) if (pixels[i].offset >= 0) {
             const i64 at = c * a.width * a.height + pixels[i].offset;
-            d_pixels[i][c] = a.d_image[at];
-            behind[i] += d_pixels[i][c] * (a.image[at] - a.background[c]);
+            start_backward<PLANES>(c, a.image[at], a.d_image[at], a.background, d_pixels[i][c], behind[i]);
         }
     }
     for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
-        float moments[MOMENTS] = {}, weight = 0.f;
+        float moments[ALL_MOMENTS] = {}, weight = 0.f;
         RECON_EACH(i, PIXELS) {
             const float u = pixels[i].u(brush), v = pixels[i].v(brush);
             const Blend<float, AS_GSPLAT> turn(u, v, brush.log_opacity, a.min_transmittance, pixels[i].transmittance);
@@ -107,7 +117,9 @@ template <int PLANES, bool AS_GSPLAT = false> RECON_FN void blend_tile_backward(
         }
         if (!__any_sync(ALL_LANES, (AS_GSPLAT ? weight : moments[W]) > 0.f)) return;
         const float sum = transposed_sums<SUMS>(moments);
-        if (lane_index() < SUMS) atomicAdd(a.d_splats + i64(brush.row) * SPLAT_SIZE + lane_index(), sum);
+        if (lane_index() >= SUMS) return;
+        const bool is_facets = SUMS > MOMENTS && lane_index() >= MOMENTS;
+        atomicAdd(is_facets ? a.d_facets + i64(brush.row) * FACET_SIZE + (lane_index() - MOMENTS) : a.d_splats + i64(brush.row) * SPLAT_SIZE + lane_index(), sum);
     });
 }
 
@@ -120,15 +132,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_backward(const __
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_with_geometry(const __grid_constant__ TileBlendArgs a) {
-    blend_tile<ALL_PLANES>(a);
+    blend_tile<GEOMETRY_PLANES>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_with_geometry_backward(const __grid_constant__ TileBlendArgs a) {
-    blend_tile_backward<ALL_PLANES>(a);
+    blend_tile_backward<GEOMETRY_PLANES>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4) blend_with_facets(const __grid_constant__ TileBlendArgs a) {
+    blend_tile<SURFACE_PLANES>(a);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) blend_with_facets_backward(const __grid_constant__ TileBlendArgs a) {
+    blend_tile_backward<SURFACE_PLANES>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat_with_geometry(const __grid_constant__ TileBlendArgs a) {
-    blend_tile<ALL_PLANES, true>(a);
+    blend_tile<GEOMETRY_PLANES, true>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat_backward(const __grid_constant__ TileBlendArgs a) {
@@ -136,7 +156,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 6) blend_as_gsplat_backwar
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 5) blend_as_gsplat_with_geometry_backward(const __grid_constant__ TileBlendArgs a) {
-    blend_tile_backward<ALL_PLANES, true>(a);
+    blend_tile_backward<GEOMETRY_PLANES, true>(a);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8) moments_to_gradients(const __grid_constant__ TileBlendArgs a) {
@@ -146,6 +166,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8) moments_to_gradients(co
     const bool seen = a.seen[row] = (a.as_gsplat ? a.splats[row * SPLAT_SIZE + REACH_X] : moments.at[W]) > 0.f;
     if (!seen) return;
     Row<float, SPLAT_SIZE> gradient;
-    splat_gradient(load_row<SPLAT_SIZE>(a.splats, row).at, moments.at, gradient.at);
+    const auto splat = load_row<SPLAT_SIZE>(a.splats, row);
+    splat_gradient(splat.at, moments.at, gradient.at);
+    if (a.facets) {
+        auto d_facet = load_row<FACET_SIZE>(a.d_facets, row);
+        const auto sums = d_facet;
+        facet_gradient(splat.at, load_row<FACET_SIZE>(a.facets, row).at, sums.at, gradient.at, d_facet.at);
+        store_row(a.d_facets, row, d_facet);
+    }
     store_row(a.d_splats, row, gradient);
 }

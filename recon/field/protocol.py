@@ -10,6 +10,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Scene
 from recon.field.optimizer import OptimizerSettings
 from recon.field.ranks import Ranks
+from recon.field.surface import Surface
 
 if TYPE_CHECKING:
     from recon.field.objective import Term
@@ -68,6 +69,8 @@ class Field(Protocol):
         """The number of voxels or points."""
 
     def render(self, camera: Camera, background: Color) -> Rendering: ...
+
+    def render_surface(self, camera: Camera) -> Surface: ...
 
     def render_rates(self, camera: Camera) -> Tensor:
         """(H, W): the mean learning-rate multiplier of what each pixel hits, 0 where it hits nothing."""

@@ -18,12 +18,14 @@ struct PairArgs {
 
 struct TileBlendArgs {
     const float* splats;
+    const float* facets;     // null, or (count, FACET_SIZE)
     const i32* tile_starts;  // (tiles + 1)
     const i32* owners;       // (pairs), by tile and then by depth
     float* image;            // (planes, height, width)
     const float* d_image;    // the rest is for the backward pass
     float* d_splats;         // (count, SPLAT_SIZE): zero at first, then moments, then gradients
+    float* d_facets;         // (count, FACET_SIZE): likewise
     bool* seen;              // (count)
     i64 count, width, height, as_gsplat;
-    float background[5], min_transmittance;  // zero behind alpha and depth
+    float background[3], min_transmittance;
 };

@@ -12,10 +12,17 @@ enum SplatColumn { X, Y, P, Q, R, LOG_OPACITY, RED, GREEN, BLUE, DEPTH, REACH_X,
 enum SplatStatistic { ERROR = REACH_X, WEIGHT = REACH_Y };
 // What the backward pass sums over pixels, with g = dL/d ln(alpha) and w the blending weight.
 enum SplatMoment { G_U, G_V, G_UU, G_UV, G_VV, G, W_RED, W_GREEN, W_BLUE, ABSOLUTE_G, W, W_DEPTH, MOMENTS };
-// An image has the planes of its colour and, if its geometry is wanted, two more.
-enum ImagePlane { COLOR_PLANES = 3, ALPHA_PLANE = COLOR_PLANES + ALPHA, DEPTH_PLANE = COLOR_PLANES + DEPTH_SUM, ALL_PLANES };
+// A splat may have a facet, which is a plane through its centre. Its depth is then DEPTH / (1 + lean), where the lean is
+// tilt·(dx, dy), up to the limit. Its gradient has the columns before the limit.
+enum FacetColumn { TILT, NORMAL = 2, LEAN_LIMIT = 5, FACET_SIZE = 8 };
+// A facet's sums, which follow the splat's, with h = dL/d(lean).
+enum FacetMoment { H_U, H_V, H, W_NORMAL, FACET_MOMENTS = W_NORMAL + 3, ALL_MOMENTS = MOMENTS + FACET_MOMENTS };
+// An image has the planes of its colour, and then none, two or all of those of kernels/totals.h.
+enum ImagePlane { COLOR_PLANES = 3, ALPHA_PLANE = COLOR_PLANES + ALPHA, DEPTH_PLANE = COLOR_PLANES + DEPTH_SUM, GEOMETRY_PLANES };
+enum SurfacePlane { MEDIAN_PLANE = COLOR_PLANES + MEDIAN_DEPTH, SPREAD_PLANE = COLOR_PLANES + DISTORTION, NORMAL_PLANE = COLOR_PLANES + NORMAL_SUM,
+                    SURFACE_PLANES = COLOR_PLANES + SURFACE_TOTALS };
 
-// Blending as gsplat does has another cap on alpha, and all the planes, though its backward pass may take colour's alone.
+// Blending as gsplat does has another cap on alpha, and the geometry's planes, though its backward pass may take colour's alone.
 // Its ERROR and WEIGHT are the sums of the absolute gradients of X and Y, and every splat that is not culled counts as seen.
 constexpr float MAX_ALPHA = 0.99f, GSPLAT_MAX_ALPHA = 0.999f;
 constexpr float LOG_MIN_ALPHA = -7.99435344f;  // log₂(1/255)
@@ -54,9 +61,55 @@ RECON_FN void splat_gradient(const float* splat, const float* moments, float* gr
     gradient[WEIGHT] = moments[W];
 }
 
-// What a splat paints into a plane.
-RECON_FN float plane_value(const float* splat, int plane) {
-    return plane == ALPHA_PLANE ? 1.f : splat[plane == DEPTH_PLANE ? DEPTH : RED + plane];
+// Adds to the splat's `gradient`, since the facet moves with its centre.
+RECON_FN void facet_gradient(const float* splat, const float* facet, const float* moments, float* gradient, float* d_facet) {
+    const float h_dy = moments[H_V] / splat[R];
+    d_facet[TILT] = (moments[H_U] - splat[Q] * h_dy) / splat[P];
+    d_facet[TILT + 1] = h_dy;
+    RECON_EACH(k, 3) d_facet[NORMAL + k] = moments[W_NORMAL + k];
+    RECON_EACH(i, 2) gradient[X + i] -= facet[TILT + i] * moments[H];
+}
+
+RECON_FN float behind_plane(const float* background, int plane) { return plane < COLOR_PLANES ? background[plane] : 0.f; }
+
+// What a splat paints into the planes. Colours are relative to the background.
+template <class F, int PLANES> struct Paint {
+    F color[PLANES];
+
+    RECON_FN void mix(const float* splat, const float*, const float* background) {
+        RECON_EACH(c, COLOR_PLANES) color[c] = constant<F>(splat[RED + c]) - background[c];
+        if constexpr (PLANES == GEOMETRY_PLANES) color[ALPHA_PLANE] = constant<F>(1), color[DEPTH_PLANE] = constant<F>(splat[DEPTH]);
+    }
+};
+
+template <class F> struct Paint<F, SURFACE_PLANES> : Paint<F, GEOMETRY_PLANES> {
+    F normal[3], by_u, by_v, limit;
+
+    RECON_FN void mix(const float* splat, const float* facet, const float* background) {
+        Paint<F, GEOMETRY_PLANES>::mix(splat, facet, background);
+        RECON_EACH(k, 3) normal[k] = constant<F>(facet[NORMAL + k]);
+        by_u = constant<F>(facet[TILT] / splat[P]);
+        by_v = (facet[TILT + 1] - splat[Q] * by_u) * (1.f / splat[R]);
+        limit = constant<F>(facet[LEAN_LIMIT]);
+    }
+
+    RECON_FN F lean(F u, F v) const { return by_u * u + by_v * v; }
+    RECON_FN F nearing(F u, F v) const { return 1.f / (1.f + clamped(lean(u, v), -limit, limit)); }
+    RECON_FN F depth(F u, F v) const { return this->color[DEPTH_PLANE] * nearing(u, v); }
+};
+
+template <class F> RECON_FN F inverse_median(F median) { return 1.f / greater(median, constant<F>(1e-6f)); }
+
+template <class F> RECON_FN F spread_of(F offset) {
+    const F size = absolute(offset), core = lesser(size, constant<F>(SPREAD_CORE));
+    return lesser(size - core + core * core * (0.5f / SPREAD_CORE), constant<F>(MOST_SPREAD));
+}
+
+// Starts a pixel's backward pass on one plane.
+template <int PLANES> RECON_FN void start_backward(int plane, float value, float gradient, const float* background, float& d_pixel, float& behind) {
+    const bool is_median = PLANES == SURFACE_PLANES && plane == MEDIAN_PLANE;
+    d_pixel = is_median ? inverse_median(value) : gradient;
+    if (!is_median) behind += gradient * (value - behind_plane(background, plane));
 }
 
 // One splat's turn at a pixel, front to back. Colours are taken relative to the background, so a pixel
@@ -74,16 +127,48 @@ template <class F, bool AS_GSPLAT> struct Blend {
         transmittance = rest >= min_transmittance ? rest : zero;
     }
 
+    // The median is the depth of the last splat that over half of the light reaches.
+    template <int PLANES, class Brush> RECON_FN void paint(F u, F v, const Brush& brush, F (&pixel)[PLANES]) const {
+        if constexpr (PLANES == SURFACE_PLANES) {
+            const F depth = brush.depth(u, v);
+            pixel[MEDIAN_PLANE] = lesser(weight, 0.5f - pixel[ALPHA_PLANE]) > constant<F>(0) ? depth : pixel[MEDIAN_PLANE];
+            pixel[DEPTH_PLANE] += weight * depth;
+            RECON_EACH(k, 3) pixel[NORMAL_PLANE + k] += weight * brush.normal[k];
+        }
+        RECON_EACH(c, (PLANES == SURFACE_PLANES ? DEPTH_PLANE : PLANES)) pixel[c] += weight * brush.color[c];
+    }
+
+    // A second round over the splats, once the median is known.
+    template <class Brush> RECON_FN F spread(F u, F v, const Brush& brush, F inverse_median) const {
+        return weight * spread_of(brush.depth(u, v) * inverse_median - 1.f);
+    }
+
     // `behind` is dL/d(pixel) · colour, blended over this splat and all behind it.
+    // In the place of the median's gradient, `d_pixel` holds its inverse.
     template <int PLANES, class Brush>
     RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const Brush& brush, F& behind, F* moments) const {
         const F* color = brush.color;
         F shade = dot3(d_pixel, color);
-        if constexpr (PLANES == ALL_PLANES) {
+        if constexpr (PLANES == GEOMETRY_PLANES) {
             shade += d_pixel[ALPHA_PLANE] + d_pixel[DEPTH_PLANE] * color[DEPTH_PLANE];
             moments[W_DEPTH] += weight * d_pixel[DEPTH_PLANE];
         }
-        const F own = weight * shade, zero = constant<F>(0);
+        const F zero = constant<F>(0);
+        if constexpr (PLANES == SURFACE_PLANES) {
+            const F nearing = brush.nearing(u, v), depth = color[DEPTH_PLANE] * nearing;
+            const F offset = depth * d_pixel[MEDIAN_PLANE] - 1.f, spread = spread_of(offset);
+            shade += d_pixel[ALPHA_PLANE] + d_pixel[DEPTH_PLANE] * depth + d_pixel[SPREAD_PLANE] * spread + dot3(d_pixel + NORMAL_PLANE, brush.normal);
+            const F pull = spread < MOST_SPREAD ? clamped(offset * (1 / SPREAD_CORE), constant<F>(-1), constant<F>(1)) : zero;
+            const F d_centre = weight * nearing * (d_pixel[DEPTH_PLANE] + pull * d_pixel[SPREAD_PLANE] * d_pixel[MEDIAN_PLANE]);
+            const F h = absolute(brush.lean(u, v)) < brush.limit ? -d_centre * depth : zero;
+            moments[W_DEPTH] += d_centre;
+            F* sums = moments + MOMENTS;
+            sums[H] += h;
+            sums[H_U] += h * u;
+            sums[H_V] += h * v;
+            RECON_EACH(k, 3) sums[W_NORMAL + k] += weight * d_pixel[NORMAL_PLANE + k];
+        }
+        const F own = weight * shade;
         behind -= own;
         F g = own - behind * (alpha / (1.f - alpha));
         g = lesser(weight, CAP - alpha) > zero ? g : zero;
@@ -114,15 +199,17 @@ struct TileArgs {
 
 struct BlendArgs {
     TileArgs tiles;
+    const float* facets;   // (count, FACET_SIZE), for SURFACE_PLANES
     u64* masks;            // (pairs): the blocks of its tile that each pair was blended into
     i32* tile_ends;        // (tiles): the pair at which each tile was done
     float* image;          // (planes, height, width)
     const float* d_image;  // the rest is for the backward pass
-    float* moments;        // (pairs, SPLAT_SIZE), by slot
+    float* moments;        // (pairs, MOMENTS or ALL_MOMENTS), by slot
     u8* blended;           // (pairs), by slot
     float* d_splats;       // (count, SPLAT_SIZE), written where seen
+    float* d_facets;       // (count, FACET_SIZE), likewise
     bool* seen;            // (count)
-    i64 planes;            // COLOR_PLANES or ALL_PLANES
+    i64 planes;            // COLOR_PLANES, GEOMETRY_PLANES or SURFACE_PLANES
     i64 as_gsplat;
-    float background[5], min_transmittance;  // zero behind alpha and depth
+    float background[3], min_transmittance;
 };

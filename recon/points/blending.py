@@ -15,17 +15,18 @@ from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
 from recon.points.cuda_blending import CudaBlending, PairRoom
+from recon.points.facets import Facets
 
 Size = tuple[int, int]  # width, height
 
 
 class Blending(Protocol):
-    image: Tensor  # (planes, H, W): colour, and with geometry the sums of alpha and depth
+    image: Tensor  # (planes, H, W): colour, and with geometry or facets their totals
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         """The splats' gradients, and a mask of the splats that were seen. Other rows are undefined.
 
-        `d_image` may leave out the geometry's planes.
+        `d_image` may leave out the geometry's planes, unless there are facets.
         """
 
 
@@ -38,15 +39,18 @@ def blend(
     geometry: bool = False,
     as_gsplat: bool = False,
     room: PairRoom | None = None,
+    facets: Facets | None = None,
 ) -> Blending:
     """kernels/splat.h says what `as_gsplat` changes. The gradients of unseen splats are then zero."""
-    behind = (*background, 0.0, 0.0) if geometry or as_gsplat else background
+    planes = s.SURFACE_PLANES if facets else s.GEOMETRY_PLANES if geometry or as_gsplat else s.COLOR_PLANES
     backend = backend_for(splats)
     if backend == "reference":
-        return _ReferenceBlending(splats, size, behind, min_transmittance, as_gsplat)
+        return _ReferenceBlending(splats, size, background, planes, min_transmittance, as_gsplat, facets)
     if backend == "cuda":
-        return CudaBlending(splats, size, behind, workspace, min_transmittance, as_gsplat, room)
-    return _CpuBlending(splats, size, behind, workspace, min_transmittance, as_gsplat)
+        return CudaBlending(
+            splats, size, background, planes, workspace, min_transmittance, as_gsplat, room, facets
+        )
+    return _CpuBlending(splats, size, background, planes, workspace, min_transmittance, as_gsplat, facets)
 
 
 class _ReferenceBlending:
@@ -54,15 +58,18 @@ class _ReferenceBlending:
         self,
         splats: Tensor,
         size: Size,
-        background: tuple[float, ...],
+        background: Color,
+        planes: int,
         min_transmittance: float,
         as_gsplat: bool,
+        facets: Facets | None,
     ) -> None:
-        self._splats, self._as_gsplat = splats.detach(), as_gsplat
+        self._as_gsplat, self._facets = as_gsplat, facets
+        self._splats = splats.detach() if facets is None else torch.cat([splats.detach(), facets.table], 1)
         self._tiles = list(reference.tiles(splats, *size))
         max_alpha = s.GSPLAT_MAX_ALPHA if as_gsplat else s.MAX_ALPHA
-        self._options = splats.new_tensor(background), min_transmittance, max_alpha
-        self.image = splats.new_empty(len(background), size[1], size[0])
+        self._options = splats.new_tensor(background), planes, min_transmittance, max_alpha
+        self.image = splats.new_empty(planes, size[1], size[0])
         for rows, columns, index in self._tiles:
             self.image[:, rows, columns] = reference.blend_tile(
                 self._splats[index], rows, columns, *self._options
@@ -84,6 +91,8 @@ class _ReferenceBlending:
                 gradient[:, s.ERROR] = d_log_alpha.abs().sum((1, 2))
                 gradient[:, s.WEIGHT] = weights.detach().sum((1, 2))
             d_splats[index] += gradient
+        if self._facets is not None:
+            d_splats, self._facets.gradient = d_splats.split([s.SPLAT_SIZE, s.FACET_SIZE], 1)
         return d_splats, (self._splats[:, s.REACH_X] if self._as_gsplat else d_splats[:, s.WEIGHT]) > 0
 
 
@@ -92,22 +101,25 @@ class _CpuBlending:
         self,
         splats: Tensor,
         size: Size,
-        background: tuple[float, ...],
+        background: Color,
+        planes: int,
         workspace: Workspace,
         min_transmittance: float,
         as_gsplat: bool,
+        facets: Facets | None,
     ) -> None:
-        self._workspace, self._count = workspace, len(splats)
+        self._workspace, self._count, self._facets = workspace, len(splats), facets
         shape = library("tiles")
         tiles = math.ceil(size[0] / shape.tile_width()) * math.ceil(size[1] / shape.tile_height())
         tile_arguments, self._pairs = _list_pairs(splats, size, tiles, workspace)
-        self.image = workspace.take("image", len(background), size[1], size[0])
+        self.image = workspace.take("image", planes, size[1], size[0])
         self._members = {
             "tiles": tile_arguments,
+            "facets": None if facets is None else facets.table,
             "masks": workspace.take("masks", self._pairs, dtype=torch.int64),
             "tile_ends": workspace.take("tile_ends", tiles, dtype=torch.int32),
             "image": self.image,
-            "planes": len(background),
+            "planes": planes,
             "as_gsplat": as_gsplat,
             "background": background,
             "min_transmittance": min_transmittance,
@@ -127,9 +139,10 @@ class _CpuBlending:
             self._workspace.device,
             **self._members | {"planes": len(d_image)},
             d_image=d_image,
-            moments=take("moments", self._pairs, s.SPLAT_SIZE),
+            moments=take("moments", self._pairs, s.ALL_MOMENTS if self._facets else s.MOMENTS),
             blended=take("blended", self._pairs, dtype=torch.uint8),
             d_splats=d_splats,
+            d_facets=None if self._facets is None else self._facets.gradient,
             seen=seen,
         )
         cpu.run("blend", "blend_backward", arguments)

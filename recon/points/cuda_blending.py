@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from recon import cuda
+from recon.field.protocol import Color
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
+from recon.points.facets import Facets
 
 TILE_SIDE = constants("kernels/cuda_tiles.h").TILE_SIDE
 _MOST_PAIRS = 2**31 - 1
+_KERNEL_ENDINGS = {s.COLOR_PLANES: "", s.GEOMETRY_PLANES: "_with_geometry", s.SURFACE_PLANES: "_with_facets"}
 
 
 class PairRoom:
@@ -40,20 +43,23 @@ class CudaBlending:
         self,
         splats: Tensor,
         size: tuple[int, int],
-        background: tuple[float, ...],
+        background: Color,
+        planes: int,
         workspace: Workspace,
         min_transmittance: float,
         as_gsplat: bool,
         room: PairRoom | None,
+        facets: Facets | None,
     ) -> None:
         splats, (width, height) = cuda.aligned(splats), size
-        self._workspace, self._count = workspace, len(splats)
+        self._workspace, self._count, self._facets = workspace, len(splats), facets
         self._tiles = math.ceil(width / TILE_SIDE), math.ceil(height / TILE_SIDE)
         tile_starts, owners = list_pairs(splats, size, math.prod(self._tiles), workspace, room)
-        self.image = workspace.take("image", len(background), height, width)
+        self.image = workspace.take("image", planes, height, width)
         self._family = "blend_as_gsplat" if as_gsplat else "blend"
         self._members = {
             "splats": splats,
+            "facets": None if facets is None else facets.table,
             "tile_starts": tile_starts,
             "owners": owners,
             "image": self.image,
@@ -68,18 +74,20 @@ class CudaBlending:
         cuda.launch("blend", self._kernel(self.image), arguments, self._tiles, cuda.block_size("blend"))
 
     def _kernel(self, planes: Tensor) -> str:
-        return self._family if len(planes) == s.COLOR_PLANES else f"{self._family}_with_geometry"
+        return self._family + _KERNEL_ENDINGS[len(planes)]
 
     def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
         d_splats = workspace.take("d_splats", self._count, s.SPLAT_SIZE)
-        quads = d_splats.numel() // 4
-        cuda.launch_threads(
-            "rows", "clear", pack("ClearArgs", workspace.device, values=d_splats, quads=quads), quads
-        )
+        sums = {"d_splats": d_splats} | ({} if self._facets is None else {"d_facets": self._facets.gradient})
+        for table in sums.values():
+            quads = table.numel() // 4
+            cuda.launch_threads(
+                "rows", "clear", pack("ClearArgs", workspace.device, values=table, quads=quads), quads
+            )
         seen = workspace.take("seen", self._count, dtype=torch.bool)
         arguments = pack(
-            "TileBlendArgs", workspace.device, **self._members, d_image=d_image, d_splats=d_splats, seen=seen
+            "TileBlendArgs", workspace.device, **self._members, **sums, d_image=d_image, seen=seen
         )
         cuda.launch(
             "blend", f"{self._kernel(d_image)}_backward", arguments, self._tiles, cuda.block_size("blend")

@@ -40,7 +40,7 @@ def rasterize(
 
 
 def split_planes(planes: Tensor) -> tuple[Tensor, Tensor]:
-    """A blended image as colour (H, W, 3) and totals (H, W, 0 or 2)."""
+    """A blended image as colour (H, W, 3) and totals (H, W, planes - 3)."""
     pixels = planes.permute(1, 2, 0)
     return pixels[..., : s.COLOR_PLANES], pixels[..., s.COLOR_PLANES :]
 

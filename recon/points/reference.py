@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss, logsigmoid, normalize, pad
 
 from recon.data.camera import Camera, Lens
 from recon.field.harmonics import harmonics
@@ -26,6 +27,13 @@ class OnScreen(NamedTuple):
     sharp_determinant: Tensor  # before the blur
 
 
+def _through_lens(lens: Lens, coefficients: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Distorted points (N, 2), and the Jacobians (N, 2, 2) of that."""
+    distorted, pull_back = torch.func.vjp(lambda xy: lens.distort(xy, coefficients), points)[:2]
+    rows = [pull_back(axis.expand_as(points))[0] for axis in points.new_tensor([[1, 0], [0, 1]])]
+    return distorted, torch.stack(rows, 1)
+
+
 def on_screen(
     means: Tensor,
     quaternions: Tensor,
@@ -43,10 +51,7 @@ def on_screen(
     depth = points[:, 2:].clamp(min=near)
     plane = points[:, :2] / depth
     limited = plane.clamp(*limits)
-    distorted, pull_back = torch.func.vjp(lambda xy: lens.distort(xy, coefficients), limited)[:2]
-    bend = torch.stack(
-        [pull_back(axis.expand_as(plane))[0] for axis in means.new_tensor([[1, 0], [0, 1]])], 1
-    )
+    distorted, bend = _through_lens(lens, coefficients, limited)
     centre = focal * (distorted + (bend @ (plane - limited)[:, :, None])[:, :, 0]) + principal
 
     jacobian = focal[:, None] * torch.cat([bend, -bend @ limited[:, :, None]], 2) / depth[:, None]
@@ -68,12 +73,12 @@ def project(
         *shapes, camera.lens, values, map(like, plane_limits(camera)), NEAR, blur
     )
     p, r = (yy / determinant / math.log(4)).sqrt(), (yy * math.log(4)).rsqrt()
-    log_opacity = torch.nn.functional.logsigmoid(gaussians.opacity_logits)
+    log_opacity = logsigmoid(gaussians.opacity_logits)
     if antialiased:
         log_opacity = log_opacity + (sharp_determinant / determinant + 1e-30).log()[:, None] / 2
 
     bands = (degree + 1) ** 2 - 1
-    basis = harmonics(torch.nn.functional.normalize(gaussians.means - position, dim=1))
+    basis = harmonics(normalize(gaussians.means - position, dim=1))
     color = SH_0 * gaussians.sh_dc + 0.5 + (gaussians.sh_rest * basis[:, None])[:, :, :bands].sum(2)
 
     with torch.no_grad():
@@ -83,6 +88,24 @@ def project(
     shape = torch.stack([p, -xy / yy * p, r], 1)
     columns = [centre, shape, log_opacity / math.log(2), color.clamp(min=0), depth[:, None], reach]
     return torch.where(visible[:, None], torch.cat(columns, 1), 0)
+
+
+def facets(gaussians: Gaussians, camera: Camera, values: Tensor) -> Tensor:
+    """(N, FACET_SIZE)."""
+    rotation, translation, _, focal, _, coefficients = camera_parts(values).values()
+    rotation = rotation.view(3, 3)
+    points = gaussians.means.detach() @ rotation.T + translation
+    depth = points[:, 2:].clamp(min=NEAR)
+    limited = (points[:, :2] / depth).clamp(*map(points.new_tensor, plane_limits(camera)))
+    ray = pad(limited, (0, 1), value=1)[:, None]
+    axes, sizes = rotation @ rotation_matrices(gaussians.quaternions), gaussians.log_scales[:, None]
+    normal = (ray @ axes * (2 * (sizes.amin(2, keepdim=True) - sizes)).exp()) @ axes.mT
+    steps = torch.linalg.inv_ex(focal[:, None] * _through_lens(camera.lens, coefficients, limited)[1])[0]
+    tilt = (normal[..., :2] @ steps / (normal @ ray.mT).clamp(min=1e-12))[:, 0]
+    extent = (axes[:, 2] * sizes[:, 0].exp()).detach().norm(dim=1, keepdim=True)
+    limit = (s.FACET_SIGMAS * extent / depth).clamp(max=s.MOST_LEAN)
+    columns = torch.cat([tilt, -normalize(normal[:, 0] @ rotation, dim=1, eps=1e-15), limit], 1)
+    return pad(columns, (0, s.FACET_SIZE - columns.shape[1]))
 
 
 def tiles(splats: Tensor, width: int, height: int) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -120,16 +143,35 @@ def blend_tile(
     rows: slice,
     columns: slice,
     background: Tensor,
+    planes: int,
     min_transmittance: float,
     max_alpha: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The tile's planes, as many as `background` has, and each splat's ln(alpha) and weight (n, h, w)."""
+    """The tile's planes, and each splat's ln(alpha) and weight (n, h, w). Facets are further columns."""
     column, u, v = _offsets(splats, rows, columns)
     log_alpha = (column[s.LOG_OPACITY] - u * u - v * v) * math.log(2)
     alpha = torch.where(log_alpha >= math.log(s.MIN_ALPHA), log_alpha.exp().clamp(max=max_alpha), 0)
     after = torch.cumprod(1 - alpha, 0)
     weights = torch.where(after >= min_transmittance, alpha * after / (1 - alpha), 0)
     depth = splats[:, s.DEPTH, None]
-    painted = torch.cat([splats[:, s.RED : s.BLUE + 1], torch.ones_like(depth), depth], 1)
-    colors = torch.einsum("nhw,nc->chw", weights, painted[:, : len(background)] - background)
-    return colors + background[:, None, None], log_alpha, weights
+    painted = torch.cat([splats[:, s.RED : s.BLUE + 1] - background, torch.ones_like(depth), depth], 1)
+    sums = torch.einsum("nhw,nc->chw", weights, painted[:, :planes])
+    if planes == s.SURFACE_PLANES:
+        sums = torch.cat([sums[: s.DEPTH_PLANE], _facet_planes(column, u, v, weights)])
+    return sums + pad(background, (0, planes - 3))[:, None, None], log_alpha, weights
+
+
+def _facet_planes(column: Tensor, u: Tensor, v: Tensor, weights: Tensor) -> Tensor:
+    """From the depth's plane on."""
+    facet, dy = column[s.SPLAT_SIZE :], v / column[s.R]
+    lean = facet[s.TILT] * (u - column[s.Q] * dy) / column[s.P] + facet[s.TILT + 1] * dy
+    limit = facet[s.LEAN_LIMIT].detach()
+    depths = column[s.DEPTH] / (1 + lean.clamp(-limit, limit))
+    is_lit = (weights > 0) & (weights.cumsum(0) - weights < 0.5)
+    median = (depths.detach() * (is_lit & (is_lit.cumsum(0) == is_lit.sum(0)))).sum(0)
+    shares = depths / median.clamp(min=1e-6)
+    spreads = huber_loss(shares, torch.ones_like(shares), "none", s.SPREAD_CORE) / s.SPREAD_CORE
+    sums = [
+        (weights * each).sum(0) for each in (depths, spreads.clamp(max=s.MOST_SPREAD), *facet[s.NORMAL :][:3])
+    ]
+    return torch.stack([sums[0], median, *sums[1:]])

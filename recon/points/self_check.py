@@ -13,6 +13,7 @@ from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend
+from recon.points.facets import Facets
 from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.lens import camera_parts, camera_values
 from recon.points.projector import Projection
@@ -21,6 +22,11 @@ from recon.points.staged.rasterization import rasterization
 
 _COUNT = 211  # more than one block, and more than one batch in the middle tiles
 _BACKGROUND = (0.2, 0.9, 0.5)
+_RENDERS = (
+    ("colour alone", False, False),
+    ("antialiased, with geometry and the camera", True, False),
+    ("with facets", False, True),
+)
 
 
 # Another rounding may move a pixel across the cut at an alpha of 1/255.
@@ -40,7 +46,7 @@ def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Te
         sh_rest=0.3 * normal(_COUNT, 3, 15),
     )
     results: dict[str, Tensor] = {}
-    for name, whole in (("colour alone", False), ("antialiased, with geometry and the camera", True)):
+    for name, whole, has_facets in _RENDERS:
         workspace = Workspace(gaussians.means.device)
         gradients, statistics = (
             gaussians.map(torch.zeros_like),
@@ -53,12 +59,14 @@ def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Te
             values=camera_values(camera).requires_grad_(whole),
             antialiased=whole,
         )
-        blending = blend(
-            projection.splats, (camera.width, camera.height), _BACKGROUND, workspace, geometry=whole
-        )
-        d_camera = projection.backward(
-            *blending.backward(normal(*blending.image.shape)), gradients, statistics
-        )
+        facets = Facets(gaussians, projection, workspace) if has_facets else None
+        size = camera.width, camera.height
+        blending = blend(projection.splats, size, _BACKGROUND, workspace, geometry=whole, facets=facets)
+        d_splats, seen = blending.backward(normal(*blending.image.shape))
+        d_camera = projection.backward(d_splats, seen, gradients, statistics)
+        if facets:
+            facets.backward(seen, gradients)
+            blending.image[s.MEDIAN_PLANE] = 0  # another rounding may pick another splat
         parts = gradients.tensors() | ({} if d_camera is None else camera_parts(d_camera))
         found = {"the image": blending.image} | {f"the gradient of {part}": parts[part] for part in parts}
         found |= {"errors": statistics[:, s.ERROR_SUM], "weights": statistics[:, s.WEIGHT_SUM]}

@@ -1,6 +1,6 @@
 """The table of splats that projection hands to blending.
 
-Its columns, and the other names in capitals, are those of recon/kernels/splat.h and projection.h.
+Its columns, and the other names in capitals, are those of recon/kernels/splat.h, projection.h and facet.h.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ MIN_TRANSMITTANCE = 1e-4
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(constants("kernels/projection.h"), name)
+    return getattr(constants("kernels/facet.h"), name)
 
 
 def screen_blur(antialiased: bool) -> float:

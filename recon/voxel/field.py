@@ -13,15 +13,18 @@ from recon.errors import InputError
 from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
+from recon.field.surface import Surface
 from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.inpainting import inpainted
+from recon.voxel.marching import march
 from recon.voxel.own_grid import VoxelGrid
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks
 from recon.voxel.space import Space
+from recon.voxel.surface import surface_along
 from recon.voxel.values import GridValues, RayPass
 
 
@@ -46,6 +49,17 @@ class VoxelField:
         if self.fills_gaps:
             behind = inpainted(color, totals[..., s.ALPHA], behind)
         return _finished(color, totals, behind)
+
+    @torch.no_grad()
+    def render_surface(self, camera: Camera) -> Surface:
+        grid, log_density, stepping = self.values.grid, self.values.log_density, self.values.stepping
+        workspace = Workspace(grid.device)
+        runs = [
+            surface_along(grid, log_density, rays, march(grid, log_density, rays, stepping, workspace))
+            for rays in ray_runs(*camera.rays(grid.device))
+        ]
+        found = torch.cat(runs).view(camera.height, camera.width, 5)
+        return Surface.where_solid(found[..., 0], found[..., 1:4], found[..., 4])
 
     def render_rates(self, camera: Camera) -> Tensor:
         return self.rates_along(*camera.rays(self.values.grid.device))[0]

@@ -104,13 +104,17 @@ def march(grid: Grid, log_density: Tensor | None, rays: Rays, stepping: Stepping
     )
 
 
+def owning_charts(grid: Grid, cells: Tensor) -> Tensor:
+    """(N, 3) cells to the numbers of their charts."""
+    _, lows, highs = chart_parts(grid.charts)
+    return ((cells[:, None] >= lows) & (cells[:, None] < highs)).all(2).int().argmax(1)
+
+
 def follow_rays(grid: Grid, samples: Samples, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     """The samples' fractions and depths as functions of their rays. Each keeps its distance, in cells, from
     where its ray enters its chart."""
     cells, ray = grid.cells[samples.places[:, s.CELL]], samples.places[:, s.RAY]
-    _, lows, highs = chart_parts(grid.charts)
-    owners = ((cells[:, None] >= lows) & (cells[:, None] < highs)).all(2).int().argmax(1)
-    matrix, low, high = chart_parts(grid.charts[owners].to(origins.dtype))
+    matrix, low, high = chart_parts(grid.charts[owning_charts(grid, cells)].to(origins.dtype))
     base = (matrix[..., :3] * origins[ray, None]).sum(2) + matrix[..., 3]
     slope = (matrix[..., :3] * directions[ray, None]).sum(2)
     first = _entry(_clearance(base, low, high), _clearance(slope, low, high), grid.space.near)
