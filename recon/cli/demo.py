@@ -19,7 +19,7 @@ from pathlib import Path
 from shutil import which
 
 from recon.cli.source import user_path, within
-from recon.demo.scene import DEFAULT_SIZE, write_demo_scene
+from recon.demo.scene import DEFAULT_SIZE, REFERENCE, write_demo_scene
 from recon.errors import InputError
 from recon.export.files import replacing
 from recon.training import pictures
@@ -29,6 +29,7 @@ from recon.training.run import Run
 from recon.training.settings import load_settings
 
 MARKER = "made-by-recon-demo.txt"
+TRUTHS = {"test": ["test"], "all": ["train", "test"]}  # the splits that get depth maps
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "-o", "--output", type=user_path, metavar="FOLDER", help="the run folder (default: runs/demo-<model>)"
+    )
+    parser.add_argument(
+        "--truth",
+        choices=TRUTHS,
+        help="also write the true surface, and true depth: for the test views, or for all, to train on",
     )
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
     parser.add_argument("--view", action="store_true", help="watch the training in a browser")
@@ -66,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace, callback: Callback | None) -> Run:
-    scene = _scene_folder(args.size)
+    scene = _scene_folder(args.size, args.truth)
     output = args.output or next(
         path for path in _numbered(Path(f"runs/demo-{args.model}")) if not path.exists()
     )
@@ -74,7 +80,7 @@ def _train(args: argparse.Namespace, callback: Callback | None) -> Run:
     settings = load_settings(None, choices | {"train.max_minutes": args.minutes, "train.device": args.device})
     trained = train(settings, callback=callback)
     _write_preview(trained, output / "preview.png")
-    print(_what_to_open(output))
+    print(_what_to_open(output, scene))
     return trained
 
 
@@ -83,9 +89,10 @@ def _numbered(path: Path) -> Iterator[Path]:
     yield from (path.with_name(f"{path.name}-{number}") for number in count(2))
 
 
-def _scene_folder(size: int) -> Path:
+def _scene_folder(size: int, truth: str | None) -> Path:
     """It appears whole or not at all, and never in place of a folder that the demo did not make."""
     name = "demo" if size == DEFAULT_SIZE else f"demo-{size}px"
+    name += f"-{truth}-truth" if truth else ""
     folder = next(
         path for path in _numbered(Path("scenes", name)) if not path.exists() or (path / MARKER).exists()
     )
@@ -93,7 +100,12 @@ def _scene_folder(size: int) -> Path:
         log.info("Ray-tracing the photos into %s", folder)
         folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-            write_demo_scene(made := Path(scratch, name), size=size)
+            write_demo_scene(
+                made := Path(scratch, name),
+                size=size,
+                depth=TRUTHS[truth] if truth else (),
+                reference=bool(truth),
+            )
             (made / MARKER).write_text(
                 "Delete this folder and `recon demo` makes it again.\n", encoding="utf-8"
             )
@@ -122,19 +134,23 @@ def _command(name: str) -> str:
     )
 
 
-def _what_to_open(output: Path) -> str:
+def _what_to_open(output: Path, scene: Path) -> str:
     recon, folder = _command("recon"), shlex.quote(str(output))
     rows = [
         ("Photos beside renders", str(output / "preview.png")),
         ("Look around", f"{recon} view {folder}"),
         ("Make a video", f"{recon} render {folder}"),
         ("Make a page to send", f"{recon} export {folder} --upright --subject --clean -o demo.html"),
-        ("Export a mesh", f"{recon} export {folder} --as mesh"),
+        ("Export a mesh", f"{recon} export {folder} -o demo.glb"),
         ("Training curves", f"{_command('tensorboard')} --logdir {folder}"),
     ]
     if (output / "splats.ply").exists():
         rows.append(("For any splat viewer", str(output / "splats.ply")))
+    if (scene / REFERENCE).exists():
+        rows.append(
+            ("Measure its shape", f"{recon} eval {folder} --reference {shlex.quote(str(scene / REFERENCE))}")
+        )
     lines = ["", "What to open:", *(f"  {label:<23}{text}" for label, text in rows)]
-    if not all(map(find_spec, ["viser", "imageio_ffmpeg", "skimage"])):
+    if not all(map(find_spec, ["viser", "imageio_ffmpeg", "skimage", "xatlas"])):
         lines.append("The viewer, videos and meshes need extras: pip install '.[viewer,video,mesh]'")
     return "\n".join(lines)

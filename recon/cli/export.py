@@ -1,13 +1,13 @@
-"""Export splats, a coloured point cloud or a coloured mesh, in the input's coordinates.
+"""Export splats, a coloured point cloud or a textured mesh, in the input's coordinates.
 
   splats   .ply .spz .sog .splat, or .html, a page that opens in any browser
   cloud    .ply .glb
-  mesh     .ply .glb
+  mesh     .glb .obj with a texture, .ply with coloured points, or .stl, closed for printing
 
 examples:
   recon export runs/demo-points --upright --subject --clean --max-mb 5 --output demo.html
   recon export runs/demo-points --output demo.sog
-  recon export runs/demo-points --upright --output demo.glb
+  recon export runs/demo-points --upright --faces 50000 --output demo.glb
   recon export runs/demo-voxel --as cloud --output cloud.ply
 """
 
@@ -19,6 +19,7 @@ from statistics import fmean
 from recon.cli.source import (
     HELP,
     Source,
+    add_resolution_option,
     add_selection_options,
     add_source_options,
     open_source,
@@ -28,12 +29,24 @@ from recon.cli.source import (
     within,
 )
 from recon.errors import InputError
+from recon.export.baking import Photos
 from recon.export.distilling import STEPS
-from recon.export.files import refuse_to_overwrite
-from recon.export.sending import SUFFIXES, Request, Sent, send
+from recon.export.files import refuse_folder, refuse_to_overwrite
+from recon.export.sending import (
+    FEWEST_FACES,
+    SMALLEST_TEXTURE,
+    SUFFIXES,
+    TEXTURE_SIDE,
+    TEXTURED_FACES,
+    Request,
+    Sent,
+    send,
+)
+from recon.export.surfaces import obj_companions
 from recon.field.sampling import spread_views
 from recon.points import PointField
 from recon.training.metrics import psnr, render_against_photo
+from recon.training.out_of_memory import advice_on_memory
 
 SCORED_VIEWS = 24
 UNCHANGED = 0.03  # the most that a crop may alter a pixel that still counts towards the cost
@@ -55,12 +68,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["splats", "cloud", "mesh"],
         help="default: splats where the field and the format allow, or else mesh",
     )
+    add_resolution_option(parser)
     parser.add_argument(
-        "--resolution",
-        type=within(int, 16, 768),
-        default=256,
-        help="cloud and mesh: voxels along the longest side (default: %(default)s)",
+        "--faces",
+        type=within(int, FEWEST_FACES, 1e9),
+        metavar="N",
+        help=f"mesh: the most triangles (default: {TEXTURED_FACES} with a texture, or else all)",
     )
+    parser.add_argument("--closed", action="store_true", help="mesh: close it where no camera looked")
+    texture = parser.add_mutually_exclusive_group()
+    texture.add_argument(
+        "--texture-size",
+        type=within(int, SMALLEST_TEXTURE, 8192),
+        default=TEXTURE_SIDE,
+        metavar="N",
+        help="mesh: the most texels a side (default: %(default)s)",
+    )
+    texture.add_argument("--no-texture", action="store_true", help="mesh: colour its points instead")
     add_selection_options(parser)
     parser.add_argument(
         "--upright", action="store_true", help="level the ground or table, and centre the scene"
@@ -84,25 +108,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
 
 
+@advice_on_memory(
+    "The export ran out of memory. Lower --resolution or --texture-size, or keep less with --bounds."
+)
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     suffix = args.output.suffix.lower() if args.output else ".ply"
-    has_splats = isinstance(source.field, PointField)
-    kind = args.kind or ("mesh" if suffix == ".glb" or (suffix == ".ply" and not has_splats) else "splats")
+    has_splats = isinstance(source.field, PointField) and not (args.faces or args.closed)
+    kind = args.kind or (
+        "mesh" if suffix in SUFFIXES["mesh"] and not (suffix == ".ply" and has_splats) else "splats"
+    )
     output: Path = args.output or source.default_output(f"exports/{kind}.ply")
     if suffix not in SUFFIXES[kind]:
         raise InputError(
             f"--output {output} must end in {' or '.join(SUFFIXES[kind])} for {kind}. A mesh can be .glb."
         )
-    if not args.overwrite:
-        refuse_to_overwrite(output)
-    most_bytes = args.max_mb and round(args.max_mb * 1e6)
-    selection = selection_of(source, args)
-    request = Request(kind, selection, args.upright, args.normalised, most_bytes, args.resolution, args.steps)
-    sent = send(source, request, output)
+    if kind != "mesh" and (args.faces or args.closed):
+        raise InputError(
+            f"{'--faces' if args.faces else '--closed'} is for a mesh, and {output} would hold {kind}."
+        )
+    request = Request(
+        kind,
+        selection_of(source, args),
+        args.upright,
+        args.normalised,
+        args.max_mb and round(args.max_mb * 1e6),
+        args.resolution,
+        args.steps,
+        args.faces,
+        args.closed,
+        None if args.no_texture else args.texture_size,
+    )
+    files = [output, *(obj_companions(output) if suffix == ".obj" and request.has_texture(output) else [])]
+    for file in files:
+        refuse_folder(file)
+        if not args.overwrite:
+            refuse_to_overwrite(file)
+    sent = send(source, request, output, _photos(source) if request.has_texture(output) else None)
     if args.max_mb and sent.fields:
         _log_cost(source, sent)
-    print(f"Wrote {output}: {sent.content}, {output.stat().st_size / 1e6:.2f} MB")
+    if kind == "mesh" and source.run and not source.run.settings.train.geometry:
+        log.info("For a truer surface, at a little PSNR, train with --set train.geometry=true.")
+    megabytes = sum(file.stat().st_size for file in files) / 1e6
+    print(f"Wrote {', '.join(map(str, files))}: {sent.content}, {megabytes:.2f} MB")
+
+
+def _photos(source: Source) -> Photos:
+    """Those that the source's cameras took."""
+    scene = photos_if_sound(source)
+    photos = {view.name: view.photo for view in scene.train if view.name in source.cameras} if scene else {}
+    if not photos:
+        log.info("The texture is made from renders, which are less sharp than photos. --scene names those.")
+    return photos
 
 
 def _log_cost(source: Source, sent: Sent) -> None:

@@ -1,4 +1,4 @@
-"""Render colour, depth and alpha along a camera path, as an MP4 or as images.
+"""Render colour, depth, alpha and normals along a camera path, as an MP4 or as images.
 
 examples:
   recon render runs/demo-points
@@ -8,6 +8,7 @@ examples:
 """
 
 import argparse
+import io
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,15 +31,16 @@ from recon.cli.source import (
 )
 from recon.data import Camera
 from recon.errors import InputError
-from recon.export.files import refuse_to_overwrite, replacing
+from recon.export.files import refuse_to_overwrite, staging
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path
 from recon.export.paths import Tour
-from recon.export.pictures import ColorScale, fitted, to_bytes
+from recon.export.pictures import ColorScale, fitted, paint_normals, to_bytes
 from recon.export.selection import selected
 from recon.export.video import write_video
 from recon.field.protocol import Rendering
+from recon.training.out_of_memory import advice_on_memory
 
-CHANNELS = ("color", "depth", "alpha")
+CHANNELS = ("color", "depth", "alpha", "normals")
 FPS = 30.0
 ORBIT_SECONDS = 6
 MOST_FRAMES = 99_999
@@ -105,6 +107,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
 
 
+@advice_on_memory("Rendering ran out of memory. Lower --size.")
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     cameras, fps = _cameras(source, args)  # before the work, so that a mistake shows at once
@@ -185,13 +188,16 @@ def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Itera
         depths.append(probe.depth[probe.alpha > 0.5])
     scale = ColorScale.spanning(torch.cat(depths) if depths else torch.empty(0)).reversed()
     painters = {
-        "color": lambda rendering: to_bytes(rendering.color),
-        "depth": lambda rendering: scale.paint(rendering.depth, rendering.alpha, source.background),
-        "alpha": lambda rendering: to_bytes(rendering.alpha),
+        "color": lambda _, rendering: to_bytes(rendering.color),
+        "depth": lambda _, rendering: scale.paint(rendering.depth, rendering.alpha, source.background),
+        "alpha": lambda _, rendering: to_bytes(rendering.alpha),
+        "normals": lambda camera, _: paint_normals(
+            source.field.render_surface(camera), camera, source.background
+        ),
     }
     for camera in tqdm(cameras, "Rendering", unit="frame", leave=False, disable=None):
         rendering = source.field.render(camera, source.background)
-        yield rendering, {channel: painters[channel](rendering) for channel in channels}
+        yield rendering, {channel: painters[channel](camera, rendering) for channel in channels}
 
 
 def _side_by_side(pictures: Iterable[np.ndarray]) -> np.ndarray:
@@ -199,16 +205,16 @@ def _side_by_side(pictures: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _write_images(frames: Iterable[Frame], scale: float, folder: Path) -> None:
-    written = set()
-    for index, (rendering, pictures) in enumerate(frames):
-        for channel, picture in pictures.items():
-            written.add(path := folder / channel / f"{index:05}.png")
-            with replacing(path) as partial:
-                Image.fromarray(picture).save(partial, compress_level=3)
-        if "depth" in pictures:
-            written.add(path := folder / "depth" / f"{index:05}.npy")
-            with replacing(path) as partial:
-                np.save(partial, (rendering.depth / scale).cpu().numpy())
+    with staging(folder) as partial:
+        for index, (rendering, pictures) in enumerate(frames):
+            for channel, picture in pictures.items():
+                (partial / channel).mkdir(exist_ok=True)
+                Image.fromarray(picture).save(partial / channel / f"{index:05}.png", compress_level=3)
+            if "depth" in pictures:
+                # Given a file, numpy loses the error of its last write.
+                np.save(encoded := io.BytesIO(), (rendering.depth / scale).cpu().numpy())
+                (partial / "depth" / f"{index:05}.npy").write_bytes(encoded.getvalue())
+        written = {folder / path.relative_to(partial) for path in partial.glob("*/*")}
     for channel_folder in {path.parent for path in written}:  # frames of a longer render that this replaces
         for path in set(channel_folder.iterdir()) - written:
             if re.fullmatch(r"[0-9]{5}\.(png|npy)", path.name):

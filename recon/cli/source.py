@@ -6,15 +6,18 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from recon.data import Scene, SceneSettings, Similarity, View, load_scene
+from recon.data.scene import DepthMap
 from recon.data.splats import is_splat_file, read_splats
 from recon.data.splats.sog import META
 from recon.errors import InputError
 from recon.export.exhibit import AXES, Exhibit
+from recon.export.fusion import COARSEST, FINEST, RESOLUTION
 from recon.export.regions import Box
 from recon.export.selection import Selection
 from recon.field.protocol import Color
@@ -45,11 +48,19 @@ class Source(Exhibit):
         changes = {"points": None} | ({"downscale": downscale} if downscale else {})
         scene = load_scene(self.scene_settings.model_copy(update=changes))
 
-        def moved(views: list[View]) -> list[View]:
-            cameras = (self.transform.to_normalised(scene.transform.to_input(view.camera)) for view in views)
-            return [replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)]
+        stretch = self.transform.scale / scene.transform.scale
 
-        return replace(scene, train=moved(scene.train), test=moved(scene.test), transform=self.transform)
+        def moved(view: View) -> View:
+            camera = self.transform.to_normalised(scene.transform.to_input(view.camera))
+            return replace(view, camera=camera, depth=view.depth and partial(_stretched, view.depth, stretch))
+
+        train, test = list(map(moved, scene.train)), list(map(moved, scene.test))
+        return replace(scene, train=train, test=test, transform=self.transform)
+
+
+def _stretched(read: Callable[[], DepthMap], factor: float) -> DepthMap:
+    depth = read()
+    return replace(depth, values=factor * depth.values)
 
 
 def within(kind: type, low: float, high: float) -> Callable[[str], float]:
@@ -93,6 +104,15 @@ def add_source_options(parser: argparse.ArgumentParser, *, up: bool = True, back
         )
     if background:
         parser.add_argument("--background", choices=BACKGROUNDS, help="default: the run's, or else white")
+
+
+def add_resolution_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resolution",
+        type=within(int, COARSEST, FINEST),
+        default=RESOLUTION,
+        help="of a cloud or mesh: voxels along its longest side (default: %(default)s)",
+    )
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:

@@ -24,8 +24,12 @@ class DepthView:
     @classmethod
     def of(cls, field: Field, camera: Camera) -> "DepthView":
         rendering = field.render(camera, (0.0, 0.0, 0.0))
-        color, depth, alpha = rendering.color.cpu(), rendering.depth.cpu(), rendering.alpha.cpu()
-        solid = alpha > 0.5
+        color, alpha, depth = (
+            rendering.color.cpu(),
+            rendering.alpha.cpu(),
+            field.render_surface(camera).depth.cpu(),
+        )
+        solid = depth > 0
         farthest = max_pool2d(torch.where(solid, depth, 0)[None], 3, 1, 1)[0]
         nearest = -max_pool2d(torch.where(solid, -depth, -torch.inf)[None], 3, 1, 1)[0]
         smooth = farthest - nearest < 2 * STEEPEST * depth / camera.fx
@@ -46,7 +50,9 @@ class DepthView:
         inside = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
         index = y.clamp(0, height - 1).long() * width + x.clamp(0, width - 1).long()
         places = pixels * pixels.new_tensor([2 / width, 2 / height]) - 1
-        between = grid_sample(self.depth[None, None], places[None, None], "bilinear", "border", False).flatten()
+        between = grid_sample(
+            self.depth[None, None], places[None, None], "bilinear", "border", False
+        ).flatten()
         depth = torch.where(between.isfinite(), between, self.depth.take(index))
         return torch.where(inside, depth - z, torch.nan), index
 

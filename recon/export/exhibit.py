@@ -8,7 +8,7 @@ import numpy as np
 from recon.data.camera import Camera
 from recon.data.scene import Similarity
 from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
-from recon.export.pictures import fitted
+from recon.export.pictures import fitted, spread
 from recon.field.protocol import Color, Field
 
 AXES = {
@@ -33,8 +33,7 @@ class Exhibit:
     def viewpoints(self, most: int, longest_side: float = math.inf) -> list[Camera]:
         """Training cameras, evenly spread over their list, or without any, cameras all around."""
         cameras = list(self.cameras.values()) or surrounding(self.up)
-        chosen = np.unique(np.linspace(0, len(cameras) - 1, most).round().astype(int))
-        return [fitted(cameras[index], longest_side) for index in chosen]
+        return [fitted(cameras[index], longest_side) for index in spread(len(cameras), most)]
 
     def framing(self) -> Framing:
         return Framing.like(list(self.cameras.values())) if self.cameras else Framing(800, 600, 45)

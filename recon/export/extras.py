@@ -10,6 +10,10 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"This needs {error.name}, which is not installed. In recon's checkout: pip install '.[{extra}]'"
-        ) from None
+        raise missing_extra(error.name or module, extra) from None
+
+
+def missing_extra(package: str, extra: str) -> InputError:
+    return InputError(
+        f"This needs {package}, which is not installed. In recon's checkout: pip install '.[{extra}]'"
+    )

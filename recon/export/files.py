@@ -1,27 +1,77 @@
 """Writing files so that a failure never leaves half of one."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from recon.errors import InputError
+
+# These are the user's mistakes. Any other error, such as a full disk, is the machine's.
+WRONG_PLACE = {
+    getattr(errno, name)
+    for name in (
+        "EACCES",
+        "EEXIST",
+        "EINVAL",
+        "EISDIR",
+        "ELOOP",
+        "ENAMETOOLONG",
+        "ENOENT",
+        "ENOTDIR",
+        "EPERM",
+        "EROFS",
+    )
+}
+
+
+@contextmanager
+def staging(folder: Path, output: Path | None = None) -> Iterator[Path]:
+    """Yields an empty folder. If the block succeeds, its files take their places in `folder`, and else none does.
+
+    An error names the `output` that they make up, which is by default the folder.
+    """
+    created = []
+    try:
+        created = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+            yield Path(name)
+            _move_files(Path(name), folder)
+    except OSError as error:
+        message = f"Cannot write {output or folder}: {error.strerror or error}."
+        if error.errno in WRONG_PLACE:
+            raise InputError(f"{message} Choose another place.") from error
+        raise OSError(f"{message} Nothing was replaced.") from error
+    finally:
+        with suppress(OSError):  # they are empty only after a failure
+            for path in created:
+                path.rmdir()
+
+
+def _move_files(source: Path, target: Path) -> None:
+    moves = {path: target / path.relative_to(source) for path in source.rglob("*") if path.is_file()}
+    for path, destination in moves.items():
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())  # some file systems report a full disk only now
+        destination.parent.mkdir(parents=True, exist_ok=True)
+    for path, destination in moves.items():
+        path.replace(destination)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path with the same suffix, which takes the place of `path` if the block succeeds."""
-    partial = path.with_name(f".partial-{os.getpid()}{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.touch()  # so that a read-only folder fails before the work, not after it
-            yield partial
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+    refuse_folder(path)
+    with staging(path.parent, path) as folder:
+        yield folder / path.name
+
+
+def refuse_folder(path: Path) -> None:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Give the name of a file.")
 
 
 def refuse_to_overwrite(path: Path) -> None:

@@ -10,12 +10,13 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.errors import InputError
 from recon.export.depth_views import DepthView
-from recon.export.meshing import Mesh, simplified, unit_rows, without_cavities, without_floaters, zero_crossing
-from recon.export.pictures import fitted, progress
+from recon.export.meshing import Mesh, unit_rows, without_cavities, without_floaters, zero_crossing
+from recon.export.pictures import fitted, progress, spread
 from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import Surface
 from recon.field.protocol import Field
 
+COARSEST, RESOLUTION, FINEST = 16, 256, 4096
 MAX_VIEWS = 100
 BAND = 3  # voxels on either side of a surface that hold a distance
 CHUNK = 2**11  # bricks that are projected at once
@@ -24,14 +25,21 @@ HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from em
 NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
 
 
+class NoSurface(InputError):
+    """Nothing solid lies within the bounds."""
+
+
+def with_margin(box: np.ndarray) -> np.ndarray:
+    """(2, 3) bounds in which a surface that touches the box is still whole."""
+    return box + 0.04 * max(np.ptp(box, axis=0).max(), 1e-3) * np.array([[-1], [1]])
+
+
 def _subject_bounds(hits: np.ndarray) -> np.ndarray:
     """(2, 3): around what the cameras see, without a distant background that would take all the voxels."""
     distances = np.linalg.norm(hits, axis=1)
     has_subject = (distances < 1).mean() > 0.1  # or else the cameras look outwards, at a room
     near = hits[distances < (1 if has_subject else 1.5 * np.median(distances))]
-    low, high = np.percentile(near, [0.02, 99.98], axis=0)
-    margin = 0.04 * max((high - low).max(), 1e-3)
-    return np.stack([low - margin, high + margin])
+    return with_margin(np.percentile(near, [0.02, 99.98], axis=0))
 
 
 class Fusion:
@@ -40,12 +48,12 @@ class Fusion:
     def __init__(
         self, field: Field, cameras: Sequence[Camera], resolution: int, bounds: np.ndarray | None = None
     ) -> None:
-        chosen = np.unique(np.linspace(0, len(cameras) - 1, MAX_VIEWS).round().astype(int))
+        chosen = spread(len(cameras), MAX_VIEWS)
         cameras = [fitted(cameras[index], max(2.5 * resolution, 256)) for index in chosen]
         self._views = [DepthView.of(field, camera) for camera in progress(cameras, "Rendering depth")]
         sample = torch.cat([view.hits()[::13] for view in self._views])
         if len(sample) == 0:
-            raise InputError(NO_SURFACE)
+            raise NoSurface(NO_SURFACE)
         self.bounds = bounds = _subject_bounds(sample.numpy()) if bounds is None else bounds
         self._voxel = float((bounds[1] - bounds[0]).max()) / resolution
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
@@ -67,9 +75,11 @@ class Fusion:
 
     def _fuse(self, shape: np.ndarray) -> SparseGrid:
         """Visits only the voxels near some view's surface, so the cost grows with area, not volume."""
-        grid = SparseGrid(shape, ((view.hits().numpy() - self.bounds[0]) / self._voxel for view in self._views))
+        grid = SparseGrid(
+            shape, ((view.hits().numpy() - self.bounds[0]) / self._voxel for view in self._views)
+        )
         if len(grid.values) == 0:
-            raise InputError(NO_SURFACE)
+            raise NoSurface(NO_SURFACE)
         for start in progress(range(0, len(grid.values), CHUNK), "Fusing", unit="block"):
             voxels = grid.voxels(rows := slice(start, start + CHUNK))
             distances = self._mean_distances(torch.from_numpy(self._positions(voxels)).flatten(0, 1))
@@ -94,19 +104,26 @@ class Fusion:
             crosses = there >= 0
             crossings.append(voxels[crosses] + np.outer(here[crosses] / (here - there)[crosses], step))
         places = np.concatenate(crossings)
-        return self._surface(places, self._normals(places), None)
+        return self._surface(self._positions(places), self._normals(places), None)
 
     def shape(self, closed: bool = False) -> Mesh:
-        """In voxels. It is open wherever no camera looked, or `closed` around all that none saw through."""
+        """It is open wherever no camera looked, or `closed` around all that none saw through."""
         if closed:
-            return without_cavities(without_floaters(zero_crossing(self._solid_blocks())))
-        origins = BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
-        return without_floaters(zero_crossing((at, self._distances.block(at, BLOCK + 1)) for at in origins))
+            shape = without_cavities(without_floaters(zero_crossing(self._solid_blocks())))
+        else:
+            origins = BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
+            shape = without_floaters(
+                zero_crossing((at, self._distances.block(at, BLOCK + 1)) for at in origins)
+            )
+        if len(shape.faces) == 0:
+            raise NoSurface(NO_SURFACE)
+        return Mesh(self._positions(shape.points), shape.faces)
 
-    def mesh(self, most_faces: int | None = None, closed: bool = False) -> Surface:
-        mesh = self.shape(closed)
-        mesh = simplified(mesh, most_faces) if most_faces else mesh
-        return self._surface(mesh.points, mesh.normals(), mesh.faces)
+    def colored(self, shape: Mesh) -> Surface:
+        return self._surface(shape.points, shape.normals(), shape.faces)
+
+    def mesh(self) -> Surface:
+        return self.colored(self.shape())
 
     def _solid_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Distances that are known everywhere, and positive beyond the bounds."""
@@ -115,10 +132,18 @@ class Fusion:
         hull = self._hull(stride)
         for block in np.ndindex(*((shape + BRICK) // BLOCK + 1)):
             origin = BLOCK * np.array(block) - BRICK
-            guess = ndimage.affine_transform(hull, [1 / stride] * 3, origin / stride, (side,) * 3, order=1, mode="nearest")
+            guess = ndimage.affine_transform(
+                hull, [1 / stride] * 3, origin / stride, (side,) * 3, order=1, mode="nearest"
+            )
             known = self._distances.block(origin, side)
-            x, y, z = ((0 <= axis) & (axis < end) for axis, end in zip(origin[:, None] + np.arange(side), shape, strict=True))
-            yield origin, np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), 1)
+            x, y, z = (
+                (axis >= 0) & (axis < end)
+                for axis, end in zip(origin[:, None] + np.arange(side), shape, strict=True)
+            )
+            yield (
+                origin,
+                np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), 1),
+            )
 
     def _hull(self, stride: int) -> np.ndarray:
         """For every so many voxels, from -1 where the surface hides them to 1 where cameras see through."""
@@ -132,10 +157,10 @@ class Fusion:
         solid = ((clear <= self._enough) & (hidden > clear)).view(voxels.shape[:3]).numpy()
         return ndimage.gaussian_filter(np.where(solid, -1, 1).astype(np.float32), 0.8)
 
-    def _surface(self, places: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
-        if len(places) == 0:
-            raise InputError(NO_SURFACE)
-        points, normals = self._positions(places), normals.astype(np.float32)
+    def _surface(self, points: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
+        if len(points) == 0:
+            raise NoSurface(NO_SURFACE)
+        points, normals = points.astype(np.float32), normals.astype(np.float32)
         return Surface(
             points, normals, self._colors(torch.from_numpy(points), torch.from_numpy(normals)), faces
         )

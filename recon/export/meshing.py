@@ -35,7 +35,9 @@ class Mesh:
 
     def pieces(self) -> np.ndarray:
         """(F,): a number for each connected part."""
-        return components(self.faces[:, :2].ravel(), self.faces[:, 1:].ravel(), len(self.points))[self.faces[:, 0]]
+        return components(self.faces[:, :2].ravel(), self.faces[:, 1:].ravel(), len(self.points))[
+            self.faces[:, 0]
+        ]
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -93,4 +95,6 @@ def simplified(mesh: Mesh, most_faces: int) -> Mesh:
     if len(mesh.faces) <= most_faces:
         return mesh
     simplify = import_extra("fast_simplification", "mesh").simplify
-    return Mesh(*simplify(mesh.points, mesh.faces, target_count=most_faces))
+    size = np.sqrt(np.linalg.norm(mesh.face_normals(), axis=1).mean())  # its thresholds are absolute
+    points, faces = simplify(mesh.points / size, mesh.faces, target_count=most_faces)
+    return Mesh(size * points, faces)

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from recon.data.camera import Camera
 from recon.field.protocol import Color
+from recon.field.surface import Surface
 
 RAMP = np.array([(24, 20, 70), (92, 36, 130), (184, 60, 104), (246, 140, 40), (250, 240, 150)])  # low to high
 
@@ -19,10 +20,22 @@ def to_bytes(values: Tensor) -> np.ndarray:
     return (255 * values.detach().nan_to_num().clamp(0, 1)).round().byte().cpu().numpy()
 
 
+def paint_normals(surface: Surface, camera: Camera, background: Color) -> np.ndarray:
+    """(H, W, 3) bytes, as in a normal map: red is to the camera's right, green up and blue towards it."""
+    axes = surface.normals.new_tensor(camera.world_from_camera[:3, :3] * [1, -1, -1])
+    colors = (1 + surface.normals @ axes) / 2
+    return to_bytes(colors.where(surface.depth[..., None] > 0, colors.new_tensor(background)))
+
+
 def fitted(camera: Camera, longest_side: float) -> Camera:
     """The same view with no side longer than this."""
     factor = min(1.0, longest_side / max(camera.width, camera.height))
     return camera.resized(max(1, round(factor * camera.width)), max(1, round(factor * camera.height)))
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to so many numbers below `count`, evenly from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()
 
 
 def progress(views: Sequence, label: str, unit: str = "view") -> tqdm:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,21 +11,25 @@ import numpy as np
 
 from recon.data.scene import Similarity
 from recon.errors import InputError
+from recon.export.baking import Photos, textured
 from recon.export.distilling import STEPS, distilled
 from recon.export.exhibit import Exhibit
 from recon.export.extras import import_extra
-from recon.export.fusion import MAX_VIEWS, Fusion
+from recon.export.fusion import COARSEST, MAX_VIEWS, RESOLUTION, Fusion
+from recon.export.meshing import simplified
 from recon.export.packer import QUALITIES, Packer
 from recon.export.selection import Selection, bounds_text, selected
-from recon.export.surfaces import write_glb, write_ply
+from recon.export.surfaces import Surface, write_glb, write_obj, write_ply, write_stl
 from recon.export.turning import turned_camera, turned_gaussians, upright_turn
 from recon.field.protocol import Field
 from recon.points import PointField
 from recon.voxel import VoxelField
 
-SURFACE_WRITERS = {".ply": write_ply, ".glb": write_glb}
-SUFFIXES = {"splats": list(QUALITIES), "cloud": list(SURFACE_WRITERS), "mesh": list(SURFACE_WRITERS)}
-COARSEST = 16  # a surface's resolution
+SURFACE_WRITERS = {".ply": write_ply, ".glb": write_glb, ".obj": write_obj, ".stl": write_stl}
+SUFFIXES = {"splats": list(QUALITIES), "cloud": [".ply", ".glb"], "mesh": list(SURFACE_WRITERS)}
+TEXTURED = (".glb", ".obj")
+TEXTURED_FACES, TEXTURE_SIDE = 100_000, 2048
+FEWEST_FACES, SMALLEST_TEXTURE = 100, 16
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +41,14 @@ class Request:
     upright: bool = False
     normalised: bool = False
     most_bytes: int | None = None
-    resolution: int = 256  # of a cloud or mesh
+    resolution: int = RESOLUTION  # of a cloud or mesh
     steps: int = STEPS  # of fitting splats to voxels
+    most_faces: int | None = None  # by default `TEXTURED_FACES` with a texture, and else all
+    closed: bool = False
+    texture_side: int | None = TEXTURE_SIDE  # the most; None gives the points colours instead
+
+    def has_texture(self, path: Path) -> bool:
+        return self.kind == "mesh" and self.texture_side is not None and path.suffix.lower() in TEXTURED
 
 
 @dataclass(frozen=True)
@@ -47,10 +58,17 @@ class Sent:
     fields: tuple[Field, Field, Field] | None = None
 
 
-def send(exhibit: Exhibit, request: Request, path: Path) -> Sent:
-    if request.kind == "mesh":
-        import_extra("skimage.measure", "mesh")  # before the work
-    return (_send_splats if request.kind == "splats" else _send_surface)(exhibit, request, path)
+def send(exhibit: Exhibit, request: Request, path: Path, photos: Photos | None = None) -> Sent:
+    """`photos` are for a texture."""
+    if request.kind == "splats":
+        return _send_splats(exhibit, request, path)
+    if isinstance(exhibit.field, VoxelField):  # a surface takes only its own colours
+        exhibit = replace(exhibit, field=replace(exhibit.field, fills_gaps=False))
+    if request.kind == "cloud":
+        return _send_cloud(exhibit, request, path)
+    for module in ("skimage.measure", "fast_simplification", "xatlas"):  # before the work
+        import_extra(module, "mesh")
+    return _send_mesh(exhibit, request, path, photos or {})
 
 
 def _placement(exhibit: Exhibit, request: Request, y_sign: int) -> tuple[np.ndarray, Similarity]:
@@ -91,7 +109,41 @@ def _turned(splats: PointField, turn: np.ndarray) -> PointField:
     return replace(splats, gaussians=turned_gaussians(splats.gaussians, turn))
 
 
-def _send_surface(exhibit: Exhibit, request: Request, path: Path) -> Sent:
+def _send_cloud(exhibit: Exhibit, request: Request, path: Path) -> Sent:
+    exhibit, fuse = _fusing(exhibit, request)
+
+    def cloud(share: float) -> tuple[Surface, bool]:
+        resolution = max(int(request.resolution * math.sqrt(share)), COARSEST)
+        return fuse(resolution).point_cloud(), resolution == COARSEST
+
+    return Sent(f"{len(_write_surface(cloud, exhibit, request, path).points):,} points")
+
+
+def _send_mesh(whole: Exhibit, request: Request, path: Path, photos: Photos) -> Sent:
+    exhibit, fuse = _fusing(whole, request)
+    fusion, side = fuse(request.resolution), request.texture_side if request.has_texture(path) else None
+    closed = request.closed or path.suffix.lower() == ".stl"
+    shape = fusion.shape(closed)
+    most_faces = min(len(shape.faces), request.most_faces or (TEXTURED_FACES if side else len(shape.faces)))
+
+    def mesh(share: float) -> tuple[Surface, bool]:
+        faces = max(int(share * most_faces), FEWEST_FACES)
+        surface = fusion.colored(simplified(shape, faces))
+        if side:
+            surface = textured(surface, whole, photos, max(int(side * math.sqrt(share)), SMALLEST_TEXTURE))
+        return surface, faces == FEWEST_FACES
+
+    surface = _write_surface(mesh, exhibit, request, path)
+    assert surface.faces is not None
+    content = f"{len(surface.faces):,} triangles"
+    if surface.texture:
+        height, width, _ = surface.texture.image.shape
+        content += f" and a texture of {width} × {height}"
+    return Sent(content)
+
+
+def _fusing(exhibit: Exhibit, request: Request) -> tuple[Exhibit, Callable[[int], Fusion]]:
+    """The selection, and what fuses it at a resolution."""
     # A box along the axes bounds the fusion, which cuts more cleanly than a crop of the field.
     box = request.selection.box
     is_plain = box is not None and not request.selection.subject and np.array_equal(box.axes, np.eye(3))
@@ -99,31 +151,36 @@ def _send_surface(exhibit: Exhibit, request: Request, path: Path) -> Sent:
     bounds = box.bounds() if box and is_plain else None
     if exhibit.focus is not None:
         bounds = exhibit.focus[0] + exhibit.focus[1] * np.array([[-1], [1]])
-    solid = exhibit.field
-    if isinstance(solid, VoxelField):  # a surface takes only its own colours
-        solid = replace(solid, fills_gaps=False)
+
+    def fuse(resolution: int) -> Fusion:
+        fusion = Fusion(exhibit.field, exhibit.viewpoints(MAX_VIEWS), resolution, bounds)
+        log.info(
+            "Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, exhibit)
+        )
+        return fusion
+
+    return exhibit, fuse
+
+
+def _write_surface(
+    make: Callable[[float], tuple[Surface, bool]], exhibit: Exhibit, request: Request, path: Path
+) -> Surface:
+    """`make` gives the surface with a share of its detail, and says whether it can have no less."""
     turn, transform = _placement(exhibit, request, y_sign=1)
-    resolution, most = request.resolution, request.most_bytes or math.inf
-    write = SURFACE_WRITERS[path.suffix.lower()]
-    with TemporaryDirectory() as folder:
-        trial = Path(folder, "trial")
-        while True:
-            fusion = Fusion(solid, exhibit.viewpoints(MAX_VIEWS), resolution, bounds)
-            surface = fusion.mesh() if request.kind == "mesh" else fusion.point_cloud()
-            if request.upright:
-                surface = replace(surface, points=surface.points @ turn.T, normals=surface.normals @ turn.T)
-            if request.most_bytes is None:
-                break
-            write(surface, transform, trial)
-            if (size := trial.stat().st_size) <= most:
-                break
-            if resolution == COARSEST:
-                raise InputError(
-                    f"--max-mb {most / 1e6:g} is too little: the coarsest has {size / 1e6:.3f} MB."
-                )
-            resolution = max(int(0.97 * resolution * math.sqrt(most / size)), COARSEST)
+    write, share = SURFACE_WRITERS[path.suffix.lower()], 1.0
+    while True:
+        surface, is_coarsest = make(share)
+        if request.upright:
+            surface = replace(surface, points=surface.points @ turn.T, normals=surface.normals @ turn.T)
+        if (most := request.most_bytes) is None:
+            break
+        with TemporaryDirectory() as folder:
+            write(surface, transform, Path(folder, path.name))
+            size = sum(file.stat().st_size for file in Path(folder).iterdir())
+        if size <= most:
+            break
+        if is_coarsest:
+            raise InputError(f"--max-mb {most / 1e6:g} is too little: the coarsest has {size / 1e6:.3f} MB.")
+        share *= 0.94 * most / size
     write(surface, transform, path)
-    log.info("Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, exhibit))
-    return Sent(
-        f"{len(surface.points):,} points" if surface.faces is None else f"{len(surface.faces):,} triangles"
-    )
+    return surface

@@ -25,7 +25,9 @@ class SparseGrid:
         self.values = np.full((len(self._keys), BRICK**3), np.nan, np.float32)
 
     def _key(self, bricks: np.ndarray, spare: int = 0) -> np.ndarray:
-        return np.ravel_multi_index(tuple(np.moveaxis(bricks.astype(np.int64), -1, 0)), self._counts + spare, "clip")
+        return np.ravel_multi_index(
+            tuple(np.moveaxis(bricks.astype(np.int64), -1, 0)), self._counts + spare, "clip"
+        )
 
     def _place(self, keys: np.ndarray, spare: int = 0) -> np.ndarray:
         return np.stack(np.unravel_index(keys, self._counts + spare), -1)

@@ -84,7 +84,7 @@ def write_splat_ply(
     header += [f"element vertex {count}", *(f"property float {name}" for name in names), "end_header", ""]
     with replacing(path) as partial, partial.open("wb") as file:
         file.write("\n".join(header).encode("ascii"))
-        np.concatenate(columns, axis=1, dtype="<f4").tofile(file)
+        file.write(np.concatenate(columns, axis=1, dtype="<f4").tobytes())
 
 
 def _numbered(name: str, count: int) -> list[str]:
@@ -105,7 +105,7 @@ def write_dot_splat(field: PointField, transform: Similarity, path: Path) -> Non
     rows["wxyz"] = byte_codes(128 * splats.quaternions + 128)
     order = np.argsort(-np.exp(splats.log_scales.sum(1, dtype=np.float64)) * opacities[:, 0], kind="stable")
     with replacing(path) as partial:
-        rows[order].tofile(partial)
+        partial.write_bytes(rows[order].tobytes())
 
 
 def _smallest_three(xyzw: np.ndarray) -> np.ndarray:

@@ -1,17 +1,27 @@
-"""Point clouds and meshes as PLY and GLB files, in the input's coordinates."""
+"""Point clouds and meshes as PLY, GLB, OBJ and STL files, in the input's coordinates."""
 
-import json
-import struct
+import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from recon.data.scene import Similarity
-from recon.export.files import replacing
-from recon.export.splats import FINE_STEP, float32_step
+from recon.export.extras import import_extra
+from recon.export.files import replacing, staging
+from recon.export.splats import FINE_STEP, float32_step, warn_if_coarse
 
-_GL_TYPES = {"float32": 5126, "uint32": 5125}
+UNLIT = "KHR_materials_unlit"
+GL_POINTS = 0
+
+
+@dataclass(frozen=True)
+class Texture:
+    uv: np.ndarray  # (N, 2) in [0, 1], from the top left
+    image: np.ndarray  # (H, W, 3) sRGB bytes
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Surface:
     normals: np.ndarray  # (N, 3), outwards
     colors: np.ndarray  # (N, 3): sRGB in [0, 1]
     faces: np.ndarray | None = None  # (F, 3), anticlockwise seen from outside
+    texture: Texture | None = None  # in the place of the colours
 
 
 def write_ply(surface: Surface, transform: Similarity, path: Path) -> None:
@@ -51,47 +62,83 @@ def write_glb(surface: Surface, transform: Similarity, path: Path) -> None:
 
     Vertices are stored about the scene's centre, which goes into the node's translation and so stays exact.
     """
-    points = (surface.points / transform.scale).astype("<f4")
-    srgb = surface.colors
-    linear = np.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)  # as glTF requires
-    arrays = [points, surface.normals.astype("<f4"), linear.astype("<f4")]
-    primitive = {"attributes": {"POSITION": 0, "NORMAL": 1, "COLOR_0": 2}, "material": 0, "mode": 0}
-    if surface.faces is not None:
-        arrays.append(surface.faces.astype("<u4").ravel())
-        primitive |= {"indices": 3, "mode": 4}
-    views, accessors, offset = [], [], 0
-    for index, array in enumerate(arrays):
-        shape, target = ("VEC3", 34962) if array.ndim == 2 else ("SCALAR", 34963)
-        views.append({"buffer": 0, "byteOffset": offset, "byteLength": array.nbytes, "target": target})
-        accessors.append(
-            {
-                "bufferView": index,
-                "componentType": _GL_TYPES[array.dtype.name],
-                "count": len(array),
-                "type": shape,
-            }
+    trimesh = import_extra("trimesh", "mesh")
+    mesh = _trimesh(surface, surface.points / transform.scale)
+    if surface.texture is None:  # trimesh's own colours are bytes, too coarse for linear ones
+        srgb = surface.colors
+        mesh.vertex_attributes["_LINEAR"] = np.where(
+            srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4
         )
-        offset += array.nbytes
-    accessors[0] |= {"min": points.min(0).tolist(), "max": points.max(0).tolist()}
-    material = {
-        "doubleSided": True,
-        "pbrMetallicRoughness": {"metallicFactor": 0},
-        "extensions": {"KHR_materials_unlit": {}},
-    }
-    tree = {
-        "asset": {"version": "2.0", "generator": "recon"},
-        "extensionsUsed": ["KHR_materials_unlit"],
-        "scene": 0,
-        "scenes": [{"nodes": [0]}],
-        "nodes": [{"mesh": 0, "translation": transform.centre.tolist()}],
-        "meshes": [{"primitives": [primitive]}],
-        "materials": [material],
-        "accessors": accessors,
-        "bufferViews": views,
-        "buffers": [{"byteLength": offset}],
-    }
-    text = json.dumps(tree).encode("ascii")
-    text += b" " * (-len(text) % 4)
-    with replacing(path) as partial, partial.open("wb") as file:
-        file.write(struct.pack("<4sIII4s", b"glTF", 2, 28 + len(text) + offset, len(text), b"JSON") + text)
-        file.write(struct.pack("<I4s", offset, b"BIN") + b"".join(array.tobytes() for array in arrays))
+    else:
+        image = Image.fromarray(surface.texture.image)
+        mesh.visual = _texture_visuals(
+            surface.texture, trimesh.visual.material.PBRMaterial(baseColorTexture=image)
+        )
+
+    def finish(tree: dict[str, Any]) -> None:
+        (primitive,), (material,) = tree["meshes"][0]["primitives"], tree.setdefault("materials", [{}])
+        material.setdefault("pbrMetallicRoughness", {})["metallicFactor"] = 0
+        material |= {"doubleSided": True, "extensions": {UNLIT: {}}}
+        primitive["material"], tree["extensionsUsed"], tree["asset"]["generator"] = 0, [UNLIT], "recon"
+        if surface.texture is None:
+            primitive["attributes"]["COLOR_0"] = primitive["attributes"].pop("_LINEAR")
+        if surface.faces is None:
+            primitive["mode"] = GL_POINTS
+
+    scene = trimesh.Scene()
+    scene.add_geometry(mesh, transform=trimesh.transformations.translation_matrix(transform.centre))
+    with replacing(path) as partial:
+        partial.write_bytes(
+            trimesh.exchange.gltf.export_glb(scene, include_normals=True, tree_postprocessor=finish)
+        )
+
+
+def write_obj(surface: Surface, transform: Similarity, path: Path) -> None:
+    """A texture goes into the files that `obj_companions` names."""
+    trimesh = import_extra("trimesh", "mesh")
+    mesh, (library, _) = _trimesh(surface, transform.to_input(surface.points)), obj_companions(path)
+    if surface.texture is None:
+        mesh.visual.vertex_colors = (255 * surface.colors).round().astype(np.uint8)
+    else:
+        white, black = (255, 255, 255, 255), (0, 0, 0, 255)
+        material = trimesh.visual.material.SimpleMaterial(
+            Image.fromarray(surface.texture.image),
+            diffuse=white,
+            ambient=white,
+            specular=black,
+            name=library.stem,
+        )
+        mesh.visual = _texture_visuals(surface.texture, material)
+    digits = max(6, 6 + round(math.log10(transform.scale)))
+    text, companions = trimesh.exchange.obj.export_obj(
+        mesh, include_normals=True, return_texture=True, digits=digits, mtl_name=library.name, header=None
+    )
+    with staging(path.parent, path) as folder:
+        for name, content in (companions | {path.name: text.encode()}).items():
+            (folder / name).write_bytes(content)
+
+
+def obj_companions(path: Path) -> list[Path]:
+    """The material and the image. Their names are plain, since an OBJ has no way to quote them."""
+    stem = re.sub(r"[^\w.-]", "_", path.stem)
+    return [path.with_name(f"{stem}_texture{suffix}") for suffix in (".mtl", ".png")]
+
+
+def write_stl(surface: Surface, transform: Similarity, path: Path) -> None:
+    warn_if_coarse(float32_step(transform), transform, path)
+    with replacing(path) as partial:
+        partial.write_bytes(_trimesh(surface, transform.to_input(surface.points)).export(file_type="stl"))
+
+
+def _trimesh(surface: Surface, points: np.ndarray) -> Any:
+    """A cloud's points are listed in threes as if they were faces, since trimesh's clouds have no normals."""
+    count = len(points)
+    faces = np.resize(np.arange(count), (-(-count // 3), 3)) if surface.faces is None else surface.faces
+    return import_extra("trimesh", "mesh").Trimesh(
+        points, faces, vertex_normals=surface.normals, process=False
+    )
+
+
+def _texture_visuals(texture: Texture, material: Any) -> Any:
+    from_bottom_left = [0, 1] + [1, -1] * texture.uv
+    return import_extra("trimesh", "mesh").visual.TextureVisuals(from_bottom_left, material)

@@ -7,11 +7,15 @@ from typing import Self
 import numpy as np
 from scipy.spatial import KDTree
 from torch import Tensor
+from torch.nn.functional import interpolate
 
+from recon.data.scene import View
 from recon.errors import InputError
 from recon.export.extras import import_extra
+from recon.field.protocol import Field
+from recon.field.surface import SOLID
 
-OPAQUE = 0.5
+CONFIDENT = 0.5
 OFF = 0.015  # of a pixel's true depth
 QUERIES = 200_000  # the points that distances are measured from, on each side
 SAMPLES = 1_000_000  # the points on a mesh through which the nearest triangle is found
@@ -27,10 +31,26 @@ class DepthScores:
 def depth_scores(depth: Tensor, alpha: Tensor, truth: Tensor) -> DepthScores:
     """All are (H, W), and `truth` is 0 where unknown. A score with no pixels to go by is NaN."""
     known = truth > 0
-    counted = known & (alpha > OPAQUE)
+    counted = known & (alpha >= SOLID)
     errors = (depth - truth)[counted].abs()
     off = (errors > OFF * truth[counted]).float().mean()
     return DepthScores(float(errors.median()), float(off), float(counted.sum() / known.sum()))
+
+
+def view_depth_scores(field: Field, view: View) -> DepthScores | None:
+    """Of the field's surface, at the depth map's own size. None if the view has no measured map."""
+    truth = view.depth() if view.depth else None
+    if truth is None or truth.kind != "metric" or truth.sparse:
+        return None
+    values, ignore = truth.values, view.photo().ignore
+    if truth.confidence is not None:
+        values = values * (truth.confidence >= CONFIDENT)
+    if ignore is not None:
+        values = values * (
+            interpolate(ignore[None, None].float(), values.shape, mode="nearest-exact")[0, 0] == 0
+        )
+    surface = field.render_surface(view.camera.resized(values.shape[1], values.shape[0]))
+    return depth_scores(surface.depth.cpu(), surface.alpha.cpu(), values)
 
 
 @dataclass(frozen=True)

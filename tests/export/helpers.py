@@ -13,6 +13,7 @@ from recon.data import Camera, Similarity
 from recon.data.splats import read_splats
 from recon.export.exhibit import Exhibit
 from recon.field.protocol import Rendering
+from recon.field.surface import Surface
 from recon.points import Gaussians, PointField
 from recon.points.gaussians import SH_0
 from recon.training.metrics import psnr
@@ -114,6 +115,12 @@ class Ball:
             )
         far = (-b + (b * b - a * (c - self.dome**2)).sqrt()) / a
         return Rendering(color.where(hit[..., None], 0.5), depth.where(hit, far), torch.ones_like(depth))
+
+    def render_surface(self, camera):
+        rendering, (origins, directions) = self.render(camera, (0.0, 0.0, 0.0)), camera.rays()
+        outwards = origins + rendering.depth[..., None] * directions - origins.new_tensor(self.centre)
+        normals = -outwards * (outwards * directions).sum(2, keepdim=True).sign()
+        return Surface.where_solid(rendering.depth, normals, rendering.alpha)
 
     def render_rates(self, camera):
         rendering = self.render(camera, (0.0, 0.0, 0.0))

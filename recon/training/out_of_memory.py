@@ -1,0 +1,19 @@
+"""Running out of memory as a message with a cure."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from recon.errors import InputError
+
+
+@contextmanager
+def advice_on_memory(message: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise InputError(message) from None
+        raise
