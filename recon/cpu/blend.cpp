@@ -84,11 +84,11 @@ static RECON_FN void find_blocks(const float* splats, const Rows& rows, const Ti
     }
 }
 
-// Blends the pairs in [first, end) again, for their spread about the median.
+// Blends the pairs in [first, end) again, for their spread about the skin.
 static void add_spread(const BlendArgs& a, const Tile& tile, i64 first, i64 end, Block<SURFACE_PLANES>* painted) {
     Block<SURFACE_PLANES> blocks[BLOCKS];
     start_blocks(tile, blocks);
-    for (int block = 0; block < BLOCKS; ++block) blocks[block].color[MEDIAN_PLANE] = inverse_median(painted[block].color[MEDIAN_PLANE]);
+    for (int block = 0; block < BLOCKS; ++block) blocks[block].color[SKIN_PLANE] = inverse_skin(painted[block].color[SKIN_PLANE]);
     const Floats min_transmittance = broadcast(a.min_transmittance);
     for (i64 pair = first; pair < end; ++pair) {
         if (!a.masks[pair]) continue;
@@ -97,7 +97,7 @@ static void add_spread(const BlendArgs& a, const Tile& tile, i64 first, i64 end,
             auto& block = blocks[__builtin_ctzll(mask)];
             const Floats u = brush.u(block), v = brush.v(block);
             const Blend<Floats, false> blend(u, v, brush.log_opacity, min_transmittance, block.transmittance);
-            painted[__builtin_ctzll(mask)].color[SPREAD_PLANE] += blend.spread(u, v, brush, block.color[MEDIAN_PLANE]);
+            painted[__builtin_ctzll(mask)].color[SPREAD_PLANE] += blend.spread(u, v, brush, block.color[SKIN_PLANE]);
         }
     }
 }

@@ -82,7 +82,7 @@ template <int PLANES, bool AS_GSPLAT = false> RECON_FN void blend_tile(const Til
     });
     if constexpr (PLANES == SURFACE_PLANES) {
         float inverses[PIXELS];
-        RECON_EACH(i, PIXELS) pixels[i].start(a, i), inverses[i] = inverse_median(colors[i][MEDIAN_PLANE]);
+        RECON_EACH(i, PIXELS) pixels[i].start(a, i), inverses[i] = inverse_skin(colors[i][SKIN_PLANE]);
         for_brushes<PLANES>(a, pixels, [&](const Brush<PLANES> brush) {
             RECON_EACH(i, PIXELS) {
                 const float u = pixels[i].u(brush), v = pixels[i].v(brush);

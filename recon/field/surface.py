@@ -6,14 +6,14 @@ from typing import Self
 import torch
 from torch import Tensor
 
-SOLID = 0.5  # the surface lies where this share of a ray's light has been stopped
+SOLID = 0.5  # a pixel of less alpha shows no surface
 
 
 @dataclass(frozen=True)
 class Surface:
     """Where `alpha` is under a half there is no surface, and depth and normals are 0."""
 
-    depth: Tensor  # (H, W): the camera z at which half of the light has been stopped
+    depth: Tensor  # (H, W): the camera z at which 30% of the light has been stopped
     normals: Tensor  # (H, W, 3): of unit length, in the world's axes, on the camera's side
     alpha: Tensor  # (H, W)
 

@@ -5,9 +5,11 @@
 #include "kernels/projection.h"
 
 constexpr float FACET_SIGMAS = 3.f, MOST_LEAN = 0.5f;  // a facet's depths stay this near its centre's
+// px². A splat's tilt fades as its variance falls below this, since a speck's colour belongs to its centre.
+constexpr float TILT_BLUR = 2.f;
 
 struct FacetArgs {
-    ProjectArgs projection;
+    ProjectArgs projection;  // with TILT_BLUR
     float* facets;          // (count, FACET_SIZE), written for the splats that are not culled
     const float* d_facets;  // the rest is for the backward pass
     const bool* seen;
@@ -15,21 +17,24 @@ struct FacetArgs {
     float* d_quaternions;
 };
 
-// All vectors are in the world's axes. The ray and the limit take no gradient.
+// All vectors are in the world's axes. The ray, the steps and the limit take no gradient.
 template <class F> struct FacetOf {
     Projection<F> gaussian;
-    F ray[3], steps[2][3];  // through the centre, and its change for a pixel along x and y
+    F ray[3], steps[2][3];  // through the centre, and its change for a pixel along x and y, faded
     F flatness[3], across[3], inverse_facing, inverse_length;
     F facet[FACET_SIZE] = {};
 
     RECON_FN FacetOf(const ProjectArgs& a, const Shape<F>& shape) : gaussian(a, shape) {
         const Projection<F>& g = gaussian;
         const float* axis = a.camera.rotation;
+        const F fading = a.blur / g.determinant;
         const F spacing = g.inverse_depth / (g.jacobian[0][0] * g.jacobian[1][1] - g.jacobian[0][1] * g.jacobian[1][0]);
         RECON_EACH(k, 3) {
             ray[k] = g.limited[0] * axis[k] + g.limited[1] * axis[3 + k] + axis[6 + k];
-            steps[0][k] = spacing * (g.jacobian[1][1] * axis[k] - g.jacobian[1][0] * axis[3 + k]);
-            steps[1][k] = spacing * (g.jacobian[0][0] * axis[3 + k] - g.jacobian[0][1] * axis[k]);
+            const F by_x = spacing * (g.jacobian[1][1] * axis[k] - g.jacobian[1][0] * axis[3 + k]);
+            const F by_y = spacing * (g.jacobian[0][0] * axis[3 + k] - g.jacobian[0][1] * axis[k]);
+            steps[0][k] = by_x - fading * (g.yy * by_x - g.xy * by_y);
+            steps[1][k] = by_y - fading * (g.xx * by_y - g.xy * by_x);
         }
         const F least = lesser(g.scale[0], lesser(g.scale[1], g.scale[2]));
         F extents[3], normal[3];

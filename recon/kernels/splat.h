@@ -19,7 +19,7 @@ enum FacetColumn { TILT, NORMAL = 2, LEAN_LIMIT = 5, FACET_SIZE = 8 };
 enum FacetMoment { H_U, H_V, H, W_NORMAL, FACET_MOMENTS = W_NORMAL + 3, ALL_MOMENTS = MOMENTS + FACET_MOMENTS };
 // An image has the planes of its colour, and then none, two or all of those of kernels/totals.h.
 enum ImagePlane { COLOR_PLANES = 3, ALPHA_PLANE = COLOR_PLANES + ALPHA, DEPTH_PLANE = COLOR_PLANES + DEPTH_SUM, GEOMETRY_PLANES };
-enum SurfacePlane { MEDIAN_PLANE = COLOR_PLANES + MEDIAN_DEPTH, SPREAD_PLANE = COLOR_PLANES + DISTORTION, NORMAL_PLANE = COLOR_PLANES + NORMAL_SUM,
+enum SurfacePlane { SKIN_PLANE = COLOR_PLANES + SKIN_DEPTH, SPREAD_PLANE = COLOR_PLANES + DISTORTION, NORMAL_PLANE = COLOR_PLANES + NORMAL_SUM,
                     SURFACE_PLANES = COLOR_PLANES + SURFACE_TOTALS };
 
 // Blending as gsplat does has another cap on alpha, and the geometry's planes, though its backward pass may take colour's alone.
@@ -98,7 +98,7 @@ template <class F> struct Paint<F, SURFACE_PLANES> : Paint<F, GEOMETRY_PLANES> {
     RECON_FN F depth(F u, F v) const { return this->color[DEPTH_PLANE] * nearing(u, v); }
 };
 
-template <class F> RECON_FN F inverse_median(F median) { return 1.f / greater(median, constant<F>(1e-6f)); }
+template <class F> RECON_FN F inverse_skin(F skin) { return 1.f / greater(skin, constant<F>(1e-6f)); }
 
 template <class F> RECON_FN F spread_of(F offset) {
     const F size = absolute(offset), core = lesser(size, constant<F>(SPREAD_CORE));
@@ -107,9 +107,9 @@ template <class F> RECON_FN F spread_of(F offset) {
 
 // Starts a pixel's backward pass on one plane.
 template <int PLANES> RECON_FN void start_backward(int plane, float value, float gradient, const float* background, float& d_pixel, float& behind) {
-    const bool is_median = PLANES == SURFACE_PLANES && plane == MEDIAN_PLANE;
-    d_pixel = is_median ? inverse_median(value) : gradient;
-    if (!is_median) behind += gradient * (value - behind_plane(background, plane));
+    const bool is_skin = PLANES == SURFACE_PLANES && plane == SKIN_PLANE;
+    d_pixel = is_skin ? inverse_skin(value) : gradient;
+    if (!is_skin) behind += gradient * (value - behind_plane(background, plane));
 }
 
 // One splat's turn at a pixel, front to back. Colours are taken relative to the background, so a pixel
@@ -127,24 +127,24 @@ template <class F, bool AS_GSPLAT> struct Blend {
         transmittance = rest >= min_transmittance ? rest : zero;
     }
 
-    // The median is the depth of the last splat that over half of the light reaches.
+    // The skin's depth is that of the last splat that begins before SKIN_SHARE.
     template <int PLANES, class Brush> RECON_FN void paint(F u, F v, const Brush& brush, F (&pixel)[PLANES]) const {
         if constexpr (PLANES == SURFACE_PLANES) {
             const F depth = brush.depth(u, v);
-            pixel[MEDIAN_PLANE] = lesser(weight, 0.5f - pixel[ALPHA_PLANE]) > constant<F>(0) ? depth : pixel[MEDIAN_PLANE];
+            pixel[SKIN_PLANE] = lesser(weight, SKIN_SHARE - pixel[ALPHA_PLANE]) > constant<F>(0) ? depth : pixel[SKIN_PLANE];
             pixel[DEPTH_PLANE] += weight * depth;
             RECON_EACH(k, 3) pixel[NORMAL_PLANE + k] += weight * brush.normal[k];
         }
         RECON_EACH(c, (PLANES == SURFACE_PLANES ? DEPTH_PLANE : PLANES)) pixel[c] += weight * brush.color[c];
     }
 
-    // A second round over the splats, once the median is known.
-    template <class Brush> RECON_FN F spread(F u, F v, const Brush& brush, F inverse_median) const {
-        return weight * spread_of(brush.depth(u, v) * inverse_median - 1.f);
+    // A second round over the splats, once the skin is known.
+    template <class Brush> RECON_FN F spread(F u, F v, const Brush& brush, F inverse_skin) const {
+        return weight * spread_of(brush.depth(u, v) * inverse_skin - 1.f);
     }
 
     // `behind` is dL/d(pixel) · colour, blended over this splat and all behind it.
-    // In the place of the median's gradient, `d_pixel` holds its inverse.
+    // In the place of the skin's gradient, `d_pixel` holds its inverse.
     template <int PLANES, class Brush>
     RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const Brush& brush, F& behind, F* moments) const {
         const F* color = brush.color;
@@ -156,10 +156,10 @@ template <class F, bool AS_GSPLAT> struct Blend {
         const F zero = constant<F>(0);
         if constexpr (PLANES == SURFACE_PLANES) {
             const F nearing = brush.nearing(u, v), depth = color[DEPTH_PLANE] * nearing;
-            const F offset = depth * d_pixel[MEDIAN_PLANE] - 1.f, spread = spread_of(offset);
+            const F offset = depth * d_pixel[SKIN_PLANE] - 1.f, spread = spread_of(offset);
             shade += d_pixel[ALPHA_PLANE] + d_pixel[DEPTH_PLANE] * depth + d_pixel[SPREAD_PLANE] * spread + dot3(d_pixel + NORMAL_PLANE, brush.normal);
             const F pull = spread < MOST_SPREAD ? clamped(offset * (1 / SPREAD_CORE), constant<F>(-1), constant<F>(1)) : zero;
-            const F d_centre = weight * nearing * (d_pixel[DEPTH_PLANE] + pull * d_pixel[SPREAD_PLANE] * d_pixel[MEDIAN_PLANE]);
+            const F d_centre = weight * nearing * (d_pixel[DEPTH_PLANE] + pull * d_pixel[SPREAD_PLANE] * d_pixel[SKIN_PLANE]);
             const F h = absolute(brush.lean(u, v)) < brush.limit ? -d_centre * depth : zero;
             moments[W_DEPTH] += d_centre;
             F* sums = moments + MOMENTS;

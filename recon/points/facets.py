@@ -63,6 +63,7 @@ class Facets:
             **self._gaussians.tensors(),
             splats=splats,
             count=len(splats),
+            blur=s.TILT_BLUR,
         )
         dispatch(
             "facet", kernel, pack("FacetArgs", device, projection=projection, **members), splats, len(splats)

@@ -43,7 +43,7 @@ class PointField:
             blend(projection.splats, size, (0.0, 0.0, 0.0), workspace, facets=facets).image
         )
         return Surface.where_solid(
-            totals[..., s.MEDIAN_DEPTH], totals[..., s.NORMAL_SUM :], totals[..., s.ALPHA]
+            totals[..., s.SKIN_DEPTH], totals[..., s.NORMAL_SUM :], totals[..., s.ALPHA]
         )
 
     @torch.no_grad()

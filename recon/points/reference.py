@@ -100,7 +100,11 @@ def facets(gaussians: Gaussians, camera: Camera, values: Tensor) -> Tensor:
     ray = pad(limited, (0, 1), value=1)[:, None]
     axes, sizes = rotation @ rotation_matrices(gaussians.quaternions), gaussians.log_scales[:, None]
     normal = (ray @ axes * (2 * (sizes.amin(2, keepdim=True) - sizes)).exp()) @ axes.mT
-    steps = torch.linalg.inv_ex(focal[:, None] * _through_lens(camera.lens, coefficients, limited)[1])[0]
+    bend = focal[:, None] * _through_lens(camera.lens, coefficients, limited)[1]
+    on_image = bend @ (axes[:, :2] - limited[..., None] * axes[:, 2:]) * sizes.exp() / depth[..., None]
+    covariance = (on_image @ on_image.mT).detach()
+    blurred = covariance + s.TILT_BLUR * torch.eye(2).to(covariance)
+    steps = torch.linalg.inv_ex(bend)[0] @ covariance @ torch.linalg.inv_ex(blurred)[0]
     tilt = (normal[..., :2] @ steps / (normal @ ray.mT).clamp(min=1e-12))[:, 0]
     extent = (axes[:, 2] * sizes[:, 0].exp()).detach().norm(dim=1, keepdim=True)
     limit = (s.FACET_SIGMAS * extent / depth).clamp(max=s.MOST_LEAN)
@@ -167,11 +171,11 @@ def _facet_planes(column: Tensor, u: Tensor, v: Tensor, weights: Tensor) -> Tens
     lean = facet[s.TILT] * (u - column[s.Q] * dy) / column[s.P] + facet[s.TILT + 1] * dy
     limit = facet[s.LEAN_LIMIT].detach()
     depths = column[s.DEPTH] / (1 + lean.clamp(-limit, limit))
-    is_lit = (weights > 0) & (weights.cumsum(0) - weights < 0.5)
-    median = (depths.detach() * (is_lit & (is_lit.cumsum(0) == is_lit.sum(0)))).sum(0)
-    shares = depths / median.clamp(min=1e-6)
+    is_lit = (weights > 0) & (weights.cumsum(0) - weights < s.SKIN_SHARE)
+    skin = (depths.detach() * (is_lit & (is_lit.cumsum(0) == is_lit.sum(0)))).sum(0)
+    shares = depths / skin.clamp(min=1e-6)
     spreads = huber_loss(shares, torch.ones_like(shares), "none", s.SPREAD_CORE) / s.SPREAD_CORE
     sums = [
         (weights * each).sum(0) for each in (depths, spreads.clamp(max=s.MOST_SPREAD), *facet[s.NORMAL :][:3])
     ]
-    return torch.stack([sums[0], median, *sums[1:]])
+    return torch.stack([sums[0], skin, *sums[1:]])

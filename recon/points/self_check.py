@@ -66,7 +66,7 @@ def _rasterize(device: torch.device, generator: torch.Generator) -> dict[str, Te
         d_camera = projection.backward(d_splats, seen, gradients, statistics)
         if facets:
             facets.backward(seen, gradients)
-            blending.image[s.MEDIAN_PLANE] = 0  # another rounding may pick another splat
+            blending.image[s.SKIN_PLANE] = 0  # another rounding may pick another splat
         parts = gradients.tensors() | ({} if d_camera is None else camera_parts(d_camera))
         found = {"the image": blending.image} | {f"the gradient of {part}": parts[part] for part in parts}
         found |= {"errors": statistics[:, s.ERROR_SUM], "weights": statistics[:, s.WEIGHT_SUM]}

@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from recon.field.surface import SOLID
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.reference import owning_charts
@@ -16,26 +15,26 @@ LEAST_WEIGHT = 0.03  # a lighter sample has no say in its ray's normal
 
 
 def surface_along(grid: Grid, log_density: Tensor, rays: Rays, samples: Samples) -> Tensor:
-    """(R, 5): each ray's median depth, normal and alpha. The normal is of any length."""
+    """(R, 5): the depth and normal of each ray's skin, and its alpha. The normal is of any length."""
     ray, weights = samples.places[:, s.RAY], samples.values[:, s.SAMPLE_WEIGHT]
     found = weights.new_zeros(samples.rays, 5)
     found[:, 4].index_add_(0, ray, weights)
 
-    lit = samples.values[:, s.LIGHT_LEFT] > 1 - SOLID
-    is_median = ~lit
-    is_median[1:] &= lit[:-1] | (ray[1:] != ray[:-1])
-    chosen = (is_median | (weights > LEAST_WEIGHT)).nonzero()[:, 0]
+    lit = samples.values[:, s.LIGHT_LEFT] > 1 - s.SKIN_SHARE
+    is_skin = ~lit
+    is_skin[1:] &= lit[:-1] | (ray[1:] != ray[:-1])
+    chosen = (is_skin | (weights > LEAST_WEIGHT)).nonzero()[:, 0]
     values, (cell, ray) = samples.values[chosen], samples.places[chosen][:, [s.CELL, s.RAY]].T
-    directions, is_median = rays.directions[ray], is_median[chosen]
+    directions, is_skin = rays.directions[ray], is_skin[chosen]
     points = rays.origins[ray] + values[:, s.SAMPLE_DEPTH, None] * directions
     jacobians = _grid_jacobians(grid, grid.cells[cell], points)
 
     # A sample stands for the step around it, in which light falls off exponentially.
     light = values[:, s.LIGHT_LEFT] + values[:, s.SAMPLE_WEIGHT]
-    steps = ((light.log() - math.log(1 - SOLID)) / values[:, s.THICKNESS]).clamp(0, 1) - 0.5
+    steps = ((light.log() - math.log(1 - s.SKIN_SHARE)) / values[:, s.THICKNESS]).clamp(0, 1) - 0.5
     pace = (jacobians * directions[:, None]).sum(2).norm(dim=1)
     depths = values[:, s.SAMPLE_DEPTH] + steps * samples.step / pace
-    found[ray[is_median], 0] = depths[is_median]
+    found[ray[is_skin], 0] = depths[is_skin]
 
     slopes = _trilinear_slopes(log_density[:, 0][grid.corners[cell]], values[:, :3])
     normals = -(slopes[:, :, None] * jacobians).sum(1)
