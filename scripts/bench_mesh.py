@@ -1,4 +1,4 @@
-"""Exports a run's textured mesh, has Khronos validate it, and scores it as three.js draws it on the test views.
+"""Exports a run's textured mesh, runs the glTF validator, and scores three.js's pictures of it.
 
 Fails past 100,000 faces, 10 MB or 120 CPU-seconds, on any error of the validator's, or under 26 dB. Those are
 the targets for lego. It needs Chromium, Node.js, playwright and two npm packages:

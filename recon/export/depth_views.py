@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, max_pool2d
+from torch.nn.functional import grid_sample, pad
 
 from recon.data.camera import Camera
 from recon.export.pictures import progress
@@ -30,8 +30,7 @@ class DepthView:
             field.render_surface(camera).depth.cpu(),
         )
         solid = depth > 0
-        farthest = max_pool2d(torch.where(solid, depth, 0)[None], 3, 1, 1)[0]
-        nearest = -max_pool2d(torch.where(solid, -depth, -torch.inf)[None], 3, 1, 1)[0]
+        farthest, nearest = _largest_around(depth), -_largest_around(torch.where(solid, -depth, -torch.inf))
         smooth = farthest - nearest < 2 * STEEPEST * depth / camera.fx
         depth = torch.where(solid, torch.where(smooth, depth, torch.nan), torch.inf)
         return cls(
@@ -40,21 +39,42 @@ class DepthView:
 
     def hits(self) -> Tensor:
         """(N, 3): where its pixels end."""
-        origins, directions = self.camera.rays()
-        return (origins + directions * self.depth[..., None])[self.depth.isfinite()]
+        rows, columns = self.depth.isfinite().nonzero().unbind(1)
+        local = (
+            self.camera.directions(torch.stack([columns, rows], 1) + 0.5) * self.depth[rows, columns, None]
+        )
+        pose = local.new_tensor(self.camera.world_from_camera)
+        return torch.addmm(pose[:3, 3], local, pose[:3, :3].T)
 
     def clearance(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """How far each point is in front of what this view sees there (NaN if unknown), and the pixel."""
-        pixels, z = self.camera.project(points)
-        (x, y), width, height = pixels.unbind(1), self.camera.width, self.camera.height
-        inside = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        index = y.clamp(0, height - 1).long() * width + x.clamp(0, width - 1).long()
-        places = pixels * pixels.new_tensor([2 / width, 2 / height]) - 1
-        between = grid_sample(
-            self.depth[None, None], places[None, None], "bilinear", "border", False
-        ).flatten()
-        depth = torch.where(between.isfinite(), between, self.depth.take(index))
+        (x, y, z), (height, width) = _projected(self.camera, points), self.depth.shape
+        column, row = x.clamp(0.5, width - 0.5), y.clamp(0.5, height - 0.5)
+        inside = (z > 0) & (torch.maximum((x - column).abs(), (y - row).abs()) <= 0.5)
+        index = row.long() * width + column.long()
+        places = torch.stack([column * (2 / width) - 1, row * (2 / height) - 1], 1)
+        between = grid_sample(self.depth[None, None], places[None, None], align_corners=False).flatten()
+        depth = torch.where(between < torch.inf, between, self.depth.flatten().index_select(0, index))
         return torch.where(inside, depth - z, torch.nan), index
+
+
+def _largest_around(image: Tensor) -> Tensor:
+    """In each pixel's 3 × 3."""
+    image = pad(image, (1, 1, 1, 1), value=-torch.inf)
+    image = image[:-2].maximum(image[1:-1]).maximum(image[2:])
+    return image[:, :-2].maximum(image[:, 1:-1]).maximum(image[:, 2:])
+
+
+def _projected(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each point's x and y in the picture, and its depth. A pinhole takes one product, which is far quicker."""
+    if camera.lens.kind != "pinhole":
+        pixels, z = camera.project(points)
+        return pixels[:, 0], pixels[:, 1], z
+    intrinsics = [[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]
+    matrix = points.new_tensor(intrinsics @ camera.camera_from_world[:3])
+    x, y, z = torch.addmm(matrix[:, 3:], matrix[:, :3], points.T)
+    ahead = z.clamp_min(1e-9)
+    return x / ahead, y / ahead, z
 
 
 def surface_points(field: Field, cameras: Sequence[Camera]) -> np.ndarray:

@@ -29,7 +29,7 @@ WRONG_PLACE = {
 
 @contextmanager
 def staging(folder: Path, output: Path | None = None) -> Iterator[Path]:
-    """Yields an empty folder. If the block succeeds, its files take their places in `folder`, and else none does.
+    """Yields an empty folder. Its files take their places in `folder` only if the block succeeds.
 
     An error names the `output` that they make up, which is by default the folder.
     """

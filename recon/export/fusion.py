@@ -1,6 +1,7 @@
 """The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -16,13 +17,18 @@ from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import Surface
 from recon.field.protocol import Field
 
-COARSEST, RESOLUTION, FINEST = 16, 256, 4096
+COARSEST, RESOLUTION, FINEST = 16, 384, 4096
 MAX_VIEWS = 100
+VOXELS_A_PIXEL = 0.6  # the resolution over the longer side of a depth render
 BAND = 3  # voxels on either side of a surface that hold a distance
-CHUNK = 2**11  # bricks that are projected at once
+PASSING = 0.4  # the weight of a view that sees far past a voxel, as it often does next to an edge
+SIGHT = 4  # truncation widths from a view's surface within which the hull may fill a hole
+CHUNK = 2**10  # bricks that are projected at once
 BLOCK = 32  # voxels along the side of a cube that is meshed at once
 HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from empty space
 NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
+
+Fill = Literal["nothing", "holes", "all"]
 
 
 class NoSurface(InputError):
@@ -49,7 +55,7 @@ class Fusion:
         self, field: Field, cameras: Sequence[Camera], resolution: int, bounds: np.ndarray | None = None
     ) -> None:
         chosen = spread(len(cameras), MAX_VIEWS)
-        cameras = [fitted(cameras[index], max(2.5 * resolution, 256)) for index in chosen]
+        cameras = [fitted(cameras[index], max(resolution / VOXELS_A_PIXEL, 256)) for index in chosen]
         self._views = [DepthView.of(field, camera) for camera in progress(cameras, "Rendering depth")]
         sample = torch.cat([view.hits()[::13] for view in self._views])
         if len(sample) == 0:
@@ -89,9 +95,9 @@ class Fusion:
     def _mean_distances(self, points: Tensor) -> Tensor:
         totals, weights = torch.zeros(2, len(points))
         for view in self._views:
-            distance = (view.clearance(points)[0] / self._truncation).nan_to_num(-1).clamp(-1, 1)
-            trust = (2 + 2 * distance).clamp_max(1)  # fades behind the surface, which may be thin
-            totals += trust * distance
+            distance = (view.clearance(points)[0] / self._truncation).nan_to_num_(-1).clamp_(-1, 1)
+            trust = torch.where(distance < 1, distance > -1, PASSING)
+            totals.addcmul_(trust, distance)
             weights += trust
         return torch.where(weights > self._enough, totals / weights, torch.nan)
 
@@ -106,17 +112,26 @@ class Fusion:
         places = np.concatenate(crossings)
         return self._surface(self._positions(places), self._normals(places), None)
 
-    def shape(self, closed: bool = False) -> Mesh:
-        """It is open wherever no camera looked, or `closed` around all that none saw through."""
-        if closed:
-            shape = without_cavities(without_floaters(zero_crossing(self._solid_blocks())))
+    def shape(self, fill: Fill = "nothing") -> Mesh:
+        """It ends where too few views agree, unless the hull of what none sees through fills that in.
+
+        The hull can fill the `holes` that cameras would look through, or `all`, which closes the mesh.
+        """
+        grid, origins = self._distances, BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
+        if fill == "all":
+            origins = BLOCK * np.indices((grid.shape + BRICK) // BLOCK + 1).reshape(3, -1).T - BRICK
+            shape = without_cavities(zero_crossing(self._filled_blocks(origins, beyond=1)))
+        elif fill == "holes":
+            shape = zero_crossing(self._filled_blocks(origins, beyond=np.nan))
+            guessed = np.isnan(sum(grid.at(end(shape.points).astype(int)) for end in (np.floor, np.ceil)))
+            kept = ~guessed
+            kept[guessed] = self._in_sight(self._positions(shape.points[guessed]), shape.normals()[guessed])
+            shape = shape.only(kept[shape.faces].all(1))
         else:
-            origins = BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
-            shape = without_floaters(
-                zero_crossing((at, self._distances.block(at, BLOCK + 1)) for at in origins)
-            )
+            shape = zero_crossing((origin, grid.block(origin, BLOCK + 1)) for origin in origins)
         if len(shape.faces) == 0:
             raise NoSurface(NO_SURFACE)
+        shape = without_floaters(shape)
         return Mesh(self._positions(shape.points), shape.faces)
 
     def colored(self, shape: Mesh) -> Surface:
@@ -125,24 +140,21 @@ class Fusion:
     def mesh(self) -> Surface:
         return self.colored(self.shape())
 
-    def _solid_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Distances that are known everywhere, and positive beyond the bounds."""
+    def _filled_blocks(self, origins: np.ndarray, beyond: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Cubes of distances, with the hull's where they are unknown, and `beyond` outside the bounds."""
         shape, side = self._distances.shape, BLOCK + 1
         stride = -(-shape.max() // HULL_SIDE)
         hull = self._hull(stride)
-        for block in np.ndindex(*((shape + BRICK) // BLOCK + 1)):
-            origin = BLOCK * np.array(block) - BRICK
-            guess = ndimage.affine_transform(
-                hull, [1 / stride] * 3, origin / stride, (side,) * 3, order=1, mode="nearest"
-            )
-            known = self._distances.block(origin, side)
-            x, y, z = (
-                (axis >= 0) & (axis < end)
-                for axis, end in zip(origin[:, None] + np.arange(side), shape, strict=True)
-            )
+        for origin in origins:
+            lines = origin[:, None] + np.arange(side)
+            guess = hull
+            for axis, (whole, part) in enumerate(zip(*np.divmod(lines, stride), strict=True)):
+                low, high = (guess.take(whole + step, axis, mode="clip") for step in (0, 1))
+                guess = low + (high - low) * np.float32(part / stride).reshape(-1, *[1] * (2 - axis))
+            known, (x, y, z) = self._distances.block(origin, side), (lines >= 0) & (lines < shape[:, None])
             yield (
                 origin,
-                np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), 1),
+                np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), beyond),
             )
 
     def _hull(self, stride: int) -> np.ndarray:
@@ -156,6 +168,14 @@ class Fusion:
             hidden += clearance < 0
         solid = ((clear <= self._enough) & (hidden > clear)).view(voxels.shape[:3]).numpy()
         return ndimage.gaussian_filter(np.where(solid, -1, 1).astype(np.float32), 0.8)
+
+    def _in_sight(self, places: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """(N,) bool: whether each point faces a view that sees about as far."""
+        points, seen = torch.from_numpy(places), np.zeros(len(places), bool)
+        for view in self._views:
+            faces_it = np.einsum("ni,ni->n", view.camera.position - places, normals) > 0
+            seen |= faces_it & (view.clearance(points)[0].abs() < SIGHT * self._truncation).numpy()
+        return seen
 
     def _surface(self, points: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
         if len(points) == 0:

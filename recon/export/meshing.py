@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from recon.errors import InputError
 from recon.export.extras import import_extra
 
 SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
@@ -28,6 +29,9 @@ class Mesh:
         sums = [np.bincount(self.faces.ravel(), x.repeat(3), len(self.points)) for x in self.face_normals().T]
         return unit_rows(np.stack(sums, 1))
 
+    def face_size(self) -> float:
+        return float(np.sqrt(np.linalg.norm(self.face_normals(), axis=1).mean()))
+
     def only(self, kept: np.ndarray) -> "Mesh":
         """Those faces, and the points that they use."""
         used, corners = np.unique(self.faces[kept], return_inverse=True)
@@ -35,21 +39,15 @@ class Mesh:
 
     def pieces(self) -> np.ndarray:
         """(F,): a number for each connected part."""
-        return components(self.faces[:, :2].ravel(), self.faces[:, 1:].ravel(), len(self.points))[
-            self.faces[:, 0]
-        ]
+        edges, count = (self.faces[:, :2].ravel(), self.faces[:, 1:].ravel()), len(self.points)
+        graph = coo_array((np.ones(len(edges[0]), bool), edges), (count, count))
+        return connected_components(graph, directed=False)[1][self.faces[:, 0]]
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
     """A row with no direction gets z."""
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.where(lengths > 1e-30, vectors / lengths.clip(1e-30), [0, 0, 1])
-
-
-def components(starts: np.ndarray, ends: np.ndarray, count: int) -> np.ndarray:
-    """(count,): a label that linked things share."""
-    graph = coo_array((np.ones(len(starts), bool), (starts, ends)), (count, count))
-    return connected_components(graph, directed=False)[1]
 
 
 def zero_crossing(blocks: Iterable[tuple[np.ndarray, np.ndarray]]) -> Mesh:
@@ -91,10 +89,26 @@ def without_cavities(mesh: Mesh) -> Mesh:
 
 
 def simplified(mesh: Mesh, most_faces: int) -> Mesh:
-    """By collapsing the edges that change it least (Garland and Heckbert)."""
+    """By collapsing the edges that change it least (Garland and Heckbert). Thin parts may be pinched."""
     if len(mesh.faces) <= most_faces:
         return mesh
     simplify = import_extra("fast_simplification", "mesh").simplify
-    size = np.sqrt(np.linalg.norm(mesh.face_normals(), axis=1).mean())  # its thresholds are absolute
+    size = mesh.face_size()  # its thresholds are absolute
     points, faces = simplify(mesh.points / size, mesh.faces, target_count=most_faces)
     return Mesh(size * points, faces)
+
+
+def simplified_solid(mesh: Mesh, most_faces: int) -> Mesh:
+    """Of a closed mesh, which keeps two faces at every edge."""
+    if len(mesh.faces) <= most_faces:
+        return mesh
+    manifold = import_extra("manifold3d", "mesh")
+    solid = manifold.Manifold(manifold.Mesh(mesh.points.astype(np.float32), mesh.faces.astype(np.uint32)))
+    tolerance, largest = mesh.face_size() / 10, np.ptp(mesh.points, axis=0).max() / 4
+    while solid.num_tri() > most_faces and tolerance < largest:
+        solid = solid.simplify(tolerance)
+        tolerance *= np.clip(solid.num_tri() / most_faces, 1.1, 2)
+    if not 0 < solid.num_tri() <= most_faces:
+        raise InputError(f"{most_faces:,} faces are too few to close this mesh. Raise --faces or --max-mb.")
+    result = solid.to_mesh()
+    return Mesh(np.array(result.vert_properties), np.array(result.tri_verts, int))

@@ -16,7 +16,7 @@ from recon.export.distilling import STEPS, distilled
 from recon.export.exhibit import Exhibit
 from recon.export.extras import import_extra
 from recon.export.fusion import COARSEST, MAX_VIEWS, RESOLUTION, Fusion
-from recon.export.meshing import simplified
+from recon.export.meshing import simplified, simplified_solid
 from recon.export.packer import QUALITIES, Packer
 from recon.export.selection import Selection, bounds_text, selected
 from recon.export.surfaces import Surface, write_glb, write_obj, write_ply, write_stl
@@ -66,7 +66,7 @@ def send(exhibit: Exhibit, request: Request, path: Path, photos: Photos | None =
         exhibit = replace(exhibit, field=replace(exhibit.field, fills_gaps=False))
     if request.kind == "cloud":
         return _send_cloud(exhibit, request, path)
-    for module in ("skimage.measure", "fast_simplification", "xatlas"):  # before the work
+    for module in ("skimage.measure", "fast_simplification", "manifold3d", "xatlas"):  # before the work
         import_extra(module, "mesh")
     return _send_mesh(exhibit, request, path, photos or {})
 
@@ -123,12 +123,12 @@ def _send_mesh(whole: Exhibit, request: Request, path: Path, photos: Photos) -> 
     exhibit, fuse = _fusing(whole, request)
     fusion, side = fuse(request.resolution), request.texture_side if request.has_texture(path) else None
     closed = request.closed or path.suffix.lower() == ".stl"
-    shape = fusion.shape(closed)
+    shape = fusion.shape("all" if closed else "holes" if side else "nothing")
     most_faces = min(len(shape.faces), request.most_faces or (TEXTURED_FACES if side else len(shape.faces)))
 
     def mesh(share: float) -> tuple[Surface, bool]:
         faces = max(int(share * most_faces), FEWEST_FACES)
-        surface = fusion.colored(simplified(shape, faces))
+        surface = fusion.colored((simplified_solid if closed else simplified)(shape, faces))
         if side:
             surface = textured(surface, whole, photos, max(int(side * math.sqrt(share)), SMALLEST_TEXTURE))
         return surface, faces == FEWEST_FACES

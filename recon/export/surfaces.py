@@ -1,5 +1,6 @@
 """Point clouds and meshes as PLY, GLB, OBJ and STL files, in the input's coordinates."""
 
+import io
 import math
 import re
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ from recon.export.files import replacing, staging
 from recon.export.splats import FINE_STEP, float32_step, warn_if_coarse
 
 UNLIT = "KHR_materials_unlit"
-GL_POINTS = 0
+GL_POINTS, GL_LINEAR = 0, 9729
+SAMPLER = {"magFilter": GL_LINEAR, "minFilter": GL_LINEAR}  # mipmaps would mix neighbouring charts
 
 
 @dataclass(frozen=True)
@@ -70,27 +72,35 @@ def write_glb(surface: Surface, transform: Similarity, path: Path) -> None:
             srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4
         )
     else:
-        image = Image.fromarray(surface.texture.image)
-        mesh.visual = _texture_visuals(
-            surface.texture, trimesh.visual.material.PBRMaterial(baseColorTexture=image)
-        )
+        mesh.visual = _texture_visuals(surface.texture, trimesh.visual.material.PBRMaterial())
 
-    def finish(tree: dict[str, Any]) -> None:
-        (primitive,), (material,) = tree["meshes"][0]["primitives"], tree.setdefault("materials", [{}])
-        material.setdefault("pbrMetallicRoughness", {})["metallicFactor"] = 0
-        material |= {"doubleSided": True, "extensions": {UNLIT: {}}}
-        primitive["material"], tree["extensionsUsed"], tree["asset"]["generator"] = 0, [UNLIT], "recon"
+    def finish(buffers: dict[Any, bytes], tree: dict[str, Any]) -> None:
+        (primitive,) = tree["meshes"][0]["primitives"]
+        shading: dict[str, Any] = {"metallicFactor": 0}
         if surface.texture is None:
             primitive["attributes"]["COLOR_0"] = primitive["attributes"].pop("_LINEAR")
-        if surface.faces is None:
-            primitive["mode"] = GL_POINTS
+        else:  # trimesh would encode it at a low quality
+            buffers["texture"], shading["baseColorTexture"] = _jpeg(surface.texture.image), {"index": 0}
+            tree["images"] = [{"bufferView": len(buffers) - 1, "mimeType": "image/jpeg"}]
+            tree["textures"], tree["samplers"] = [{"source": 0, "sampler": 0}], [SAMPLER]
+        primitive |= {"material": 0} | ({"mode": GL_POINTS} if surface.faces is None else {})
+        tree["materials"] = [
+            {"doubleSided": True, "pbrMetallicRoughness": shading, "extensions": {UNLIT: {}}}
+        ]
+        tree["extensionsUsed"], tree["asset"]["generator"] = [UNLIT], "recon"
 
     scene = trimesh.Scene()
     scene.add_geometry(mesh, transform=trimesh.transformations.translation_matrix(transform.centre))
     with replacing(path) as partial:
         partial.write_bytes(
-            trimesh.exchange.gltf.export_glb(scene, include_normals=True, tree_postprocessor=finish)
+            trimesh.exchange.gltf.export_glb(scene, include_normals=True, buffer_postprocessor=finish)
         )
+
+
+def _jpeg(image: np.ndarray) -> bytes:
+    """Padded to whole words, as a GLB's parts are."""
+    Image.fromarray(image).save(encoded := io.BytesIO(), "JPEG", quality=92, subsampling=0)
+    return encoded.getvalue() + bytes(-encoded.tell() % 4)
 
 
 def write_obj(surface: Surface, transform: Similarity, path: Path) -> None:

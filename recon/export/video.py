@@ -20,8 +20,9 @@ def write_video(frames: Iterable[np.ndarray], fps: float, path: Path) -> None:
         height, width, _ = (first := next(even)).shape
         options = f"-v error -xerror -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i pipe:0"
         options += " -c:v libx264 -pix_fmt yuv420p -crf 18 -movflags +faststart"
-        # Untagged video is decoded with one colour matrix or another, depending on its size and on the player.
-        options += " -vf scale=out_color_matrix=bt709 -colorspace bt709 -color_primaries bt709 -color_trc iec61966-2-1"
+        # Untagged video is decoded with one colour matrix or another, by its size and by the player.
+        options += " -vf scale=out_color_matrix=bt709 -colorspace bt709"
+        options += " -color_primaries bt709 -color_trc iec61966-2-1"
         # A relative name could pass for an option or a protocol.
         command = [ffmpeg, *options.split(), "-f", "mp4", str(partial.absolute())]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -33,6 +34,5 @@ def write_video(frames: Iterable[np.ndarray], fps: float, path: Path) -> None:
             finally:
                 complaint = process.communicate()[1].decode(errors="replace").strip()
         if process.returncode or complaint:  # older versions end with 0 after a failed write
-            raise OSError(
-                f"ffmpeg failed ({complaint.splitlines()[0] if complaint else f'status {process.returncode}'})"
-            )
+            reason = complaint.splitlines()[0] if complaint else f"status {process.returncode}"
+            raise OSError(f"ffmpeg failed ({reason})")

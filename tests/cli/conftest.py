@@ -8,7 +8,7 @@ from recon.demo.scene import write_demo_scene
 @pytest.fixture(scope="session")
 def small_capture(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small capture")
-    write_demo_scene(folder, size=40, train_views=12, test_views=2)
+    write_demo_scene(folder, size=40, train_views=12, test_views=2, depth=["test"], reference=True)
     return folder
 
 

@@ -12,6 +12,7 @@ from urllib.request import ProxyHandler, build_opener
 import imageio_ffmpeg
 import numpy as np
 import pytest
+import torch
 import trimesh
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
@@ -19,6 +20,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from recon import SceneSettings, load_run, load_scene
 from recon.data.ply import read_points
 from recon.data.splats import read_splats
+from recon.points import PointField
 from tests.export.helpers import real_scene
 
 MODELS = ["points", "voxel"]
@@ -72,11 +74,11 @@ def test_eval_warns_of_views_that_were_not_held_out(recon_command, small_runs, s
 
 @pytest.mark.parametrize(("model", "path"), [("points", "orbit"), ("voxel", "cameras")])
 def test_render_makes_a_video_that_moves(recon_command, small_runs, model, path):
-    channels = ["--channels", "color", "depth", "alpha"]
+    channels = ["--channels", "color", "depth", "alpha", "normals"]
     recon_command("render", small_runs(model), "--path", path, "--frames", 5, *channels, "-o", "a.mp4")
     about, *frames = imageio_ffmpeg.read_frames("a.mp4")
     first, _, third, _, _ = (np.frombuffer(frame, np.uint8).astype(int) for frame in frames)
-    assert about["size"] == (120, 40) and np.abs(first - third).mean() > 2
+    assert about["size"] == (160, 40) and np.abs(first - third).mean() > 2
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -175,6 +177,24 @@ def test_an_orbit_is_placed_and_cropped_in_the_inputs_frame(recon_command, small
     assert half.sum() / whole.sum() == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_the_tables_normals_are_painted_in_the_cameras_axes(recon_command, small_runs, model):
+    options = ["--elevation", 30, "--frames", 1, "--channels", "normals", "--background", "black"]
+    recon_command("render", small_runs(model), *options, "-o", "out")
+    picture = np.asarray(Image.open("out/normals/00000.png"))[27:]
+    right, up, towards = (picture[picture.any(2)] / 127.5 - 1).mean(0)
+    assert abs(right) < 0.2 and up > 0.2 and towards > 0.3
+
+
+def test_running_out_of_memory_names_the_cure(recon_command, small_runs, monkeypatch):
+    run = small_runs("points")
+    monkeypatch.setattr(PointField, "render", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "Lower --size" in recon_command("render", run, "-o", "a.mp4", status=2)
+    assert "out of memory" in recon_command("eval", run, "-o", "out", status=2)
+    assert "out of memory" in recon_command("export", run, "-o", "a.glb", status=2)
+    assert not any(Path().iterdir())
+
+
 def test_our_splat_file_knows_its_vertical(small_runs):
     run = load_run(small_runs("points"))
     assert read_splats(run.folder / "splats.ply").up == pytest.approx(run.up, abs=1e-5)
@@ -205,7 +225,11 @@ def test_another_tools_splat_file_is_framed_whole(recon_command):
         ("render {points} --path orbits", "--path orbits"),
         ("render {points} -o a.gif", ".mp4"),
         ("render {points}/splats.ply --path cameras", "--scene"),
-        ("export {points} -o a.obj", "must end in"),
+        ("export {points} -o a.fbx", "must end in"),
+        ("export {points} -o a.sog --closed", "is for a mesh"),
+        ("export {points} -o a.stl --as cloud", "must end in"),
+        ("eval {points} --json .", "is a folder"),
+        ("eval {points} --reference gone.ply", "gone.ply does not exist"),
         ("export {points} -o cloud.ply", "--overwrite"),
         ("export {points} -o a.glb --bounds 0 0 0 -1 1 1", "--bounds"),
     ],

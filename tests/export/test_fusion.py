@@ -7,8 +7,10 @@ import trimesh
 from recon.data import Lens, Similarity
 from recon.errors import InputError
 from recon.export.fusion import Fusion
+from recon.export.meshing import simplified, simplified_solid
 from recon.export.paths import surrounding
 from recon.export.pictures import fitted
+from recon.export.sparse_grid import SparseGrid
 from recon.export.surfaces import write_glb, write_ply
 from tests.export.helpers import UP, Ball, random_splats, ring
 
@@ -83,3 +85,48 @@ def test_cameras_with_a_lens_give_the_same_sphere():
 def test_no_surface_is_a_message(field, bounds, kind):
     with pytest.raises(InputError, match="No surface"):
         getattr(Fusion(field, CAMERAS[:3], 16, bounds), kind)()
+
+
+def test_a_grid_far_too_large_to_be_dense_holds_its_values():
+    place = np.array([70_000, 3, 99_998])
+    grid = SparseGrid(np.full(3, 100_000), [place[None] + 0.3, np.full((1, 3), -9.0)])
+    grid.values[:] = (grid.voxels() - place) @ [100, 10, 1]
+    assert grid.values.size <= 8 * 64
+    np.testing.assert_array_equal(
+        grid.at(place + np.array([[-1, 1, 1], [0, 0, 2], [0, 50, 0]])), [-89, np.nan, np.nan]
+    )
+    block = grid.block(np.array([69_996, 0, 99_996]), 9)
+    assert block[4, 3, 2] == 0 and block[2, 4, 3] == -189 and np.isnan(block[8]).all()
+
+
+def test_a_mesh_is_simplified_to_a_count_and_keeps_its_shape(fusion):
+    mesh = simplified(fusion.shape(), 500)
+    assert 450 < len(mesh.faces) <= 500 and misfit(mesh).max() < 0.5 * VOXEL
+
+
+@pytest.mark.parametrize("most_faces", [10**6, 400])
+def test_a_closed_mesh_is_watertight_where_no_camera_looked_and_where_it_is_cut(most_faces):
+    upper_half = np.array([[-0.3, -0.3, Ball.centre[2]], [0.32, 0.3, 0.3]])
+    shape = simplified_solid(
+        Fusion(Ball(), ring(8, height=2, size=96), 40, upper_half).shape("all"), most_faces
+    )
+    mesh = trimesh.Trimesh(shape.points, shape.faces)
+    assert len(mesh.faces) <= most_faces and mesh.is_volume and mesh.body_count == 1
+    assert mesh.volume == pytest.approx(2 / 3 * np.pi * Ball.radius**3, rel=0.12)
+
+
+def test_a_hole_that_cameras_would_look_through_is_filled():
+    class Patchy(Ball):
+        def render_surface(self, camera):
+            surface, (origins, directions) = super().render_surface(camera), camera.rays()
+            height = (origins + surface.depth[..., None] * directions)[..., 2] - self.centre[2]
+            on_top = (surface.depth > 0) & (height > 0.95 * self.radius)
+            return replace(surface, depth=surface.depth + on_top * 0.12)
+
+    def top_area(mesh):
+        centres = mesh.points[mesh.faces].mean(1) - Ball.centre
+        return mesh.face_normals()[(np.hypot(*centres.T[:2]) < 0.05) & (centres[:, 2] > 0), 2].sum()
+
+    fusion = Fusion(Patchy(), ring(12, height=1, size=96), 48)
+    assert top_area(fusion.shape()) < 0.7 * np.pi * 0.05**2 < top_area(fusion.shape("holes"))
+    assert fusion.shape("holes").points[:, 2].min() > Ball.centre[2] - 0.95 * Ball.radius
