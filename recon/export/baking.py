@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import avg_pool2d, interpolate
 
 from recon.data.camera import Camera
 from recon.data.scene import Photo
@@ -24,8 +24,9 @@ PROBE_SIDE = 320  # of the renders that a photo's exposure and occluders are fou
 LONGEST_SIDE = 2048  # of a photo as it is used
 OCCLUDED = 0.05  # where the field is nearer than the mesh by this share, a photo shows something else
 CLIPPED = 0.98
-FACING_POWER = 2
-PRIOR = 0.01  # the weight of the mesh's own colours, where a pixel that sees a texel head on has 1
+FACING_POWER = 0.5  # a slanted view also counts less by having fewer pixels
+NEIGHBOURS = 0.1  # the weight of the texels around one, which a slanted view may have missed
+PRIOR = 1e-3  # the weight of the mesh's own colours, where a pixel that sees a texel head on has 1
 
 Photos = Mapping[str, Callable[[], Photo]]
 
@@ -157,7 +158,11 @@ class _Canvas:
 
     def image(self, colors: np.ndarray, gains: Tensor) -> np.ndarray:
         """(H, W, 3) bytes. What no photo shows has the points' `colors`, and the gaps the nearest texel's."""
-        (width, height), sums = self._size, self._sums * torch.cat([gains, torch.ones(1)])
+        width, height = self._size
+        around = avg_pool2d(
+            self._sums.view(1, height, width, 4).permute(0, 3, 1, 2), 3, 1, 1, divisor_override=1
+        )
+        sums = (self._sums + NEIGHBOURS * around[0].flatten(1).T) * torch.cat([gains, torch.ones(1)])
         charts = cover(self._places, np.ones(len(self._places)), self._mesh.faces, width, height)
         own = charts.interpolate(np.column_stack([colors, np.ones(len(colors))]).astype(np.float32))
         sums[charts.pixels] += PRIOR * torch.from_numpy(own)

@@ -66,7 +66,7 @@ def _largest_around(image: Tensor) -> Tensor:
 
 
 def _projected(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each point's x and y in the picture, and its depth. A pinhole takes one product, which is far quicker."""
+    """Each point's x and y in the picture, and its depth. For a pinhole, one product is far quicker."""
     if camera.lens.kind != "pinhole":
         pixels, z = camera.project(points)
         return pixels[:, 0], pixels[:, 1], z
