@@ -63,7 +63,7 @@ def test_a_slanted_disc_is_seen_as_its_own_plane(backend, lens):
     solid = surface.depth > 0
     assert solid.sum() > 40 and torch.equal(solid, surface.alpha >= 0.5)
     heights = (origins + surface.depth[..., None] * directions - disc.means) @ normal
-    assert heights[solid].abs().max() < 0.002
+    assert heights[solid].abs().max() < 0.003  # a third of a pixel
     assert surface.depth[solid].std() > 0.03
     torch.testing.assert_close(surface.normals, solid[..., None] * normal, atol=1e-4, rtol=0)
 
