@@ -42,7 +42,7 @@ class Witness:
 
 
 def textured(surface: Surface, exhibit: Exhibit, photos: Photos, longest_side: int) -> Surface:
-    """`photos` are by the names of the exhibit's cameras. Without any, the field's renders stand in.
+    """`photos` are by the names of the exhibit's cameras. If none shows the mesh, renders stand in.
 
     The exhibit's field should be whole, since the photos also show what a crop has removed.
     """
@@ -52,6 +52,8 @@ def textured(surface: Surface, exhibit: Exhibit, photos: Photos, longest_side: i
     views = views or [(camera, None) for camera in exhibit.viewpoints(MOST_PHOTOS)]
     views = [views[index] for index in spread(len(views), MOST_PHOTOS)]
     footprints = np.array([_footprint(surface.points, camera) for camera, _ in views])
+    if photos and np.isnan(footprints).all():
+        return textured(surface, exhibit, {}, longest_side)
     atlas = unwrapped(Mesh(surface.points, surface.faces), np.nanpercentile(footprints, 25), longest_side)
     points, normals, colors = (x[atlas.sources] for x in (surface.points, surface.normals, surface.colors))
     canvas, gains = _Canvas(Mesh(points, atlas.faces), atlas), []
