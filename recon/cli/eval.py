@@ -98,7 +98,8 @@ def run(args: argparse.Namespace) -> None:
         refuse_folder(args.json)
     reference = Geometry.read(args.reference) if args.reference else None
     lpips = Lpips.pretrained() if args.lpips else None
-    reports, folders = [], []
+    reports: list[dict[str, Any]] = []
+    folders = []
     for number, path in enumerate(args.sources, 1):
         source = open_source(path, args)
         folder = args.output or source.default_output("eval") / args.split
@@ -109,7 +110,7 @@ def run(args: argparse.Namespace) -> None:
         views = _views(source, args)
         shape = _shape_scores(source, reference, views[0], args) if reference else {}
         with staging(folder) as partial:
-            reports.append(_report(source, views, args.split, lpips, partial) | shape)
+            reports.append({**_report(source, views, args.split, lpips, partial), **shape})
             _write_json(reports[-1], partial / "scores.json")
         folders.append(folder)
     if args.json:
