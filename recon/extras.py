@@ -10,7 +10,10 @@ def import_extra(module: str, extra: str, purpose: str = "This") -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"{purpose} needs {error.name}, which is not installed. "
-            f"In recon's checkout: pip install '.[{extra}]'"
-        ) from None
+        raise missing_extra(error.name or module, extra, purpose) from None
+
+
+def missing_extra(package: str, extra: str, purpose: str = "This") -> InputError:
+    return InputError(
+        f"{purpose} needs {package}, which is not installed. In recon's checkout: pip install '.[{extra}]'"
+    )

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.data import Points, Scene, SceneSettings, Similarity, View, load_scene
+from recon.data import Points, Scene, SceneSettings, Similarity, load_scene
 from recon.data.splats import is_splat_file, read_splats
 from recon.data.splats.sog import META
 from recon.errors import InputError
 from recon.export.exhibit import AXES, Exhibit
+from recon.export.fusion import COARSEST, FINEST, RESOLUTION
 from recon.export.nerfstudio import input_from_nerfstudio, transforms_json
 from recon.export.regions import Box
 from recon.export.selection import Selection
@@ -45,13 +46,8 @@ class Source(Exhibit):
         if self.scene_settings is None or not self.scene_settings.path.exists():
             return None
         changes = {"points": None} | ({"downscale": downscale} if downscale else {})
-        scene = load_scene(self.scene_settings.model_copy(update=changes))
-
-        def moved(views: list[View]) -> list[View]:
-            cameras = (self.transform.to_normalised(scene.transform.to_input(view.camera)) for view in views)
-            return [replace(view, camera=camera) for view, camera in zip(views, cameras, strict=True)]
-
-        return replace(scene, train=moved(scene.train), test=moved(scene.test), transform=self.transform)
+        scene = load_scene(self.scene_settings.model_copy(update=changes), self.transform)
+        return scene if self.run is None else self.run.corrected(scene)
 
 
 def within(kind: type, low: float, high: float) -> Callable[[str], float]:
@@ -95,6 +91,15 @@ def add_source_options(parser: argparse.ArgumentParser, *, up: bool = True, back
         )
     if background:
         parser.add_argument("--background", choices=BACKGROUNDS, help="default: the run's, or else white")
+
+
+def add_resolution_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--resolution",
+        type=within(int, COARSEST, FINEST),
+        default=RESOLUTION,
+        help="of a cloud or mesh: voxels along its longest side (default: %(default)s)",
+    )
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:

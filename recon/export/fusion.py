@@ -1,27 +1,43 @@
 """The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 import torch
 from scipy import ndimage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.errors import InputError
 from recon.export.depth_views import DepthView
-from recon.export.extras import import_extra
-from recon.export.pictures import fitted, progress
+from recon.export.meshing import Mesh, unit_rows, without_cavities, without_floaters, zero_crossing
+from recon.export.pictures import fitted, progress, spread
+from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import Surface
 from recon.field.protocol import Field
 
+COARSEST, RESOLUTION, FINEST = 16, 384, 4096
 MAX_VIEWS = 100
+VOXELS_A_PIXEL = 0.6  # the resolution over the longer side of a depth render
 BAND = 3  # voxels on either side of a surface that hold a distance
-SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
-CHUNK = 2**17  # points that are projected at once
+PASSING = 0.4  # the weight of a view that sees far past a voxel, as it often does next to an edge
+SIGHT = 4  # truncation widths from a view's surface within which the hull may fill a hole
+CHUNK = 2**10  # bricks that are projected at once
+BLOCK = 32  # voxels along the side of a cube that is meshed at once
+HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from empty space
 NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
+
+Fill = Literal["nothing", "holes", "all"]
+
+
+class NoSurface(InputError):
+    """Nothing solid lies within the bounds."""
+
+
+def with_margin(box: np.ndarray) -> np.ndarray:
+    """(2, 3) bounds in which a surface that touches the box is still whole."""
+    return box + 0.04 * max(np.ptp(box, axis=0).max(), 1e-3) * np.array([[-1], [1]])
 
 
 def _subject_bounds(hits: np.ndarray) -> np.ndarray:
@@ -29,9 +45,7 @@ def _subject_bounds(hits: np.ndarray) -> np.ndarray:
     distances = np.linalg.norm(hits, axis=1)
     has_subject = (distances < 1).mean() > 0.1  # or else the cameras look outwards, at a room
     near = hits[distances < (1 if has_subject else 1.5 * np.median(distances))]
-    low, high = np.percentile(near, [0.02, 99.98], axis=0)
-    margin = 0.04 * max((high - low).max(), 1e-3)
-    return np.stack([low - margin, high + margin])
+    return with_margin(np.percentile(near, [0.02, 99.98], axis=0))
 
 
 class Fusion:
@@ -40,18 +54,19 @@ class Fusion:
     def __init__(
         self, field: Field, cameras: Sequence[Camera], resolution: int, bounds: np.ndarray | None = None
     ) -> None:
-        chosen = np.unique(np.linspace(0, len(cameras) - 1, MAX_VIEWS).round().astype(int))
-        cameras = [fitted(cameras[index], max(2.5 * resolution, 256)) for index in chosen]
+        chosen = spread(len(cameras), MAX_VIEWS)
+        cameras = [fitted(cameras[index], max(resolution / VOXELS_A_PIXEL, 256)) for index in chosen]
         self._views = [DepthView.of(field, camera) for camera in progress(cameras, "Rendering depth")]
         sample = torch.cat([view.hits()[::13] for view in self._views])
         if len(sample) == 0:
-            raise InputError(NO_SURFACE)
+            raise NoSurface(NO_SURFACE)
         self.bounds = bounds = _subject_bounds(sample.numpy()) if bounds is None else bounds
         self._voxel = float((bounds[1] - bounds[0]).max()) / resolution
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
         # Views can only be averaged where they agree to within the truncation.
         self._truncation = max(BAND * self._voxel, 4 * self._disagreement(sample))
-        self._distances = self._fuse(shape)  # in truncation widths: positive outside, NaN where unknown
+        self._enough = min(1.5, 0.1 * len(self._views))  # a voxel must be seen by more views than this
+        self._distances = self._fuse(shape)  # in truncation widths, and positive outside
 
     def _disagreement(self, hits: Tensor) -> float:
         """How far one view's surface typically floats in front of another's. Occlusion cannot cause that."""
@@ -64,70 +79,117 @@ class Fusion:
     def _positions(self, cells: np.ndarray) -> np.ndarray:
         return (self.bounds[0] + self._voxel * cells).astype(np.float32)
 
-    def _fuse(self, shape: np.ndarray) -> np.ndarray:
+    def _fuse(self, shape: np.ndarray) -> SparseGrid:
         """Visits only the voxels near some view's surface, so the cost grows with area, not volume."""
-        near = np.zeros(shape, bool)
-        for view in self._views:
-            hit = ((view.hits().numpy() - self.bounds[0]) / self._voxel).round()
-            near[tuple(hit[((hit >= 0) & (hit < shape)).all(1)].astype(int).T)] = True
-        cells = np.argwhere(ndimage.maximum_filter(near, 2 * BAND - 1))
-        points = torch.from_numpy(self._positions(cells))
+        grid = SparseGrid(
+            shape, ((view.hits().numpy() - self.bounds[0]) / self._voxel for view in self._views)
+        )
+        if len(grid.values) == 0:
+            raise NoSurface(NO_SURFACE)
+        for start in progress(range(0, len(grid.values), CHUNK), "Fusing", unit="block"):
+            voxels = grid.voxels(rows := slice(start, start + CHUNK))
+            distances = self._mean_distances(torch.from_numpy(self._positions(voxels)).flatten(0, 1))
+            grid.values[rows] = np.where((voxels < shape).all(2), distances.view(-1, BRICK**3), np.nan)
+        return grid
+
+    def _mean_distances(self, points: Tensor) -> Tensor:
         totals, weights = torch.zeros(2, len(points))
-        for view in progress(self._views, "Fusing"):
-            for chunk, total, weight in zip(
-                *(x.split(CHUNK) for x in (points, totals, weights)), strict=True
-            ):
-                distance = (view.clearance(chunk)[0] / self._truncation).nan_to_num(-1).clamp(-1, 1)
-                trust = (2 + 2 * distance).clamp_max(1)  # fades behind the surface, which may be thin
-                total += trust * distance
-                weight += trust
-        distances = np.full(shape, np.nan, np.float32)
-        enough = weights > min(1.5, 0.1 * len(self._views))
-        distances[tuple(cells.T)] = torch.where(enough, totals / weights, torch.nan).numpy()
-        return distances
+        for view in self._views:
+            distance = (view.clearance(points)[0] / self._truncation).nan_to_num_(-1).clamp_(-1, 1)
+            trust = torch.where(distance < 1, distance > -1, PASSING)
+            totals.addcmul_(trust, distance)
+            weights += trust
+        return torch.where(weights > self._enough, totals / weights, torch.nan)
 
     def point_cloud(self) -> Surface:
         """A point wherever the distance changes sign between two neighbouring voxels."""
-        crossings = []
-        for axis, step in enumerate(np.eye(3, dtype=int)):
-            values = np.moveaxis(self._distances, axis, 0)
-            cells = np.argwhere(np.moveaxis((values[:-1] * values[1:]) < 0, 0, axis))
-            here, there = self._distances[tuple(cells.T)], self._distances[tuple((cells + step).T)]
-            crossings.append(cells + np.outer(here / (here - there), step))
-        return self._surface(np.concatenate(crossings), None)
+        inside, crossings = self._distances.values < 0, []
+        voxels, here = self._distances.voxels()[inside], self._distances.values[inside]
+        for step in np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)]):
+            there = self._distances.at(voxels + step)
+            crosses = there >= 0
+            crossings.append(voxels[crosses] + np.outer(here[crosses] / (here - there)[crosses], step))
+        places = np.concatenate(crossings)
+        return self._surface(self._positions(places), self._normals(places), None)
+
+    def shape(self, fill: Fill = "nothing") -> Mesh:
+        """It ends where too few views agree, unless the hull of what none sees through fills that in.
+
+        The hull can fill the `holes` that cameras would look through, or `all`, which closes the mesh.
+        """
+        grid, origins = self._distances, BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
+        if fill == "all":
+            origins = BLOCK * np.indices((grid.shape + BRICK) // BLOCK + 1).reshape(3, -1).T - BRICK
+            shape = without_cavities(zero_crossing(self._filled_blocks(origins, beyond=1)))
+        elif fill == "holes":
+            shape = zero_crossing(self._filled_blocks(origins, beyond=np.nan))
+            guessed = np.isnan(sum(grid.at(end(shape.points).astype(int)) for end in (np.floor, np.ceil)))
+            kept = ~guessed
+            kept[guessed] = self._in_sight(self._positions(shape.points[guessed]), shape.normals()[guessed])
+            shape = shape.only(kept[shape.faces].all(1))
+        else:
+            shape = zero_crossing((origin, grid.block(origin, BLOCK + 1)) for origin in origins)
+        if len(shape.faces) == 0:
+            raise NoSurface(NO_SURFACE)
+        shape = without_floaters(shape)
+        return Mesh(self._positions(shape.points), shape.faces)
+
+    def colored(self, shape: Mesh) -> Surface:
+        return self._surface(shape.points, shape.normals(), shape.faces)
 
     def mesh(self) -> Surface:
-        """Marching cubes. It is open wherever no camera looked."""
-        marching_cubes = import_extra("skimage.measure", "mesh").marching_cubes
-        if not (self._distances < 0).any():
-            raise InputError(NO_SURFACE)
-        cells, faces, _, _ = marching_cubes(np.nan_to_num(self._distances, nan=1), 0, allow_degenerate=False)
-        ends = [self._distances[tuple(end(cells).astype(int).T)] for end in (np.floor, np.ceil)]
-        faces = faces[np.isfinite(ends[0] + ends[1])[faces].all(1)]
-        edges = faces[:, :2].ravel(), faces[:, 1:].ravel()
-        graph = coo_array((np.ones(len(edges[0]), bool), edges), (len(cells), len(cells)))
-        pieces = connected_components(graph, directed=False)[1][faces[:, 0]]
-        sizes = np.bincount(pieces, minlength=1)
-        used, corners = np.unique(faces[sizes[pieces] >= SMALLEST_PIECE * sizes.max()], return_inverse=True)
-        return self._surface(cells[used], corners.reshape(-1, 3))
+        return self.colored(self.shape())
 
-    def _surface(self, cells: np.ndarray, faces: np.ndarray | None) -> Surface:
-        if len(cells) == 0:
-            raise InputError(NO_SURFACE)
-        points, normals = self._positions(cells), self._normals(cells)
+    def _filled_blocks(self, origins: np.ndarray, beyond: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Cubes of distances, with the hull's where they are unknown, and `beyond` outside the bounds."""
+        shape, side = self._distances.shape, BLOCK + 1
+        stride = -(-shape.max() // HULL_SIDE)
+        hull = self._hull(stride)
+        for origin in origins:
+            lines = origin[:, None] + np.arange(side)
+            guess = hull
+            for axis, (whole, part) in enumerate(zip(*np.divmod(lines, stride), strict=True)):
+                low, high = (guess.take(whole + step, axis, mode="clip") for step in (0, 1))
+                guess = low + (high - low) * np.float32(part / stride).reshape(-1, *[1] * (2 - axis))
+            known, (x, y, z) = self._distances.block(origin, side), (lines >= 0) & (lines < shape[:, None])
+            yield (
+                origin,
+                np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), beyond),
+            )
+
+    def _hull(self, stride: int) -> np.ndarray:
+        """For every so many voxels, from -1 where the surface hides them to 1 where cameras see through."""
+        voxels = stride * np.moveaxis(np.indices(self._distances.shape // stride + 2), 0, -1)
+        points = torch.from_numpy(self._positions(voxels)).flatten(0, 2)
+        clear, hidden = torch.zeros(2, len(points))
+        for view in progress(self._views, "Closing"):
+            clearance = view.clearance(points)[0]
+            clear += clearance > 0
+            hidden += clearance < 0
+        solid = ((clear <= self._enough) & (hidden > clear)).view(voxels.shape[:3]).numpy()
+        return ndimage.gaussian_filter(np.where(solid, -1, 1).astype(np.float32), 0.8)
+
+    def _in_sight(self, places: np.ndarray, normals: np.ndarray) -> np.ndarray:
+        """(N,) bool: whether each point faces a view that sees about as far."""
+        points, seen = torch.from_numpy(places), np.zeros(len(places), bool)
+        for view in self._views:
+            faces_it = np.einsum("ni,ni->n", view.camera.position - places, normals) > 0
+            seen |= faces_it & (view.clearance(points)[0].abs() < SIGHT * self._truncation).numpy()
+        return seen
+
+    def _surface(self, points: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
+        if len(points) == 0:
+            raise NoSurface(NO_SURFACE)
+        points, normals = points.astype(np.float32), normals.astype(np.float32)
         return Surface(
             points, normals, self._colors(torch.from_numpy(points), torch.from_numpy(normals)), faces
         )
 
-    def _normals(self, cells: np.ndarray) -> np.ndarray:
-        known = np.nan_to_num(self._distances)
-
-        def sample(offset: np.ndarray) -> np.ndarray:
-            return ndimage.map_coordinates(known, (cells + offset).T, order=1, mode="nearest")
-
-        gradients = np.stack([sample(step) - sample(-step) for step in 0.75 * np.eye(3)], 1)
-        gradients[~gradients.any(1), 2] = 1
-        return gradients / np.linalg.norm(gradients, axis=1, keepdims=True)
+    def _normals(self, places: np.ndarray) -> np.ndarray:
+        """The distance's gradient in the two by two by two voxels around each place."""
+        first = np.floor(places).astype(int)
+        corners = (np.nan_to_num(self._distances.at(first + corner)) for corner in CORNERS)
+        return unit_rows(np.stack(list(corners), 1) @ (2 * CORNERS - 1))
 
     def _colors(self, points: Tensor, normals: Tensor) -> np.ndarray:
         """A mean over the views, led by those that see the point itself, and see it head on."""

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
 from dataclasses import field as defaulted
 
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from recon.data import load_scene
 from recon.data.scene import Scene
-from recon.errors import InputError
 from recon.field.protocol import Field, Job, State
 from recon.field.ranks import Ranks
 from recon.refine.corrections import Corrections
@@ -26,6 +25,7 @@ from recon.training.findings import show_corrections
 from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
+from recon.training.out_of_memory import advice_on_memory
 from recon.training.results import write_results
 from recon.training.resume import as_begun, check_same_scene, find_checkpoint, restore_learner
 from recon.training.run import Run
@@ -64,7 +64,9 @@ def train(settings: Settings, *, resume: bool = False, callback: Callback | None
     """
     settings = resolved(settings)
     device = devices.pick_device(settings.train.device)
-    with _advice_on_memory(settings), join_ranks(device) as ranks, ExitStack() as cleanup:
+    budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
+    advice = f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
+    with advice_on_memory(advice), join_ranks(device) as ranks, ExitStack() as cleanup:
         trainer = _Trainer(settings, resume, device, ranks, cleanup)
         with StopRequest() as stop:
             if signal := trainer.fit(stop, callback):
@@ -238,19 +240,3 @@ def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -
         optimizer=settings.optimizer,
         ranks=ranks,
     )
-
-
-@contextmanager
-def _advice_on_memory(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        # torch's CPU allocator raises a plain RuntimeError.
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "can't allocate memory" not in str(
-            error
-        ):
-            raise
-        budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
-        raise InputError(
-            f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
-        ) from error

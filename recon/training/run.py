@@ -55,7 +55,17 @@ class Run:
 
     def scene(self) -> Scene:
         """Loads the photos, from where they were during training, and corrects them as they were then."""
-        return self.corrections.applied(load_scene(self.settings.scene, self.transform))
+        return self.corrected(load_scene(self.settings.scene, self.transform))
+
+    def corrected(self, scene: Scene) -> Scene:
+        """With the run's corrections, if it is the capture that they were made for, at any size."""
+        corrected, trained = self.corrections.applied(scene), self.train_cameras
+        is_same = all(
+            np.allclose(view.camera.world_from_camera, trained[view.name].world_from_camera, atol=1e-5)
+            for view in corrected.train
+            if view.name in trained
+        )
+        return corrected if is_same else scene
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, step {self.step}>"

@@ -85,7 +85,7 @@ class CropPanel:
             with TemporaryDirectory() as folder:
                 sent = send(exhibit, request, path := Path(folder, "export" + suffix))
                 content = path.read_bytes()
-        except InputError as error:
+        except (InputError, OSError) as error:
             self._note.content = paragraph(str(error))
             return
         client.send_file_download(encodable(exhibit.title + suffix), content, save_immediately=True)

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout, suppress
 
 from recon.errors import InputError
 from recon.export.exhibit import Exhibit
-from recon.export.extras import import_extra
+from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.viewer.markup import ACCENT, page_title, paragraph
 from recon.viewer.photos import Album

@@ -10,6 +10,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from recon import SceneSettings, load_run, load_scene, load_settings, train
+from recon.cli import main
 from recon.data.camera import Lens
 from recon.data.scene import Scene
 from recon.export.cameras import transforms_json
@@ -71,8 +72,14 @@ def test_a_corrected_run_resumes_and_hands_its_cameras_on(model, tmp_path, monke
     assert degrees_apart(list(reopened.train_cameras.values()), trained).mean() < 0.2
     assert degrees_apart([view.camera for view in reopened.scene().train], trained).mean() < 0.2
 
+    other = with_cameras(reopened.scene(), truth[:14])
+    assert reopened.corrected(other) is other
+
     metrics = json.loads((run.folder / "metrics.json").read_text())
     assert all(row["psnr_aligned"] > row["psnr"] for row in [metrics, *metrics["views"]])
+    assert main(["eval", str(run.folder), "--json", str(tmp_path / "scores.json")]) == 0
+    (scores,) = json.loads((tmp_path / "scores.json").read_text())
+    assert all(scores[key] == pytest.approx(metrics[key], abs=1e-3) for key in ("psnr", "psnr_aligned"))
     assert "Cameras were turned by" in caplog.text
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload()
     assert "refine/turn_degrees" in events.Tags()["histograms"]
