@@ -1,0 +1,118 @@
+"""The loss that holds a field to its photos' depth maps."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, interpolate
+
+from recon.data.scene import DepthKind, DepthMap, View
+from recon.field.batch import Batch
+from recon.field.picture import Picture
+from recon.field.surface import SOLID
+
+MOST_VALUES = 2**25  # of all maps together; larger maps are thinned
+SPARSE_VALUES = 40**2  # of a sparse map, so that a point covers enough pixels for rays to meet it
+TOLERANCE = 0.3  # of the depth; a larger error pulls less and less
+LEAST_ALPHA = 0.02  # a fainter pixel has no depth to speak of
+FEWEST_PIXELS = 8  # of one photo in a batch, to fit its scale and shift
+
+
+class DepthLoss:
+    """The mean depth's error as a share of that depth: L1 when small, and logarithmic when large.
+
+    Relative depth and disparity are first given the rendered ones' mean and spread, photo by photo. That is
+    done anew in each batch, so there is nothing to learn or store.
+    """
+
+    def __init__(self, views: list[View], kind: DepthKind, device: torch.device) -> None:
+        self._views, self._kind, self._device = views, kind, device
+
+    def __call__(self, picture: Picture, batch: Batch) -> Tensor:
+        given, confidence = self._maps.at(batch.views, batch.pixels)
+        depth, alpha = picture.depth, picture.alpha.detach()
+        counts = (given > 0) & (alpha > (LEAST_ALPHA if self._kind == "metric" else SOLID))
+        weights = batch.weights * counts
+        if self._kind == "metric":
+            errors = depth / given.where(counts, 1) - 1
+        else:
+            rendered = depth.where(counts, 1) ** (-1 if self._kind == "inverse" else 1)
+            fitted, is_fitted = _fitted(
+                given, rendered.detach(), weights * confidence, batch.views, len(self._views)
+            )
+            errors, weights = (rendered - fitted) / rendered.detach(), weights * is_fitted
+        losses = weights * confidence * (errors.abs() / TOLERANCE).log1p()
+        return TOLERANCE * losses.sum() / weights.sum().clamp(min=1)
+
+    @cached_property
+    def _maps(self) -> "_Maps":
+        return _Maps(self._views, self._device)
+
+
+def _fitted(
+    given: Tensor, rendered: Tensor, weights: Tensor, views: Tensor | int, count: int
+) -> tuple[Tensor, Tensor]:
+    """`given` in each view's scale and shift, and where that view had the pixels to tell them.
+
+    Least squares would flatten a map that the field does not match yet, and then the field.
+    """
+
+    def sums(values: Tensor) -> Tensor:
+        if isinstance(views, int):
+            return values.sum()
+        return values.new_zeros(count).index_add_(0, views, values)[views]
+
+    shares = weights / sums(weights).clamp(min=1e-12)
+    offsets, centre = given - sums(shares * given), sums(shares * rendered)
+    spread = sums(shares * offsets.abs())
+    scale = sums(shares * (rendered - centre).abs()) / spread.clamp(min=1e-20)
+    is_fitted = (sums((weights > 0).float()) >= FEWEST_PIXELS) & (spread > 1e-5 * given)
+    return centre + offsets * scale.where(is_fitted, 0), is_fitted
+
+
+class _Maps:
+    """Every view's map in one table, since a batch of rays reads them all."""
+
+    def __init__(self, views: list[View], device: torch.device) -> None:
+        maps = [_prepared(view, MOST_VALUES // len(views)) for view in views]
+        self._values = torch.cat([one.values.flatten() for one in maps]).to(device)
+        self._confidence = None
+        if any(one.confidence is not None for one in maps):
+            planes = (
+                torch.ones_like(one.values) if one.confidence is None else one.confidence for one in maps
+            )
+            self._confidence = torch.cat([plane.flatten().half() for plane in planes]).to(device)
+        sizes = torch.tensor([one.values.shape[::-1] for one in maps], device=device)
+        cameras = torch.tensor([(view.camera.width, view.camera.height) for view in views], device=device)
+        self._widths, self._zooms, self._lasts = sizes[:, 0], sizes / cameras, sizes - 1
+        self._starts = sizes.prod(1).cumsum(0) - sizes.prod(1)
+
+    def at(self, views: Tensor | int, pixels: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The nearest value and its confidence. Interpolation would invent depths at edges and holes."""
+        x, y = (pixels * self._zooms[views]).long().minimum(self._lasts[views]).unbind(-1)
+        index = self._starts[views] + y * self._widths[views] + x
+        return self._values.take(index), 1.0 if self._confidence is None else self._confidence.take(
+            index
+        ).float()
+
+
+def _prepared(view: View, most_values: int) -> DepthMap:
+    """Thinned, and unknown where the photo is transparent: a sensor also sees what a mask has removed."""
+    if view.depth is None:
+        return DepthMap(torch.zeros(1, 1))
+    depth, pixels = view.depth(), view.photo().pixels
+    zoom = min(math.sqrt((SPARSE_VALUES if depth.sparse else most_values) / depth.values.numel()), 1)
+    height, width = (math.ceil(zoom * side) for side in depth.values.shape)
+
+    def resized(plane: Tensor) -> Tensor:
+        return interpolate(plane[None, None], (height, width), mode="nearest-exact")[0, 0]
+
+    if depth.sparse:  # each cell keeps its nearest point
+        negated = torch.where(depth.values > 0, -depth.values, -torch.inf)
+        values = -adaptive_max_pool2d(negated[None], (height, width))[0].nan_to_num(neginf=0)
+    else:
+        values = resized(depth.values)
+    if pixels.shape[2] == 4:
+        values = values * (resized(pixels[..., 3]) > 255 * SOLID)
+    return DepthMap(values, None if depth.confidence is None else resized(depth.confidence))

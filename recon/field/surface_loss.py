@@ -1,0 +1,31 @@
+"""Losses that draw a field into thin, smooth surfaces."""
+
+import torch
+from torch import Tensor
+
+from recon.field.batch import Batch, ImageBatch
+from recon.field.picture import TOTAL, Picture
+from recon.field.surface import SOLID
+
+
+def spread_loss(picture: Picture, batch: Batch) -> Tensor:
+    """How far what a pixel shows is spread along its ray: the depth distortion of Mip-NeRF 360 and 2DGS."""
+    return (batch.weights * picture.totals[..., TOTAL.DISTORTION]).mean() / picture.rendered.path_across
+
+
+def normal_loss(picture: Picture, batch: Batch) -> Tensor:
+    """Turns each splat to lie along the surface that the depth shows (2DGS). Only images have one."""
+    assert isinstance(batch, ImageBatch)
+    planes = picture.totals.permute(2, 0, 1)
+    with torch.no_grad():
+        points = batch.camera.rays(planes.device)[1].permute(2, 0, 1).contiguous() * planes[TOTAL.SKIN_DEPTH]
+        down, across = points[:, 2:, 1:-1] - points[:, :-2, 1:-1], points[:, 1:-1, 2:] - points[:, 1:-1, :-2]
+        normals = torch.linalg.cross(down, across, dim=0)
+        weights = (batch.weights * (planes[TOTAL.ALPHA] > SOLID))[1:-1, 1:-1]
+        # The loss is the sum of weight × (1 - cosine) over a pixel's splats, which is linear in the planes.
+        slopes = torch.zeros_like(planes)
+        slopes[TOTAL.ALPHA, 1:-1, 1:-1] = weights
+        slopes[TOTAL.NORMAL_SUM :, 1:-1, 1:-1] = normals * (
+            -weights * (normals.square().sum(0) + 1e-30).rsqrt()
+        )
+    return (planes * slopes).sum() / batch.weights.numel()
