@@ -8,7 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from recon.field.protocol import Rendering
+from recon.data.camera import Camera
+from recon.export.pictures import paint_normals
+from recon.field.protocol import Field, Rendering
 
 PANEL_SIDE = 320
 CAPTION_HEIGHT = 20
@@ -24,9 +26,7 @@ def to_image(values: Tensor) -> Image.Image:
 
 def heat_map(values: Tensor) -> Image.Image:
     """(H, W) in [0, 1], from black through red to yellow. Small ones are enlarged without blur."""
-    image = _heat(values)
-    zoom = max(1, PANEL_SIDE // max(image.size))
-    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+    return _enlarged(_heat(values))
 
 
 def comparison(rendering: Rendering, target: Tensor, caption: str) -> Image.Image:
@@ -47,6 +47,11 @@ def comparison(rendering: Rendering, target: Tensor, caption: str) -> Image.Imag
     return captioned_grid(panels, columns=2)
 
 
+def normals(field: Field, camera: Camera) -> Image.Image:
+    """Small ones are enlarged without blur."""
+    return _enlarged(Image.fromarray(paint_normals(field.render_surface(camera), camera, (0.0, 0.0, 0.0))))
+
+
 def captioned_grid(panels: dict[str, Image.Image], columns: int) -> Image.Image:
     """Equal-sized panels, each under its caption."""
     width, height = next(iter(panels.values())).size
@@ -64,6 +69,11 @@ def captioned_grid(panels: dict[str, Image.Image], columns: int) -> Image.Image:
 @cache
 def font() -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(13)
+
+
+def _enlarged(image: Image.Image) -> Image.Image:
+    zoom = max(1, PANEL_SIDE // max(image.size))
+    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
 
 
 def _heat(values: Tensor) -> Image.Image:

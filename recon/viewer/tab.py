@@ -9,8 +9,9 @@ import numpy as np
 
 from recon.data.camera import Camera
 from recon.export.exhibit import AXES, Exhibit
-from recon.export.pictures import ColorScale, to_bytes
+from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.field.protocol import Field, Rendering
+from recon.field.surface import Surface
 from recon.viewer.crop import CropPanel
 from recon.viewer.markup import legend, paragraph
 from recon.viewer.pacing import Pacer
@@ -18,7 +19,7 @@ from recon.viewer.photos import Album, PhotoPanel
 from recon.viewer.route import RoutePanel
 from recon.viewer.visitor import Visitor
 
-COLOR, DEPTH, RATES = "Colour", "Depth", "Learning rate"
+COLOR, DEPTH, NORMALS, RATES = "Colour", "Depth", "Normals", "Learning rate"
 AS_FOUND = "As found"
 NOWHERE = 150.0  # the depth of an empty pixel; viser holds up to 167
 
@@ -30,7 +31,7 @@ class Tab:
         self._slope = exhibit.framing().short_side_slope
         self._depth = np.full((1, 1), NOWHERE)
         self._stale = False  # the field has changed since the last frame
-        self._mode = client.gui.add_dropdown("Show", [COLOR, DEPTH, RATES] if rates else [COLOR, DEPTH])
+        self._mode = client.gui.add_dropdown("Show", [COLOR, DEPTH, NORMALS, *([RATES] if rates else [])])
         self._legend = client.gui.add_html("")
         self._up = client.gui.add_dropdown("Up", [AS_FOUND, *AXES])
         self._up.on_update(visitor.later(self._start_over))
@@ -68,13 +69,14 @@ class Tab:
         field, depth = self._crop.field(stale), None
         picture = self._photos.comparison(camera, stale) if mode == COLOR else None
         if picture is None:
-            rendering = field.render(camera, visitor.exhibit.background)
-            picture, self._legend.content = self._paint(mode, field, camera, rendering)
+            background = visitor.exhibit.background
+            seen = (
+                field.render_surface(camera) if mode in (DEPTH, NORMALS) else field.render(camera, background)
+            )
+            picture, self._legend.content = self._paint(mode, field, camera, seen)
             if self._photos.shows_cameras or self._crop.state():  # so that the field hides lines behind it
                 stride = -(-camera.width // 480)
-                depth = (
-                    rendering.depth.where(rendering.alpha > 0.5, NOWHERE)[::stride, ::stride].cpu().numpy()
-                )
+                depth = seen.depth.where(seen.alpha > 0.5, NOWHERE)[::stride, ::stride].cpu().numpy()
                 self._depth = depth
             self._pacer.record(time.monotonic() - start)
         else:
@@ -104,13 +106,20 @@ class Tab:
         row, column = np.clip(np.multiply([y, x], self._depth.shape), 0, np.subtract(self._depth.shape, 1))
         return float(self._depth[int(row), int(column)])
 
-    def _paint(self, mode: str, field: Field, camera: Camera, rendering: Rendering) -> tuple[np.ndarray, str]:
+    def _paint(
+        self, mode: str, field: Field, camera: Camera, seen: Rendering | Surface
+    ) -> tuple[np.ndarray, str]:
         """The picture and its legend."""
-        if mode == COLOR:
-            return to_bytes(rendering.color), ""
         exhibit = self._visitor.exhibit
-        values = rendering.depth / exhibit.transform.scale if mode == DEPTH else field.render_rates(camera)
-        scale = ColorScale.spanning(values[::3, ::3][rendering.alpha[::3, ::3] > 0.5 * rendering.alpha.max()])
+        if isinstance(seen, Surface):
+            if mode == NORMALS:
+                return paint_normals(seen, camera, exhibit.background), ""
+            values, alpha = seen.depth / exhibit.transform.scale, seen.alpha * (seen.depth > 0)
+        elif mode == COLOR:
+            return to_bytes(seen.color), ""
+        else:
+            values, alpha = field.render_rates(camera), seen.alpha
+        scale = ColorScale.spanning(values[::3, ::3][alpha[::3, ::3] > 0.5 * alpha.max()])
         scale = scale.reversed() if mode == DEPTH else scale
         caption = "depth" if mode == DEPTH else "multiplier"
-        return scale.paint(values, rendering.alpha, exhibit.background), legend(scale, caption)
+        return scale.paint(values, alpha, exhibit.background), legend(scale, caption)

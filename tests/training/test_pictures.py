@@ -8,6 +8,7 @@ from recon.data import Camera, Photo, Points, Scene, View
 from recon.field.protocol import Rendering
 from recon.training import camera_plot, pictures
 from recon.training.events import EventFile
+from tests.training.toy import ToyField
 
 
 def view(position):
@@ -41,6 +42,14 @@ def test_an_empty_render_of_any_size_gets_its_four_panels(size):
     sheet = pictures.comparison(Rendering(torch.ones(*size, 3), nothing, nothing), torch.zeros(*size, 3), "é")
     corners = np.array(sheet)[[pictures.CAPTION_HEIGHT, -1]][:, [0, -1]].reshape(4, 3)
     assert corners.tolist() == [[0, 0, 0], [255, 255, 255], list(pictures.HEAT[0]), list(pictures.HEAT[-1])]
+
+
+def test_normals_that_face_the_camera_are_blue():
+    image = np.array(
+        pictures.normals(ToyField(None), Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 5, 5, 60))
+    )
+    assert image.shape == (320, 320, 3) and np.allclose(image[160, 160], (127.5, 127.5, 255), atol=1)
+    assert image[0, 0, 0] > 150 and image[0, 0, 1] < 105  # the top left looks to the right and down
 
 
 def test_file_names_stay_text_in_tensorboard(tmp_path):

@@ -105,6 +105,10 @@ def test_the_picture_follows_the_menu_and_a_drag_and_a_click_shows_a_photo(viewe
 
     choose(page, "Show", "Depth")
     until(lambda: page.get_by_text("depth", exact=True).count() and share(screen(page), RED) < 0.05)
+    choose(page, "Show", "Normals")
+    until(lambda: np.abs(screen(page, 2)[HEIGHT // 2, 0] - (128, 128, 255)).max() < 25)
+    above, below = screen(page, 2)[[HEIGHT // 2 - 40, HEIGHT // 2 + 40], 0]
+    assert above[1] > below[1] + 30
     choose(page, "Show", "Learning rate")
     until(lambda: share(screen(page)[: HEIGHT // 2], RAMP[-1]) > 0.4)
     assert page.get_by_text("multiplier").locator("..").inner_text().split() == ["2", "multiplier", "7"]

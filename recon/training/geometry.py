@@ -1,0 +1,73 @@
+"""Which losses on geometry a run trains on. docs/geometry.md explains them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from recon.data.scene import Scene
+from recon.field.depth_loss import DepthLoss
+from recon.field.objective import Term
+from recon.field.sampling import uniform_numbers
+from recon.field.surface_loss import normal_loss, spread_loss
+from recon.training.settings import Settings
+
+FEW_VIEWS = 24  # with more, a model's own points are not worth a GPU's replayed steps
+SPARSE_UNTIL = 0.3
+SURFACES_FROM = 0.2  # once the field has a shape to make thin
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Beside each field's own photometric loss."""
+
+    metric: float
+    metric_spread: float  # so that the surface lies at the mean depth, which is what the maps hold
+    relative: float
+    sparse: float
+    spread: float  # the rest is for `train.geometry`
+    normals: float
+    share: float  # of the steps that have those two
+
+
+WEIGHTS = {
+    # Gaussians start at a model's points, and gain nothing by being held to them.
+    "points": Weights(metric=2, metric_spread=1, relative=1, sparse=0, spread=4, normals=0.1, share=0.5),
+    "voxel": Weights(
+        metric=0.3, metric_spread=0.5, relative=0.05, sparse=0.1, spread=0.1, normals=0, share=1
+    ),
+}
+
+
+def geometry_terms(scene: Scene, settings: Settings, device: torch.device) -> tuple[Term, ...]:
+    """None at all, unless depth supervises or `train.geometry` is set. A paper's preset takes no depth."""
+    weights, terms, spreads = WEIGHTS[settings.model], [], []
+    read = next((view.depth for view in scene.train if view.depth), None)
+    if read and getattr(settings, settings.model).preset == "none":
+        first = read()
+        loss = DepthLoss(scene.train, first.kind, device)
+        if first.sparse:
+            if weights.sparse and len(scene.train) <= FEW_VIEWS:
+                terms.append(Term("depth", loss, lambda at: weights.sparse * (at < SPARSE_UNTIL), True))
+        elif first.kind == "metric":
+            terms.append(Term("depth", loss, lambda _: weights.metric, True))
+            spreads.append(_surface_weight(weights.metric_spread, 1))
+        else:
+            terms.append(Term("depth", loss, lambda _: weights.relative, True))
+    if settings.train.geometry:
+        spreads.append(_surface_weight(weights.spread, weights.share))
+        if weights.normals:
+            terms.append(Term("normals", normal_loss, _surface_weight(weights.normals, weights.share), True))
+    if spreads:
+        terms.append(Term("spread", spread_loss, lambda at: max(spread(at) for spread in spreads), True))
+    return tuple(terms)
+
+
+def _surface_weight(weight: float, share: float) -> Callable[[float], float]:
+    """The steps are drawn by their progress, which every rank agrees on."""
+
+    def at(progress: float) -> float:
+        (draw,) = uniform_numbers(0, "surfaces", round(progress * 2**40), 1)
+        return weight * (progress >= SURFACES_FROM and draw < share)
+
+    return at
