@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from recon.data import Camera, Scene, SceneSettings, load_scene
     from recon.errors import InputError
     from recon.field.protocol import Rendering
+    from recon.field.surface import Surface
     from recon.points.gaussians import Gaussians
     from recon.points.rasterize import rasterize
     from recon.points.staged.rasterization import rasterization
@@ -30,6 +31,7 @@ __all__ = [
     "Scene",
     "SceneSettings",
     "Settings",
+    "Surface",
     "TrainingState",
     "VoxelGrid",
     "load_run",
@@ -45,6 +47,7 @@ _HOMES = {
     "recon.data": ("Camera", "Scene", "SceneSettings", "load_scene"),
     "recon.errors": ("InputError",),
     "recon.field.protocol": ("Rendering",),
+    "recon.field.surface": ("Surface",),
     "recon.points": ("Gaussians", "rasterization", "rasterize"),
     "recon.training.loop": ("TrainingState", "train"),
     "recon.training.run": ("Run", "load_run"),

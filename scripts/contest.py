@@ -32,7 +32,7 @@ def contest(
     """
     with ExitStack() as stack:
         workers = {
-            checkout: stack.enter_context(_worker(checkout, side_by_side))
+            checkout: stack.enter_context(worker_in(checkout, side_by_side))
             for checkout in {contender.checkout for contender in contenders}
         }
         pending = {}
@@ -69,7 +69,8 @@ def _results(futures: list[list[Any]]) -> list[list[Score]]:
     return [[future.result() for future in own] for own in futures]
 
 
-def _worker(checkout: Path, side_by_side: bool) -> ProcessPoolExecutor:
+def worker_in(checkout: Path, side_by_side: bool = False) -> ProcessPoolExecutor:
+    """Its tasks import recon from that checkout."""
     processes = os.cpu_count() if side_by_side else 1
     context = multiprocessing.get_context("spawn")
     return ProcessPoolExecutor(processes, context, _enter, (checkout.resolve(), side_by_side))

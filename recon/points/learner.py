@@ -27,6 +27,7 @@ from recon.points.cloud import Cloud
 from recon.points.cuda_blending import PairRoom
 from recon.points.densify import plan_densification, spatial_order
 from recon.points.distant import with_distant_points
+from recon.points.facets import Facets
 from recon.points.field import PointField
 from recon.points.initial import initial_gaussians, random_points
 from recon.points.lens import camera_values
@@ -130,15 +131,20 @@ class PointLearner:
         projection = Projection(gaussians, camera, workspace, self._degree, batch.blur, values, antialiased)
         background = (0.0, 0.0, 0.0) if geometry else batch.background
         size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)
+        has_facets = any(term.reads_geometry and term.weight(progress) for term in self._job.terms)
+        facets = Facets(gaussians, projection, workspace, values) if has_facets else None
         blending = blend(
-            projection.splats, size, background, workspace, least_light, geometry, room=self._pairs
+            projection.splats, size, background, workspace, least_light, geometry, False, self._pairs, facets
         )
 
         def backward(feedback: Feedback) -> Gradients:
             d_planes = feedback.d_color.permute(2, 0, 1)
             if feedback.d_totals is not None:
                 d_planes = torch.cat([d_planes, feedback.d_totals.permute(2, 0, 1)])
-            d_values = self._gather(projection, *blending.backward(d_planes.contiguous()))
+            d_splats, seen = blending.backward(d_planes.contiguous())
+            if facets:
+                facets.backward(seen, self._cloud.gradients)
+            d_values = self._gather(projection, d_splats, seen)
             return {} if values is None or d_values is None else {values: d_values}
 
         color, totals = split_planes(blending.image)

@@ -21,6 +21,7 @@ from recon.training.clock import Chore, Clock, Position, Schedule
 from recon.training.distributed import Orders, agree, from_first_rank, join_ranks, wait_for_all
 from recon.training.events import EventFile
 from recon.training.folder import claim, restarted_by_torchrun, write_config
+from recon.training.geometry import geometry_terms
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.results import write_results
@@ -208,6 +209,7 @@ def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -
         batches_per_step=settings.train.batches_per_step,
         optimizer=settings.optimizer,
         ranks=ranks,
+        terms=geometry_terms(scene, settings, device),
     )
 
 

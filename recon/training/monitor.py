@@ -216,6 +216,8 @@ class Monitor:
         rendering, target, score = probe.look(self._learner.field, self._job.background)
         panel = pictures.comparison(rendering, target, f"{probe.name}, {score:.2f} dB")
         self._events.image(self._position.step, self._preview_tag, panel)
+        normals = pictures.normals(self._learner.field, probe.camera)
+        self._events.image(self._position.step, f"{self._preview_tag}_normals", normals)
 
     def _draw_bar(self) -> None:
         now, left = self._position, self.seconds_left

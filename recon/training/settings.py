@@ -39,6 +39,8 @@ class TrainSettings(Section):
     """`auto` (a GPU if there is one), `cpu`, `cuda`, `cuda:1` or `mps`."""
     batches_per_step: int = Field(default=1, ge=1, le=1024)
     """Views (points) or batches of rays (voxel) that each process adds into one step."""
+    geometry: bool = False
+    """Trades a little PSNR for truer surfaces, in either field. Use it for meshes and for measuring."""
     checkpoint_seconds: float | None = Field(default=None, gt=0)
     """Time between checkpoints. By default a minute, or longer where saving would take over 1% of the run."""
 

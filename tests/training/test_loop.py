@@ -62,6 +62,7 @@ def test_the_run_folder(configure):
     tags = events(run.folder).Tags()
     assert {"psnr/train", "psnr/test", "loss/total", "run/step_ms", "rates/color"} <= set(tags["scalars"])
     assert {"scene/cameras", "test/preview", "test/final_1", "slice"} <= set(tags["images"])
+    assert "test/preview_normals" in tags["images"]
     assert tags["histograms"] == ["colors"]
 
 

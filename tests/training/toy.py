@@ -3,6 +3,7 @@
 import torch
 
 from recon.field.protocol import Rendering, Report
+from recon.field.surface import Surface
 
 
 class ToyField:
@@ -14,6 +15,10 @@ class ToyField:
     def render(self, camera, background):
         ones = torch.ones(camera.height, camera.width)
         return Rendering(ones[..., None] * self.color, ones, ones)
+
+    def render_surface(self, camera):
+        ones = torch.ones(camera.height, camera.width)
+        return Surface.where_solid(ones, -camera.rays()[1], ones)
 
     def state_dict(self):
         return {"color": self.color}
