@@ -15,6 +15,7 @@ from recon.data.scene import Photo, PhotoCache, Scene, View
 from recon.errors import InputError
 from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
+from recon.refine.depth_camera import moved_map
 from recon.refine.neighbours import carried_rows
 from recon.refine.optics import COLUMNS, corrected_camera, developed, has_tone, undeveloped
 from recon.refine.recipe import RECIPE
@@ -44,6 +45,7 @@ class Corrections:
 
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # of all, or of none
     outliers: dict[str, Tensor] = field(default_factory=dict)  # small (h, w) masks
+    depth_is_apart: bool = False  # the depth maps belong to the cameras as they were given
 
     def row(self, name: str) -> np.ndarray:
         return self.rows.get(name, np.zeros(COLUMNS))
@@ -64,15 +66,27 @@ class Corrections:
             return scene
         cache = PhotoCache(scene.cache_bytes)
         train = [
-            _corrected_view(view, self.row(view.name), self.outliers.get(view.name), cache)
+            _with_photo(
+                self._moved(view, self.row(view.name), cache),
+                self.row(view.name),
+                self.outliers.get(view.name),
+                cache,
+            )
             for view in scene.train
         ]
         rows = self._carried({view.name: view.camera for view in scene.train}, [v.camera for v in scene.test])
         test: list[View] = [
-            NewView(**vars(replace(view, camera=corrected_camera(view.camera, row))), row=row)
+            NewView(**vars(self._moved(view, row, cache)), row=row)
             for view, row in zip(scene.test, rows, strict=True)
         ]
         return replace(scene, train=train, test=test)
+
+    def _moved(self, view: View, row: np.ndarray, cache: PhotoCache) -> View:
+        camera, read = corrected_camera(view.camera, row), view.depth
+        if read is None or not self.depth_is_apart:
+            return replace(view, camera=camera)
+        depth = partial(cache.get, (view, "depth"), lambda: moved_map(read(), view.camera, camera))
+        return replace(view, camera=camera, depth=depth)
 
     def _carried(self, train: dict[str, Camera], others: list[Camera]) -> np.ndarray:
         known = [name for name in train if name in self.rows]
@@ -82,7 +96,7 @@ class Corrections:
 
     def to_state(self) -> State:
         rows = {name: torch.from_numpy(row.copy()) for name, row in self.rows.items()}
-        return {"rows": rows, "outliers": self.outliers}
+        return {"rows": rows, "outliers": self.outliers, "depth_is_apart": self.depth_is_apart}
 
     @classmethod
     def from_state(cls, state: State, names: Set[str]) -> Self:
@@ -94,14 +108,14 @@ class Corrections:
                 if rows
             },
             {name: stored_tensor(masks, name, (None, None), host, torch.bool) for name in masks},
+            state.get("depth_is_apart") is True,
         )
         if not all((np.abs(row) < 10).all() for row in found.rows.values()):
             raise InputError("the stored corrections are out of range")
         return found
 
 
-def _corrected_view(view: View, row: np.ndarray, outliers: Tensor | None, cache: PhotoCache) -> View:
-    view = replace(view, camera=corrected_camera(view.camera, row))
+def _with_photo(view: View, row: np.ndarray, outliers: Tensor | None, cache: PhotoCache) -> View:
     if outliers is None and not has_tone(row):
         return view
     return replace(view, photo=partial(cache.get, view, lambda: _corrected(view.photo(), row, outliers)))

@@ -12,8 +12,10 @@ from recon.data.scene import Points, View
 from recon.field.protocol import Job
 from recon.refine.bundle import Bundle
 from recon.refine.corrections import Corrections
+from recon.refine.depth_camera import is_apart
 from recon.refine.frame import anchored
 from recon.refine.neighbours import lens_numbers
+from recon.refine.optics import corrected_camera
 from recon.refine.recipe import RECIPE
 from recon.refine.settings import RefineSettings
 from recon.refine.shrinking import shrunken
@@ -39,7 +41,8 @@ def survey(job: Job, settings: RefineSettings) -> Corrections:
         log.info("Matching the photos, to correct their cameras")
         matches = _Matches(views, len(views), RECIPE.neighbour_ranks)
         rows = matches.rows(bool(settings.poses), bool(settings.lens))
-        corrections = Corrections({view.name: row for view, row in zip(views, rows, strict=True)})
+        named = {view.name: row for view, row in zip(views, rows, strict=True)}
+        corrections = Corrections(named, depth_is_apart=matches.is_depth_apart(job.scene.train))
     scene = replace(job.scene, points=job.scene.points or matches.points())
     return sketched(replace(job, scene=scene), corrections, bool(settings.exposure), settings.outliers)
 
@@ -72,7 +75,18 @@ class _Matches:
         return anchored(self._bundle.rows, self._cameras) if poses else self._bundle.rows
 
     def points(self) -> Points:
-        bundle, firsts = self._bundle, self.tracks.firsts
-        kept = np.logical_and.reduceat(bundle.misses < RECIPE.trusted_misses * bundle.typical_miss, firsts)
-        positions, colors = bundle.positions()[kept], self.tracks.colors[firsts[kept], :3]
+        kept = self._trusted()
+        positions, colors = self._bundle.positions()[kept], self.tracks.colors[self.tracks.firsts[kept], :3]
         return Points(torch.from_numpy(positions).float(), torch.from_numpy(colors).float())
+
+    def is_depth_apart(self, views: Sequence[View]) -> bool:
+        positions, homes = self.points().positions, self.tracks.views[self.tracks.firsts[self._trusted()]]
+        cameras = [
+            corrected_camera(view.camera, row) for view, row in zip(views, self._bundle.rows, strict=True)
+        ]
+        return is_apart(views, cameras, [positions[homes == number] for number in range(len(views))])
+
+    def _trusted(self) -> np.ndarray:
+        """Which tracks fit their points."""
+        fits = self._bundle.misses < RECIPE.trusted_misses * self._bundle.typical_miss
+        return np.logical_and.reduceat(fits, self.tracks.firsts)

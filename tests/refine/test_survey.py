@@ -6,13 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-from recon.data.scene import Photo, Scene, View
+from recon.data.scene import DepthMap, Photo, Scene, View
 from recon.field.protocol import Job
 from recon.refine import recipe
 from recon.refine.optics import LENS, LOG_GAIN, POSE
 from recon.refine.settings import RefineSettings
 from recon.refine.survey import survey
-from tests.refine.captures import camera_at, degrees_apart, shaken, sound_scene, view_of, with_cameras
+from tests.refine.captures import (
+    camera_at,
+    degrees_apart,
+    shaken,
+    sound_scene,
+    surface,
+    view_of,
+    with_cameras,
+)
 
 ALL_ON = {"poses": True, "lens": True, "exposure": True, "outliers": True}
 GAINS = np.exp(0.2 * np.sin(2.9 * np.arange(16)))
@@ -97,3 +105,22 @@ def test_photos_with_nothing_to_match_keep_their_cameras(size, masked):
     found = surveyed(scene, **ALL_ON)
     assert all(np.abs(found.row(view.name)[POSE]).max() < 1e-9 for view in scene.train)
     assert all(np.isfinite(row).all() for row in found.rows.values())
+
+
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_depth_maps_fit_the_corrected_cameras_whether_they_were_aligned_with_the_photos_or_not(is_apart):
+    def depth_of(camera):
+        return camera.project(surface(camera))[1]
+
+    views = []
+    for view in sound_scene().train:
+        given = replace(view.camera, fx=1.08 * view.camera.fx, fy=1.08 * view.camera.fy)
+        depth = DepthMap(depth_of(given if is_apart else view.camera))
+        views.append(replace(view, camera=given, depth=lambda depth=depth: depth))
+    found = surveyed(Scene(views), poses=True, lens=True, outliers=False)
+    assert found.depth_is_apart == is_apart
+    values, true = (
+        found.applied(Scene(views)).train[0].depth().values,
+        depth_of(sound_scene().train[0].camera),
+    )
+    assert (values > 0).float().mean() > 0.8 and (values - true)[values > 0].abs().mean() < 0.007
