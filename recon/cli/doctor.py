@@ -10,7 +10,7 @@ import torch
 
 from recon import cpu
 from recon.cpu import build
-from recon.cpu.library import library
+from recon.cpu.library import library, working_threads
 from recon.cuda import nvrtc
 from recon.cuda.diagnosis import why_unusable
 from recon.cuda.errors import CudaError
@@ -55,11 +55,12 @@ def _report_cpu() -> bool:
     try:
         _show("compiler", build.compiler_version())
         _show("vectors", f"{library('probe').vector_lanes()} floats")
+        _show("threads", working_threads())
         with warnings.catch_warnings(action="ignore"):
             cpu.prepare()
     except (build.BuildError, OSError) as error:
         _show("problem", error)
-        _show("back end", "reference (slow); install a C++17 compiler with OpenMP, or set CXX to one")
+        _show("back end", "reference (slow); pip install ziglang, or set CXX to a C++17 compiler")
         return False
     return _report_checks("cpu", torch.device("cpu"))
 

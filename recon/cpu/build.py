@@ -1,6 +1,7 @@
 """Compiles C++ sources into the cache, through ninja."""
 
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -10,71 +11,61 @@ from functools import cache
 from pathlib import Path
 
 import ninja
-import torch
 
-from recon.kernels.cache import PACKAGE, artifact_path, cache_folder, cache_lock
+from recon.cpu.compilers import BuildError as BuildError
+from recon.cpu.compilers import compiler as compiler
+from recon.cpu.compilers import compiler_version as compiler_version
+from recon.cpu.compilers import output_of, words
+from recon.kernels.cache import PACKAGE, artifact_path, cache_folder, cache_lock, is_whole, store
 
-_FLAGS = shlex.split("-std=c++17 -O3 -fPIC -shared -fno-math-errno -fno-trapping-math -ffp-contract=fast")
-
-
-class BuildError(RuntimeError):
-    """The compiler is missing, or it refused a source."""
-
-
-def compiler() -> list[str]:
-    return shlex.split(os.environ.get("CXX") or "c++")
-
-
-def compiler_version() -> str:
-    return _output_of([*compiler(), "--version"]).partition("\n")[0]
+_FLAGS = (
+    "-std=c++17 -O3 -g0 -fPIC -fno-exceptions -fomit-frame-pointer -fopenmp-simd "
+    "-fno-math-errno -fno-trapping-math -ffp-contract=fast"
+)
+_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 
 
 def flags() -> list[str]:
-    """`RECON_CXXFLAGS` replaces the flags that choose the processor."""
-    target = shlex.split(os.environ.get("RECON_CXXFLAGS", "-march=native"))
-    if sys.platform == "darwin":  # Apple's compiler has no OpenMP of its own; torch ships one
-        headers = Path(torch.__file__).parent / "include"
-        openmp = ["-Xpreprocessor", "-fopenmp", f"-I{headers}", "-undefined", "dynamic_lookup"]
-        return [*_FLAGS, *target, *openmp]
-    return [*_FLAGS, *target, "-fopenmp"]
+    """`RECON_CXXFLAGS` replaces the flag that chooses the processor."""
+    native = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
+    return [*_FLAGS.split(), *words(os.environ.get("RECON_CXXFLAGS", native))]
 
 
 @cache
 def _predefined_macros(command: tuple[str, ...]) -> str:
     """They name the compiler's version and every processor feature in use."""
-    return "".join(sorted(_output_of([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines()))
-
-
-def _output_of(command: list[str]) -> str:
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except OSError as error:
-        raise BuildError(f"cannot run {command[0]}: {error.strerror}") from error
-    if result.returncode:
-        raise BuildError(result.stdout + result.stderr)
-    return result.stdout
+    return "".join(sorted(output_of([*command, "-dM", "-E", "-xc++", "-"]).splitlines()))
 
 
 def build(sources: list[Path]) -> list[Path]:
     """The shared library of each source. A library appears in the cache whole or not at all."""
     command = (*compiler(), *flags())
-    libraries = [artifact_path(source, ".so", *command, _predefined_macros(command)) for source in sources]
+    libraries = [artifact_path(source, _SUFFIX, *command, _predefined_macros(command)) for source in sources]
     with ExitStack() as locks:
-        for library in sorted(library for library in libraries if not library.exists()):
+        for library in sorted(library for library in libraries if not is_whole(library)):
             locks.enter_context(cache_lock(library))
-        missing = {lib: source for lib, source in zip(libraries, sources, strict=True) if not lib.exists()}
+        missing = {lib: source for lib, source in zip(libraries, sources, strict=True) if not is_whole(lib)}
         if missing:
             _compile(command, missing)
     return libraries
 
 
 def _compile(command: tuple[str, ...], sources: dict[Path, Path]) -> None:
-    script = "rule compile\n  command = $line\n"
+    # Zig would spend a minute on building the C++ library, of which the kernels need only the headers.
+    linker = [*command, "-shared", *(["-nostdlib++"] if "zig" in " ".join(compiler()) else [])]
+    script = "rule run\n  command = $line\n"
     for library, source in sources.items():
-        line = shlex.join([*command, f"-I{PACKAGE}", str(source), "-o", library.name])
-        script += f"build {library.name}: compile\n  line = {line.replace('$', '$$')}\n"
-    with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
-        Path(scratch, "build.ninja").write_text(script, encoding="utf-8")
-        _output_of([str(Path(ninja.BIN_DIR, "ninja")), "-C", scratch])
+        compiled = f"{library.stem}.o"
+        script += _step(compiled, "", [*command, f"-I{PACKAGE}", "-c", str(source)])
+        script += _step(library.name, compiled, [*linker, compiled])
+    with tempfile.TemporaryDirectory(dir=cache_folder(), ignore_cleanup_errors=True) as scratch:
+        Path(scratch, "build.ninja").write_bytes(os.fsencode(script))
+        output_of([str(Path(ninja.BIN_DIR, "ninja")), "-C", scratch])
         for library in sources:
-            Path(scratch, library.name).replace(library)
+            store(Path(scratch, library.name), library)
+
+
+def _step(result: str, needs: str, command: list[str]) -> str:
+    """ninja hands a line to a shell, but on Windows straight to the program."""
+    line = (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([*command, "-o", result])
+    return f"build {result}: run {needs}\n  line = {line.replace('$', '$$')}\n"

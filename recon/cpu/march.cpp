@@ -3,8 +3,8 @@
 // One ray is a chain of cache misses, so rays advance in groups, a stage at a time. First a vector holds one point
 // of each ray, to cross empty space. Then it holds a stretch of consecutive samples of one ray.
 #include <algorithm>
-#include <vector>
 
+#include "cpu/buffer.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "kernels/march.h"
@@ -39,8 +39,8 @@ struct Sample {
 
 struct RunMarcher {
     const MarchArgs a;
-    std::vector<Walk> walks = std::vector<Walk>(RUN);
-    std::vector<Sample> samples;  // of a run; each ray's are in order, but the rays are interleaved
+    Buffer<Walk> walks{RUN};
+    Buffer<Sample> samples;  // of a run; each ray's are in order, but the rays are interleaved
     i64 used;
     Stretch stretches[LANES];
     int candidates[LANES * LANES + 1], candidate_count;  // each is a stretch × LANES + a lane
@@ -70,7 +70,7 @@ struct RunMarcher {
         candidate_count = 0;
         for (int i = 0; i < count; ++i) find_cells(i);
         if (a.log_density) gather_densities();
-        if (i64(samples.size()) < used + candidate_count) samples.resize(2 * (used + candidate_count));
+        if (samples.size() < used + candidate_count) samples.resize(2 * (used + candidate_count));
         for (int i = 0; i < count; ++i)
             if (stretches[i].occupied) add_samples(*group[i], stretches[i]);
     }
@@ -173,12 +173,9 @@ struct RunMarcher {
 // Leaves the number of samples in `pool_used`. If that is more than the pool holds, the caller tries again.
 RECON_CPU_KERNEL(march, MarchArgs) {
     *a.pool_used = 0;
-#pragma omp parallel
-    {
+    share_runs(a.pool.rays, RUN, [&](Runs& runs) {
         RunMarcher marcher{a};
-#pragma omp for schedule(dynamic)
-        for (i64 begin = 0; begin < a.pool.rays; begin += RUN) {
-            const i64 end = lesser(begin + RUN, a.pool.rays);
+        for (i64 begin, end; runs.take(begin, end);) {
             marcher.march(begin, end);
             const i64 first = a.pool.starts[2 * begin] = __atomic_fetch_add(a.pool_used, marcher.used, __ATOMIC_RELAXED);
             i64 cursors[RUN], total = 0;
@@ -194,7 +191,7 @@ RECON_CPU_KERNEL(march, MarchArgs) {
                 std::memcpy(a.pool.values + to * SAMPLE_SIZE, sample.value, sizeof sample.value);
             }
         }
-    }
+    });
 }
 
 // Puts the runs in order of their rays, so that later sums do not depend on which thread came first.

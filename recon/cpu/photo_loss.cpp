@@ -1,7 +1,7 @@
 // L1 + SSIM and its gradient, a cache-sized tile at a time. Tiles that match the photo, as backgrounds do, are skipped.
 #include <algorithm>
-#include <vector>
 
+#include "cpu/buffer.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "kernels/photo_loss.h"
@@ -183,7 +183,7 @@ template <int FACTOR> static void sum_rows(const TargetArgs& a, i64 y, const i32
 RECON_CPU_KERNEL(make_target, TargetArgs) {
     constexpr decltype(&sum_rows<0>) by_factor[] = {sum_rows<0>, sum_rows<1>, sum_rows<2>, sum_rows<3>, sum_rows<4>};
     parallel_for(a.height, 16, [&](i64 begin, i64 end) {
-        std::vector<i32> sums(4 * a.width * a.factor);
+        Buffer<i32> sums(4 * a.width * a.factor);
         for (i64 y = begin; y < end; ++y) {
             (a.channels == 4 ? sum_columns<4> : sum_columns<3>)(a, y, sums.data());
             by_factor[a.factor <= 4 ? a.factor : 0](a, y, sums.data());

@@ -1,10 +1,11 @@
 """Compiles CUDA sources into the cache."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from recon.cuda import nvrtc
 from recon.cuda.errors import CudaError
-from recon.kernels.cache import PACKAGE, artifact_path, cache_lock
+from recon.kernels.cache import PACKAGE, artifact_path, cache_lock, is_whole, store
 
 SOURCES = Path(__file__).parent
 
@@ -27,12 +28,11 @@ def compile_source(source: Path, target: str, *extra: str) -> tuple[bytes, str]:
 def cached_image(source: Path, target: str) -> bytes:
     """An image appears in the cache whole or not at all."""
     image = artifact_path(source, f".{target}", nvrtc.installed().version, *_options(target))
-    if not image.exists():
-        with cache_lock(image):
-            if not image.exists():
-                partial = Path(f"{image}.partial")
-                partial.write_bytes(compile_source(source, target)[0])
-                partial.replace(image)
+    if not is_whole(image):
+        with cache_lock(image), TemporaryDirectory(dir=image.parent) as scratch:
+            if not is_whole(image):
+                (built := Path(scratch, image.name)).write_bytes(compile_source(source, target)[0])
+                store(built, image)
     return image.read_bytes()
 
 

@@ -1,6 +1,7 @@
 """NVIDIA's run-time compiler, from the copy that PyTorch's CUDA wheel brings. It needs no GPU."""
 
 import ctypes
+import os
 import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
@@ -30,7 +31,7 @@ class Nvrtc:
 
     def compile(self, source: Path, options: list[str], machine_code: bool) -> tuple[bytes, str]:
         """A cubin or PTX, and the compiler's log."""
-        program, encoded = c_void_p(), (c_char_p * len(options))(*map(str.encode, options))
+        program, encoded = c_void_p(), (c_char_p * len(options))(*map(os.fsencode, options))
         self._call("CreateProgram", byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
         try:
             status = self._library.nvrtcCompileProgram(program, len(options), encoded)

@@ -22,6 +22,24 @@ def cache_lock(artifact: Path) -> FileLock:
     return FileLock(f"{artifact}.lock")
 
 
+def store(built: Path, artifact: Path) -> None:
+    """Moves a finished build into its place, with a checksum beside it. The caller holds the lock."""
+    Path(f"{artifact}.sha256").write_bytes(_checksum(built))
+    built.replace(artifact)
+
+
+def is_whole(artifact: Path) -> bool:
+    """A power cut or a full disk can leave a file empty or short, and loading that may crash."""
+    try:
+        return Path(f"{artifact}.sha256").read_bytes() == _checksum(artifact)
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
 def included_sources(source: Path) -> dict[Path, str]:
     """The text of a source and of every header of ours that it reaches."""
     texts: dict[Path, str] = {}

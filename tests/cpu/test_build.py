@@ -1,6 +1,7 @@
 import ctypes
 import multiprocessing
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -14,8 +15,10 @@ import pytest
 import torch
 
 from recon import cpu
+from recon.cpu import threads
 from recon.cpu.build import BuildError, build, compiler
-from recon.cpu.library import library
+from recon.cpu.compilers import packaged_compiler
+from recon.cpu.library import SOURCES, library, working_threads
 from recon.kernels import cache
 from recon.optim import MaskedAdam
 
@@ -25,7 +28,7 @@ FORK = multiprocessing.get_context("fork")
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    monkeypatch.setenv("RECON_CACHE", str(tmp_path / "a cache: $HOME's"))
+    monkeypatch.setenv("RECON_CACHE", str(tmp_path / "a cache: $HOME's caf\udce9"))
     (path := tmp_path / "answer.cpp").write_text('extern "C" int answer() { return 42; }')
     return path
 
@@ -92,6 +95,31 @@ def test_the_key_covers_headers_and_flags(source, monkeypatch):
         assert answer(source) == value + more
 
 
+@pytest.mark.parametrize("size", [0, 1000])
+def test_a_damaged_library_is_built_again(source, size):
+    os.truncate(build([source])[0], size)
+    assert build([source])[0].stat().st_size > size and answer(source) == 42
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the packaged compiler always comes first")
+@pytest.mark.parametrize("stub", [None, "#!/bin/sh\nexit 1"], ids=["none", "broken"])
+def test_without_a_system_compiler_the_packaged_one_builds(stub, tmp_path, monkeypatch):
+    if stub:
+        (tmp_path / "c++").write_text(stub)
+        (tmp_path / "c++").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CXX", raising=False)
+    assert compiler() == packaged_compiler()
+    assert ctypes.CDLL(str(build([SOURCES / "probe.cpp"])[0])).vector_lanes() >= 4
+
+
+@pytest.mark.skipif(not shutil.which("nm"), reason="needs binutils")
+def test_no_kernel_needs_the_cpp_library_or_openmp():
+    """The packaged compiler links neither."""
+    needed = subprocess.check_output(["nm", "-u", *build(sorted(SOURCES.glob("*.cpp")))], text=True)
+    assert "memcpy" in needed and not re.findall(r"\b(?:_+Z|_*(?:GOMP|omp|kmpc|gxx|cxa_guard))\w+", needed)
+
+
 def test_a_compiler_error_is_shown(source):
     source.write_text("int broken = undeclared;")
     with pytest.raises(BuildError, match="undeclared"):
@@ -127,10 +155,17 @@ def test_without_a_compiler_or_cache_it_warns_once_and_still_works(variable, val
     assert param.tolist() == pytest.approx([-2, -1])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="looks into torch's Linux libraries")
-def test_kernels_share_torchs_openmp_runtime():
-    torchs = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
-    ours, theirs = (
-        ctypes.cast(lib.omp_get_num_procs, ctypes.c_void_p).value for lib in (library("probe"), torchs)
-    )
-    assert ours == theirs
+@pytest.mark.parametrize("hidden", [None, "torch_parallel_for"], ids=["torch 2.10", "before it"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_kernels_run_on_torchs_own_threads(count, hidden, monkeypatch):
+    monkeypatch.setattr(threads, "hasattr", lambda _, name: name != hidden, raising=False)
+    monkeypatch.setattr("recon.cpu.library.pool", threads.pool.__wrapped__)
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        torch.ones(1 << 20).sum()
+        started = set(Path("/proc/self/task").glob("*"))
+        assert working_threads() == count
+        assert set(Path("/proc/self/task").glob("*")) <= started
+    finally:
+        torch.set_num_threads(before)
