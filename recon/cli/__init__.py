@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import io
 import logging
 import os
 import signal
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from recon.console import expendable
 from recon.errors import InputError
 
 __all__ = ["main"]
@@ -23,7 +25,14 @@ COMMANDS = ("train", "eval", "render", "export", "view", "poses", "demo", "docto
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status: 2 for a mistake in the input, 128 + n after signal n."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
+    with expendable("stderr"):
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(arguments: list[str]) -> int:
     try:
         args = _parser(chosen=arguments[0] if arguments else None).parse_args(arguments)
         with _console_log():

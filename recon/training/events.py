@@ -60,7 +60,8 @@ class EventFile:
 
     def text(self, step: int, tag: str, text: str) -> None:
         """Shown verbatim: the indent makes it a Markdown code block."""
-        self._write(step, summary=text_pb(tag, "\n".join(f"    {line}" for line in text.splitlines())))
+        block = "\n".join(f"    {line}" for line in text.splitlines())
+        self._write(step, summary=text_pb(tag, block.encode(errors="backslashreplace")))
 
     def close(self) -> None:
         with suppress(OSError):

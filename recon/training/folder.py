@@ -1,11 +1,12 @@
-"""The run folder: who may write to it, and how a file appears there whole or not at all."""
+"""The run folder: who may write to it, how a file appears there whole or not at all, and how it moves."""
 
+import errno
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -26,6 +27,8 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
     with suppress(OSError):  # not every system can sync a folder
@@ -48,9 +51,8 @@ def claim(folder: Path, resume: bool) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another process is training in {folder}. Stop it, or {ELSEWHERE}") from None
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror}. Put that right, or {ELSEWHERE}"
-        ) from None
+        kind = OSError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"Cannot write to {folder}: {error.strerror}. Put that right, or {ELSEWHERE}") from None
     try:
         _refuse_to_overwrite(folder, resume)  # another run may have ended since the first look
         if launcher := _launcher():
@@ -77,6 +79,22 @@ def restarted_by_torchrun(folder: Path) -> bool:
 def write_config(folder: Path, config: str) -> None:
     with atomic_write(folder / "config.yaml") as file:
         file.write(CONFIG_HEADER + config.encode())
+
+
+def belongs_to_run(config: Path) -> bool:
+    """Whether a scene file is the config.yaml of the run that lies beside it."""
+    beside = any(config.with_name(name).is_dir() for name in ("checkpoints", "tensorboard"))
+    return config.name == "config.yaml" and beside and config.read_bytes().startswith(CONFIG_HEADER.strip())
+
+
+def moved_along(settings: Mapping[str, Any], before: Path, now: Path) -> dict[str, Path]:
+    """Finds the paths that are gone where they would be, had they moved with the run folder."""
+    found = {}
+    for key, path in settings.items():
+        if isinstance(path, Path) and not os.path.exists(path):
+            with suppress(ValueError, OSError):  # on another drive, or not there either
+                found[key] = (now / os.path.relpath(path, before)).resolve(strict=True)
+    return found
 
 
 def _launcher() -> str | None:

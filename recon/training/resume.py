@@ -2,9 +2,11 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.data.scene import Scene
@@ -15,11 +17,11 @@ from recon.training.clock import Schedule
 from recon.training.folder import ELSEWHERE
 from recon.training.models import make_learner
 from recon.training.settings import LENGTHS, Settings, dotted
+from recon.training.thumbnails import differ
 
 MAY_CHANGE = (
     *LENGTHS,
     "output",
-    "scene.path",
     "scene.cache_mb",
     "train.device",
     "train.batches_per_step",
@@ -38,7 +40,9 @@ def find_checkpoint(settings: Settings) -> Checkpoint | None:
     before, now = dotted(saved.settings), dotted(settings)
     unused = "points." if settings.model == "voxel" else "voxel."
     changed = [key for key in now if now[key] != before[key] and not key.startswith(unused)]
-    if fixed := [key for key in changed if key not in MAY_CHANGE]:
+    paths = [f"scene.{name}" for name, value in settings.scene if isinstance(value, Path)]
+    may_change = [*MAY_CHANGE, *(key for key in paths if before[key] is not None)]
+    if fixed := [key for key in changed if key not in may_change]:
         differences = "; ".join(f"{key} was {before[key]} and is now {now[key]}" for key in fixed)
         raise InputError(
             f"The run in {settings.folder} has other settings: {differences}. Resume with "
@@ -60,6 +64,18 @@ def check_same_scene(saved: Checkpoint, scene: Scene) -> None:
         raise InputError(
             f"The scene has changed: {len(odd)} training views differ from the run's, such as {min(odd)}. "
             f"Point scene.path at the original, or {ELSEWHERE}"
+        )
+
+
+def check_same_photos(saved: Checkpoint, scene: Scene, thumbnails: Tensor) -> None:
+    if saved.thumbnails is None:
+        return
+    before = dict(zip(saved.train_cameras, saved.thumbnails, strict=True))
+    pairs = zip(scene.train, thumbnails, strict=True)
+    if odd := [view.name for view, now in pairs if differ(now, before[view.name])]:
+        raise InputError(
+            f"The scene has changed: {len(odd)} training photos or their masks differ from the run's, "
+            f"such as {min(odd)}. Put the originals back, or {ELSEWHERE}"
         )
 
 

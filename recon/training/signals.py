@@ -1,8 +1,10 @@
-"""Ctrl-C and SIGTERM, deferred to a moment when the run can be saved."""
+"""Ctrl-C and the other requests to stop, deferred to a moment when the run can be saved."""
 
 import signal
 import threading
 from typing import Any, Self
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # Windows lacks the third, and alone has the fourth
 
 
 class Stopped(KeyboardInterrupt):
@@ -22,8 +24,10 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # only it may set handlers
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._note)
+            for number in (getattr(signal, name) for name in _NAMES if hasattr(signal, name)):
+                under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if not under_nohup:
+                    self._previous[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -178,6 +178,44 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(configure, caplog):
     assert train(settings, resume=True).step == 8
 
 
+def test_a_full_disk_spares_the_earlier_renders(configure, monkeypatch, capsys):
+    folder, limits = train(configure()).folder, resource.getrlimit(resource.RLIMIT_FSIZE)
+    before = contents(folder / "renders")
+    (folder / "metrics.json").unlink()  # so that a resume evaluates again
+    monkeypatch.setattr("recon.training.results.save_checkpoint", lambda *_: None)
+    monkeypatch.setattr(
+        "recon.training.monitor.Monitor.finish",
+        lambda _: resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1])),
+    )
+    try:
+        status = main(["train", "--config", str(folder / "config.yaml"), "--resume"])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and "test_000.png" in capsys.readouterr().err
+    assert contents(folder / "renders") == before and not (folder / "metrics.json").exists()
+
+
+def test_a_disk_that_is_full_from_the_start_is_not_the_users_mistake(configure, monkeypatch):
+    def mkdir(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "mkdir", mkdir)
+    with pytest.raises(OSError, match="No space left"):
+        train(configure())
+
+
+def test_an_old_checkpoint_that_windows_holds_open_does_not_fail_the_run(configure, monkeypatch):
+    unlink = os.unlink
+
+    def refuse(path):
+        if path.name == "step-00000006.pt":
+            raise PermissionError(errno.EACCES, "in use by another process")
+        unlink(path)
+
+    monkeypatch.setattr(os, "unlink", refuse)
+    assert list(checkpoint_paths(train(configure(**EVERY_STEP)).folder)) == [8, 7, 6]
+
+
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
 def test_nan_never_reaches_a_checkpoint(configure, poison):
     settings = configure(**EVERY_STEP)
@@ -228,6 +266,7 @@ def test_a_checkpoint_never_runs_code(forge, tmp_path):
         ({"up": [0, 0, 0]}, "unit vector"),
         ({"train_cameras": {"a": {"width": 1}}}, "camera is damaged"),
         ({"settings": {"model": "os.system"}}, "model cannot be"),
+        ({"thumbnails": torch.zeros(3)}, "thumbnails do not match"),
         ({"learner": {}}, "no entry 'field'"),
     ],
 )
