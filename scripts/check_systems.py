@@ -1,0 +1,142 @@
+"""Runs check_install.py for other systems and compilers, on an x86-64 Debian machine.
+
+  clang     with clang's kernels; needs the package clang
+  aarch64   with ARM's Python and torch; needs micromamba, qemu-user and libc6-arm64-cross
+  windows   with Windows' Python, torch, ninja and compiler; needs micromamba, wine and wine64
+  macos     only compiles and links the kernels for Apple's processors
+
+What is downloaded, about 3 GB, stays in --work for the next call.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from unittest import mock
+
+import ninja
+
+from recon.cpu.build import build
+from recon.cpu.compilers import packaged_compiler
+from recon.cpu.library import SOURCES
+
+ROOT = Path(__file__).resolve().parents[1]
+CHECK = ROOT / "scripts" / "check_install.py"
+PYTHON = "3.11"
+# pip takes markers to be about this machine, so torch's needs and Windows' are named here.
+ALSO_NEEDED = ["colorama", "fsspec", "jinja2", "networkx", "psutil", "sympy", "typing-extensions"]
+ARM_TORCH = "torch==2.9.1"  # the last without CUDA; it also has the older way to torch's threads
+# Rust's libraries, such as pydantic's, need a function that wine 8 lacks.
+PROCESS_PRNG = """
+unsigned char SystemFunction036(void*, unsigned long);
+__declspec(dllexport) int ProcessPrng(void* to, unsigned long long n) { return SystemFunction036(to, n); }
+"""
+
+
+def run(*command: object, **variables: object) -> None:
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    subprocess.run(list(map(str, command)), env=environment, check=True)
+
+
+def pip_install(target: Path, *arguments: object) -> None:
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", f"--target={target}", *arguments)
+
+
+def make_python(prefix: Path, system: str, site: str, torch: str, platforms: list[str]) -> None:
+    """Another system's Python, with all that training needs."""
+    if (done := prefix / "complete").exists():
+        return
+    run(
+        "micromamba",
+        "create",
+        "-qy",
+        "-p",
+        prefix,
+        "--platform",
+        system,
+        "-c",
+        "conda-forge",
+        f"python={PYTHON}",
+    )
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    needs = [need for need in needs if not re.match("torch|pycolmap", need)]
+    wheels = ["--only-binary=:all:", f"--python-version={PYTHON}", *(f"--platform={p}" for p in platforms)]
+    pip_install(prefix / site, *wheels, *needs, *ALSO_NEEDED)
+    pip_install(prefix / site, *wheels, "--no-deps", torch)
+    done.touch()
+
+
+def clang(work: Path) -> None:
+    run(sys.executable, CHECK, CXX="clang++")
+
+
+def aarch64(work: Path) -> None:
+    """The compiler and ninja run on the host; Python, torch and the kernels are emulated."""
+    platforms = ["manylinux_2_28_aarch64", "manylinux2014_aarch64"]
+    make_python(
+        prefix := work / "aarch64", "linux-aarch64", f"lib/python{PYTHON}/site-packages", ARM_TORCH, platforms
+    )
+    run(
+        *(
+            "qemu-aarch64",
+            "-cpu",
+            "neoverse-n1",
+            "-L",
+            "/usr/aarch64-linux-gnu",
+            prefix / "bin/python",
+            CHECK,
+        ),
+        CXX=shlex.join([*packaged_compiler(), "-target", "aarch64-linux-gnu"]),
+        RECON_CXXFLAGS="-mcpu=neoverse_n1",
+        PATH=f"{ninja.BIN_DIR}:{os.environ['PATH']}",
+    )
+
+
+def windows(work: Path) -> None:
+    torch = re.search("torch==.*", (ROOT / "constraints.txt").read_text(encoding="utf-8"))[0]
+    make_python(prefix := work / "windows", "win-64", "Lib/site-packages", torch, ["win_amd64"])
+    if not (shim := prefix / "bcryptprimitives.dll").exists():
+        (source := prefix / "process_prng.c").write_text(PROCESS_PRNG, encoding="utf-8")
+        target = ["-target", "x86_64-windows-gnu", "-O2", "-shared", "-ladvapi32"]
+        run(packaged_compiler()[0], "cc", *target, source, "-o", shim)
+    wine = {
+        "WINEPREFIX": work / "wine",
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",  # Microsoft's C library; no .NET, no browser
+        "WINEPATH": prefix / "Lib/site-packages/bin",
+        "KMP_AFFINITY": "disabled",  # torch's OpenMP would ask wine about NUMA
+        "LC_ALL": "C.UTF-8",
+        "RECON_CACHE": work / "a caché's $name",
+    }
+    run("wine", "winecfg", "-v", "win10", **wine)
+    piped = 'true | wine "$@" 2>&1 | cat'  # under wine, Python cannot open a file as a standard stream
+    run("bash", "-o", "pipefail", "-c", piped, "-", prefix / "python.exe", "-u", CHECK, **wine)
+
+
+def macos(work: Path) -> None:
+    compiler = shlex.join([*packaged_compiler(), "-target", "aarch64-macos"])
+    with mock.patch.dict(os.environ, CXX=compiler, RECON_CXXFLAGS="-mcpu=apple_m1"):
+        print(f"{len(build(sorted(SOURCES.glob('*.cpp'))))} libraries link for macOS. None has run.")
+
+
+def main() -> None:
+    checks = {check.__name__: check for check in (clang, aarch64, windows, macos)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("systems", nargs="+", choices=checks)
+    parser.add_argument("--work", type=Path, default=ROOT / "build" / "systems", help="default: %(default)s")
+    args = parser.parse_args()
+    work = args.work.resolve()
+    pip_install(work / "installed", "--no-deps", "--upgrade", ROOT)
+    os.environ.update(PYTHONPATH=str(work / "installed"), RECON_CACHE=str(work / "cache"))
+    for system in args.systems:
+        checks[system](work)
+
+
+if __name__ == "__main__":
+    main()
