@@ -2,7 +2,7 @@
 
   clang     with clang's kernels; needs the package clang
   aarch64   with ARM's Python and torch; needs micromamba, qemu-user and libc6-arm64-cross
-  windows   with Windows' Python, torch, ninja and compiler; needs micromamba, wine and wine64
+  windows   with Windows' Python, torch and ninja, and the host's Zig; needs micromamba, wine and wine64
   macos     only compiles and links the kernels for Apple's processors
 
 What is downloaded, about 3 GB, stays in --work for the next call.
@@ -18,6 +18,7 @@ import tomllib
 from pathlib import Path
 from unittest import mock
 
+import host_zig
 import ninja
 
 from recon.cpu.build import build
@@ -32,6 +33,7 @@ ALSO_NEEDED = ["colorama", "fsspec", "jinja2", "networkx", "psutil", "sympy", "t
 ARM_TORCH = "torch==2.9.1"  # the last without CUDA; it also has the older way to torch's threads
 # Rust's libraries, such as pydantic's, need a function that wine 8 lacks.
 PROCESS_PRNG = """
+int start(void) { return 1; }
 unsigned char SystemFunction036(void*, unsigned long);
 __declspec(dllexport) int ProcessPrng(void* to, unsigned long long n) { return SystemFunction036(to, n); }
 """
@@ -63,7 +65,7 @@ def make_python(prefix: Path, system: str, site: str, torch: str, platforms: lis
         f"python={PYTHON}",
     )
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
-    needs = [need for need in needs if not re.match("torch|pycolmap", need)]
+    needs = [need for need in needs if not re.match("torch|pycolmap|ziglang", need)]
     wheels = ["--only-binary=:all:", f"--python-version={PYTHON}", *(f"--platform={p}" for p in platforms)]
     pip_install(prefix / site, *wheels, *needs, *ALSO_NEEDED)
     pip_install(prefix / site, *wheels, "--no-deps", torch)
@@ -101,8 +103,8 @@ def windows(work: Path) -> None:
     make_python(prefix := work / "windows", "win-64", "Lib/site-packages", torch, ["win_amd64"])
     if not (shim := prefix / "bcryptprimitives.dll").exists():
         (source := prefix / "process_prng.c").write_text(PROCESS_PRNG, encoding="utf-8")
-        target = ["-target", "x86_64-windows-gnu", "-O2", "-shared", "-ladvapi32"]
-        run(packaged_compiler()[0], "cc", *target, source, "-o", shim)
+        target = ["-target", "x86_64-windows-gnu", "-O2", "-shared", "-nostdlib", "-Wl,--entry=start"]
+        run(packaged_compiler()[0], "cc", *target, source, "-ladvapi32", "-o", shim)
     wine = {
         "WINEPREFIX": work / "wine",
         "WINEDEBUG": "-all",
@@ -114,7 +116,21 @@ def windows(work: Path) -> None:
     }
     run("wine", "winecfg", "-v", "win10", **wine)
     piped = 'true | wine "$@" 2>&1 | cat'  # under wine, Python cannot open a file as a standard stream
-    run("bash", "-o", "pipefail", "-c", piped, "-", prefix / "python.exe", "-u", CHECK, **wine)
+    with host_zig.serving([*packaged_compiler(), "-target", "x86_64-windows-gnu"]) as mailbox:
+        compiler = shlex.join(f"Z:{path}" for path in (prefix / "python.exe", host_zig.__file__, mailbox))
+        run(
+            "bash",
+            "-o",
+            "pipefail",
+            "-c",
+            piped,
+            "-",
+            prefix / "python.exe",
+            "-u",
+            CHECK,
+            CXX=compiler,
+            **wine,
+        )
 
 
 def macos(work: Path) -> None:
