@@ -1,10 +1,17 @@
-"""A console that may vanish: a closed stream, a `tee` that Ctrl-C ended, a dropped ssh session."""
+"""The console, which may vanish: a closed stream, a `tee` that Ctrl-C ended, a dropped ssh session."""
 
 import os
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, TextIO
+
+
+def command_line(*words: object) -> str:
+    """Quoted as this system reads a command."""
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(list(map(str, words)))
 
 
 class _Forgiving:

@@ -2,8 +2,6 @@
 
 import os
 import platform
-import shlex
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -12,6 +10,7 @@ from pathlib import Path
 
 import ninja
 
+from recon.console import command_line
 from recon.cpu.compilers import BuildError as BuildError
 from recon.cpu.compilers import compiler as compiler
 from recon.cpu.compilers import compiler_version as compiler_version
@@ -52,7 +51,8 @@ def build(sources: list[Path]) -> list[Path]:
 
 def _compile(command: tuple[str, ...], sources: dict[Path, Path]) -> None:
     # Zig would spend a minute on building the C++ library, of which the kernels need only the headers.
-    linker = [*command, "-shared", *(["-nostdlib++"] if "zig" in " ".join(compiler()) else [])]
+    is_zig = any("zig" in Path(word).name for word in compiler())
+    linker = [*command, "-shared", *(["-nostdlib++"] if is_zig else [])]
     script = "rule run\n  command = $line\n"
     for library, source in sources.items():
         compiled = f"{library.stem}.o"
@@ -66,6 +66,5 @@ def _compile(command: tuple[str, ...], sources: dict[Path, Path]) -> None:
 
 
 def _step(result: str, needs: str, command: list[str]) -> str:
-    """ninja hands a line to a shell, but on Windows straight to the program."""
-    line = (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)([*command, "-o", result])
+    line = command_line(*command, "-o", result)
     return f"build {result}: run {needs}\n  line = {line.replace('$', '$$')}\n"

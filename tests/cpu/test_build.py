@@ -15,9 +15,10 @@ import pytest
 import torch
 
 from recon import cpu
+from recon.console import command_line
 from recon.cpu import threads
 from recon.cpu.build import BuildError, build, compiler
-from recon.cpu.compilers import packaged_compiler
+from recon.cpu.compilers import packaged_compiler, words
 from recon.cpu.library import SOURCES, library, working_threads
 from recon.kernels import cache
 from recon.optim import MaskedAdam
@@ -118,6 +119,13 @@ def test_no_kernel_needs_the_cpp_library_or_openmp():
     """The packaged compiler links neither."""
     needed = subprocess.check_output(["nm", "-u", *build(sorted(SOURCES.glob("*.cpp")))], text=True)
     assert "memcpy" in needed and not re.findall(r"\b(?:_+Z|_*(?:GOMP|omp|kmpc|gxx|cxa_guard))\w+", needed)
+
+
+def test_windows_paths_keep_their_backslashes_and_get_its_quotes(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    compiler = words(r'"C:\Program Files\clang++.exe" -IC:\include')
+    assert compiler == [r"C:\Program Files\clang++.exe", r"-IC:\include"]
+    assert command_line(*compiler, "it's") == r""""C:\Program Files\clang++.exe" -IC:\include it's"""
 
 
 def test_a_compiler_error_is_shown(source):
