@@ -37,4 +37,4 @@ def _thumbnail(view: View) -> np.ndarray:
     ignored = Image.new("L", pixels.size)
     if photo.ignore is not None:
         ignored = Image.fromarray(photo.ignore.numpy()[every, every]).convert("L")
-    return np.stack([plane.resize(SHAPE[1:], Image.Resampling.BOX) for plane in (*pixels.split(), ignored)])
+    return np.array([plane.resize(SHAPE[1:], Image.Resampling.BOX) for plane in (*pixels.split(), ignored)])
