@@ -112,7 +112,7 @@ def windows(work: Path) -> None:
         "WINEPATH": prefix / "Lib/site-packages/bin",
         "KMP_AFFINITY": "disabled",  # torch's OpenMP would ask wine about NUMA
         "LC_ALL": "C.UTF-8",
-        "RECON_CACHE": work / "a caché's $name",
+        "RECON_CACHE": f"Z:{work}/a caché's $name",
     }
     run("wine", "winecfg", "-v", "win10", **wine)
     piped = 'true | wine "$@" 2>&1 | cat'  # under wine, Python cannot open a file as a standard stream
