@@ -9,8 +9,8 @@ examples:
 
 import argparse
 import logging
-import shlex
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ from pathlib import Path
 from shutil import which
 
 from recon.cli.source import user_path, within
+from recon.console import command_line
 from recon.demo.scene import DEFAULT_SIZE, write_demo_scene
 from recon.errors import InputError
 from recon.export.files import replacing
@@ -114,16 +115,14 @@ def _write_preview(run: Run, path: Path) -> None:
 
 def _command(name: str) -> str:
     """As the user must type it: under `make demo` the virtual environment is not active."""
-    program = Path(sys.executable).with_name(name)
+    program = Path(sys.executable).with_name(name + sysconfig.get_config_var("EXE"))
     if not program.exists() or which(name) == str(program):
         return name
-    return shlex.quote(
-        str(program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program)
-    )
+    return command_line(program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program)
 
 
 def _what_to_open(output: Path) -> str:
-    recon, folder = _command("recon"), shlex.quote(str(output))
+    recon, folder = _command("recon"), command_line(output)
     rows = [
         ("Photos beside renders", str(output / "preview.png")),
         ("Look around", f"{recon} view {folder}"),

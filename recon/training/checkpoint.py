@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pickle import UnpicklingError
@@ -18,6 +19,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.field.protocol import State
+from recon.training import thumbnails
 from recon.training.clock import Position
 from recon.training.folder import atomic_write
 from recon.training.migrations import migrated
@@ -48,6 +50,7 @@ class Checkpoint:
     train_cameras: dict[str, Camera]
     test_cameras: dict[str, Camera]
     learner: State
+    thumbnails: Tensor | None = None  # in the order of `train_cameras`; version 1 has none
 
     def to_state(self) -> State:
         return {
@@ -60,6 +63,7 @@ class Checkpoint:
             "train_cameras": {name: camera.to_dict() for name, camera in self.train_cameras.items()},
             "test_cameras": {name: camera.to_dict() for name, camera in self.test_cameras.items()},
             "learner": self.learner,
+            "thumbnails": self.thumbnails,
         }
 
     @classmethod
@@ -81,7 +85,10 @@ class Checkpoint:
         )
         settings = settings_from_dict(state["settings"], "its settings")
         transform = Similarity.from_dict(state["transform"])
-        return cls(settings, position, transform, up, train, test, dict(state["learner"]))
+        photos = state.get("thumbnails")
+        if photos is not None and photos.shape != (len(train), *thumbnails.SHAPE):
+            raise ValueError("the thumbnails do not match the cameras")
+        return cls(settings, position, transform, up, train, test, dict(state["learner"]), photos)
 
 
 def checkpoint_path(run_folder: Path, step: int) -> Path:
@@ -121,7 +128,8 @@ def save_checkpoint(checkpoint: Checkpoint, run_folder: Path) -> Path:
     paths = checkpoint_paths(run_folder)
     before = max((other for other in paths if other < step), default=step)
     for other in paths.keys() - {step, before}:
-        paths[other].unlink()
+        with suppress(PermissionError):  # Windows keeps a file that is open; the next save tries again
+            paths[other].unlink()
     return path
 
 

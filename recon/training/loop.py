@@ -10,6 +10,7 @@ from dataclasses import field as defaulted
 import torch
 from torch import Tensor
 
+from recon.console import expendable
 from recon.data import load_scene
 from recon.data.scene import Scene
 from recon.errors import InputError
@@ -24,10 +25,11 @@ from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.results import write_results
-from recon.training.resume import check_same_scene, find_checkpoint, restore_learner
+from recon.training.resume import check_same_photos, check_same_scene, find_checkpoint, restore_learner
 from recon.training.run import Run
 from recon.training.settings import Settings, as_scene_file, resolved
 from recon.training.signals import Stopped, StopRequest
+from recon.training.thumbnails import thumbnails
 
 CHECKPOINT_SECONDS = 60.0
 CHECKPOINT_SHARE = 0.01
@@ -53,10 +55,12 @@ class TrainingState:
 Callback = Callable[[TrainingState], object]
 
 
+@expendable("stdout")
+@expendable("stderr")
 def train(settings: Settings, *, resume: bool = False, callback: Callback | None = None) -> Run:
     """Trains a field, evaluates it on the test views and fills the run folder.
 
-    `callback` is called after each step, on rank 0. Ctrl-C or SIGTERM finishes the step, saves a
+    `callback` is called after each step, on rank 0. Ctrl-C, SIGTERM or SIGHUP finishes the step, saves a
     checkpoint and raises `KeyboardInterrupt`; `resume` continues from the newest checkpoint, if any.
     """
     settings = resolved(settings)
@@ -85,6 +89,9 @@ class _Trainer:
         self.backend = devices.prepare(device)
         log_opening(settings.model, settings.folder, self.scene, job, self.backend, self.position)
         self.scene.preload()
+        self.thumbnails = thumbnails(self.scene.train)
+        if saved is not None:
+            check_same_photos(saved, self.scene, self.thumbnails)
         if ranks.rank == 0:
             config = as_scene_file(settings)
             write_config(settings.folder, config)
@@ -162,7 +169,14 @@ class _Trainer:
         train, test = ({view.name: view.camera for view in views} for views in (scene.train, scene.test))
         state = self.learner.state_dict()
         return Checkpoint(
-            self.settings, replace(self.position), scene.transform, scene.up, train, test, state
+            self.settings,
+            replace(self.position),
+            scene.transform,
+            scene.up,
+            train,
+            test,
+            state,
+            self.thumbnails,
         )
 
     def _save_on_the_way(self) -> None:

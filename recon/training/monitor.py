@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shlex
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from recon.console import command_line
 from recon.data.scene import Scene
 from recon.field.protocol import Job, Learner
 from recon.training import pictures
@@ -53,7 +53,7 @@ def log_opening(model: str, folder: Path, scene: Scene, job: Job, backend: str, 
     )
     if position.step > 0:
         log.info("Resuming from step %s, %.0f%% done", f"{position.step:,}", 100 * position.progress)
-    log.info("Watch it with: tensorboard --logdir %s", shlex.quote(str(folder / "tensorboard")))
+    log.info("Watch it with: tensorboard --logdir %s", command_line(folder / "tensorboard"))
 
 
 def show_scene(events: EventFile, config: str, scene: Scene, step: int) -> None:

@@ -3,8 +3,9 @@
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from tqdm import tqdm
 
@@ -57,9 +58,9 @@ def write_results(
 
 
 def render_path(folder: Path, view_name: str) -> Path:
-    """Where a view's picture goes: under `folder`, whatever the name."""
-    parts = PurePosixPath(view_name.replace("\\", "/").replace(":", "_") + ".png").parts
-    return folder.joinpath(*("_" if part == ".." else part for part in parts if part.strip("/")))
+    """Where a view's picture goes: to a file of its own under `folder`, whatever the name."""
+    path = Path(f"{view_name}.png")
+    return folder / (quote(bytes(path), safe="") if path.anchor or ".." in path.parts else path)
 
 
 def _evaluate(run: Run, scene: Scene, monitor: Monitor, stop: StopRequest) -> list[dict[str, Any]]:
@@ -71,7 +72,8 @@ def _evaluate(run: Run, scene: Scene, monitor: Monitor, stop: StopRequest) -> li
                 raise Stopped(stop.signal, run.step)
             path = render_path(run.folder / "renders" / "test", result.name)
             path.parent.mkdir(parents=True, exist_ok=True)
-            pictures.to_image(result.rendering.color).save(path, compress_level=1)
+            with atomic_write(path) as file:
+                pictures.to_image(result.rendering.color).save(file, "png", compress_level=1)
             if index % every == 0:
                 monitor.show_result(f"test/final_{index // every + 1}", result)
             rows.append(result.scores())

@@ -1,7 +1,7 @@
 """A trained run, as it is handed to evaluation, rendering and export."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from recon.errors import InputError
 from recon.field.protocol import Color, Field
 from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
 from recon.training.devices import pick_device
+from recon.training.folder import moved_along
 from recon.training.models import field_class
 from recon.training.settings import Settings
 
@@ -49,7 +50,7 @@ class Run:
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
     def scene(self) -> Scene:
-        """Loads the photos, from where they were during training."""
+        """Loads the photos, from where they were during training, or where they have moved with the run."""
         return load_scene(self.settings.scene)
 
     def __repr__(self) -> str:
@@ -67,6 +68,13 @@ def load_run(path: str | Path, device: str | torch.device = "auto") -> Run:
 
     def build(checkpoint: Checkpoint) -> Run:
         field = field_class(checkpoint.settings.model).from_state(checkpoint.learner["field"], target)
+        if (folder / "checkpoints").is_dir():
+            checkpoint = replace(checkpoint, settings=_moved_to(folder.resolve(), checkpoint.settings))
         return Run.of(checkpoint, field, folder)
 
     return load_newest(folder, build) if path.is_dir() else load_checkpoint(path, build)
+
+
+def _moved_to(folder: Path, settings: Settings) -> Settings:
+    scene = settings.scene.model_copy(update=moved_along(dict(settings.scene), settings.folder, folder))
+    return settings.model_copy(update={"output": folder, "scene": scene})

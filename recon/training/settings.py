@@ -18,6 +18,7 @@ from recon.errors import InputError
 from recon.field.optimizer import OptimizerSettings
 from recon.points import PointSettings
 from recon.section import Section
+from recon.training.folder import belongs_to_run, moved_along
 from recon.voxel import VoxelSettings
 
 DEFAULT_MINUTES = 10.0
@@ -91,6 +92,9 @@ def load_settings(
     if path is not None:
         path = Path(path).expanduser()
         values = _resolve_paths(_flatten(_read_scene_file(path), str(path)), path.parent, str(path))
+        if belongs_to_run(path):  # which may be a copy, or have moved
+            folder = path.parent.resolve()
+            values |= moved_along(values, values.get("output") or folder, folder) | {"output": folder}
     given = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     changes = _resolve_paths(_flatten(dict(given), "--set"), Path(), "--set")
     if any(changes.get(key) is not None for key in LENGTHS):

@@ -79,7 +79,9 @@ class VoxelField:
         space = Space.from_state(state.get("space", {}))
         if ((cells < 0) | (cells >= space.cells.to(device))).any():
             raise InputError("the stored grid has cells outside itself")
-        stepping = Stepping(*stored_tensor(state, "stepping", (3,), device, torch.float64).tolist())
+        stepping = Stepping(
+            *stored_tensor(state, "stepping", (3,), space.cells.device, torch.float64).tolist()
+        )
         if stepping.step < 0.05:
             raise InputError(f"the stored step of {stepping.step} cells is too short")
         grid = Grid(space, cells)

@@ -108,8 +108,9 @@ class PixelPool:
         uniform = _uniform(count, seed).to(self._errors.device)
         offsets = uniform[_RAYS.OFFSET]
         backdrop = uniform[_RAYS.BACKDROP :][:3].T.contiguous() if backdrop is None else backdrop
-        strata = torch.arange(count, device=uniform.device) + uniform[_RAYS.IN_STRATUM].double()
+        strata = torch.arange(count, device="cpu") + uniform[_RAYS.IN_STRATUM].cpu().double()
         blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
+        blocks = blocks.to(uniform.device)
         pixel = (uniform[_RAYS.PIXEL] * SIDE**2).long()
         colors = self._pixels[blocks, pixel].view(torch.uint8).view(-1, 4) / 255
         weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
@@ -149,7 +150,8 @@ class PixelPool:
         chances = (
             (chances / chances.mean()).add_(self._recipe.least_chance).div_(1 + self._recipe.least_chance)
         )
-        self._cumulative = chances.cumsum(0, dtype=torch.float64)
+        summed = chances.cpu() if backend_for(chances) == "reference" else chances  # mps has no float64
+        self._cumulative = summed.cumsum(0, dtype=torch.float64)
         self._weights = chances.pow_(-self._recipe.correction)
 
     def state_dict(self) -> State:

@@ -23,8 +23,9 @@ def interpolate(grid: Grid, cells: Tensor, fractions: Tensor, table: Tensor) -> 
 
 def sum_before(values: Tensor, rays: Tensor) -> Tensor:
     """For each sample, the sum over the earlier samples of its ray."""
-    running = values.double().cumsum(0) - values
-    return (running - running[torch.searchsorted(rays.contiguous(), rays.contiguous())]).to(values.dtype)
+    exact, rays = values.cpu().double(), rays.cpu().contiguous()  # mps has no float64
+    running = exact.cumsum(0) - exact
+    return (running - running[torch.searchsorted(rays, rays)]).to(values.dtype).to(values.device)
 
 
 def _clearance(homogeneous: Tensor, low: Tensor, high: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ class PretendGpu(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         name, kwargs = func.__name__, dict(kwargs or {})
         if name == "__get__":
-            answers = {"device": GPU, "is_cuda": True, "is_cpu": False}
+            answers = {"device": GPU, "is_cuda": GPU.type == "cuda", "is_cpu": False}
             if func.__self__.__name__ in answers and place_of(args[0]) == "gpu":
                 return answers[func.__self__.__name__]
             return func(*args)
@@ -78,7 +78,7 @@ class PretendGpu(TorchFunctionMode):
         if on_gpu:
             self.check(name, args, inputs)
         if isinstance(kwargs.get("device"), torch.device | str):
-            on_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", CPU
+            on_gpu, kwargs["device"] = torch.device(kwargs["device"]).type == GPU.type, CPU
         if on_gpu and kwargs.get("generator") is not None:
             raise RuntimeError(f"{name} mixes devices: its generator is on the CPU")
         if on_gpu and name in FROM_LISTS:
@@ -112,7 +112,7 @@ class PretendGpu(TorchFunctionMode):
         else:
             options = {key: value for key, value in kwargs.items() if key != "copy"}
             device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args, **options)
-        to_gpu = source == "gpu" if device is None else device.type == "cuda"
+        to_gpu = source == "gpu" if device is None else device.type == GPU.type
         moves = to_gpu != (source == "gpu")
         if moves and source == "pinned" and non_blocking:
             self.uploads += 1

@@ -39,7 +39,7 @@ def test_its_wheel_steps_on_native_kernels_without_the_trainers_dependencies(tmp
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(installed := tmp_path / "installed")
     absent = ["imageio", "numpy", "PIL", "pycolmap", "pydantic", "yaml", "scipy", "tensorboard", "tqdm"]
-    absent.append("zstandard")
+    absent += ["psutil", "zstandard"]
     assert len(absent) == len(WHOLE["dependencies"]) - len(ALONE["dependencies"])
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, *absent], cwd=installed, text=True)
     assert output.splitlines() == [str(installed / "recon" / "optim" / "__init__.py"), "cpu", "0.0", "-1.0"]
