@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from pickle import UnpicklingError
@@ -19,6 +20,7 @@ from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.field.protocol import State
 from recon.refine.corrections import Corrections
+from recon.training import thumbnails
 from recon.training.clock import Position
 from recon.training.folder import atomic_write
 from recon.training.migrations import migrated
@@ -50,6 +52,7 @@ class Checkpoint:
     test_cameras: dict[str, Camera]
     learner: State
     corrections: Corrections = field(default_factory=Corrections)
+    thumbnails: Tensor | None = None  # in the order of `train_cameras`; version 1 has none
 
     def to_state(self) -> State:
         return {
@@ -63,6 +66,7 @@ class Checkpoint:
             "test_cameras": {name: camera.to_dict() for name, camera in self.test_cameras.items()},
             "learner": self.learner,
             "corrections": self.corrections.to_state(),
+            "thumbnails": self.thumbnails,
         }
 
     @classmethod
@@ -85,7 +89,10 @@ class Checkpoint:
         settings = settings_from_dict(state["settings"], "its settings")
         transform = Similarity.from_dict(state["transform"])
         corrections = Corrections.from_state(state["corrections"], train.keys())
-        return cls(settings, position, transform, up, train, test, dict(state["learner"]), corrections)
+        photos = state.get("thumbnails")
+        if photos is not None and photos.shape != (len(train), *thumbnails.SHAPE):
+            raise ValueError("the thumbnails do not match the cameras")
+        return cls(settings, position, transform, up, train, test, dict(state["learner"]), corrections, photos)
 
 
 def checkpoint_path(run_folder: Path, step: int) -> Path:
@@ -125,7 +132,8 @@ def save_checkpoint(checkpoint: Checkpoint, run_folder: Path) -> Path:
     paths = checkpoint_paths(run_folder)
     before = max((other for other in paths if other < step), default=step)
     for other in paths.keys() - {step, before}:
-        paths[other].unlink()
+        with suppress(PermissionError):  # Windows keeps a file that is open; the next save tries again
+            paths[other].unlink()
     return path
 
 

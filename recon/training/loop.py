@@ -10,6 +10,7 @@ from dataclasses import field as defaulted
 import torch
 from torch import Tensor
 
+from recon.console import expendable
 from recon.data import load_scene
 from recon.data.scene import Scene
 from recon.field.protocol import Field, Job, State
@@ -28,10 +29,11 @@ from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.out_of_memory import advice_on_memory
 from recon.training.results import write_results
-from recon.training.resume import as_begun, check_same_scene, find_checkpoint, restore_learner
+from recon.training.resume import as_begun, check_same_photos, check_same_scene, find_checkpoint, restore_learner
 from recon.training.run import Run
 from recon.training.settings import Settings, as_scene_file, resolved, warn_of_idle_settings
 from recon.training.signals import Stopped, StopRequest
+from recon.training.thumbnails import thumbnails
 
 CHECKPOINT_SECONDS = 60.0
 CHECKPOINT_SHARE = 0.01
@@ -57,10 +59,12 @@ class TrainingState:
 Callback = Callable[[TrainingState], object]
 
 
+@expendable("stdout")
+@expendable("stderr")
 def train(settings: Settings, *, resume: bool = False, callback: Callback | None = None) -> Run:
     """Trains a field, evaluates it on the test views and fills the run folder.
 
-    `callback` is called after each step, on rank 0. Ctrl-C or SIGTERM finishes the step, saves a
+    `callback` is called after each step, on rank 0. Ctrl-C, SIGTERM or SIGHUP finishes the step, saves a
     checkpoint and raises `KeyboardInterrupt`; `resume` continues from the newest checkpoint, if any.
     """
     settings = resolved(settings)
@@ -93,6 +97,9 @@ class _Trainer:
         self.backend = devices.prepare(device)
         log_opening(settings.model, settings.folder, self.scene, job, self.backend, self.position)
         self.scene.preload()
+        self.thumbnails = thumbnails(self.scene.train)
+        if saved is not None:
+            check_same_photos(saved, self.scene, self.thumbnails)
         if ranks.rank == 0:
             config = as_scene_file(settings)
             write_config(settings.folder, config)
@@ -183,6 +190,7 @@ class _Trainer:
             test,
             state,
             self.corrections,
+            self.thumbnails,
         )
 
     def _save_on_the_way(self) -> None:

@@ -1,7 +1,7 @@
 """A trained run, as it is handed to evaluation, rendering and export."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as defaulted
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from recon.field.protocol import Color, Field
 from recon.refine.corrections import Corrections
 from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
 from recon.training.devices import pick_device
+from recon.training.folder import moved_along
 from recon.training.models import field_class
 from recon.training.settings import Settings
 
@@ -54,7 +55,7 @@ class Run:
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
     def scene(self) -> Scene:
-        """Loads the photos, from where they were during training, and corrects them as they were then."""
+        """Loads the photos, from where they were or have moved with the run, and corrects them as it did."""
         return self.corrected(load_scene(self.settings.scene, self.transform))
 
     def corrected(self, scene: Scene) -> Scene:
@@ -82,6 +83,13 @@ def load_run(path: str | Path, device: str | torch.device = "auto") -> Run:
 
     def build(checkpoint: Checkpoint) -> Run:
         field = field_class(checkpoint.settings.model).from_state(checkpoint.learner["field"], target)
+        if (folder / "checkpoints").is_dir():
+            checkpoint = replace(checkpoint, settings=_moved_to(folder.resolve(), checkpoint.settings))
         return Run.of(checkpoint, field, folder)
 
     return load_newest(folder, build) if path.is_dir() else load_checkpoint(path, build)
+
+
+def _moved_to(folder: Path, settings: Settings) -> Settings:
+    scene = settings.scene.model_copy(update=moved_along(dict(settings.scene), settings.folder, folder))
+    return settings.model_copy(update={"output": folder, "scene": scene})
