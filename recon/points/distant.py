@@ -1,13 +1,19 @@
 """Points for the sky, and whatever else the scene's own points leave out."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from recon.data.scene import Points, View
 from recon.field.sampling import spread_views
-from recon.points.initial import confidence_of
+from recon.field.sky import SKY_TERMS
+from recon.matching.plates import plate_of
+from recon.points.dome import dome
+from recon.points.gaussians import SH_0, Gaussians
+from recon.points.initial import joined
 from recon.points.recipe import Recipe
 
 
@@ -18,13 +24,17 @@ def with_distant_points(points: Points, views: list[View], recipe: Recipe) -> Po
     scene from other views.
     """
     found = [_behind_gaps(points.positions, view, recipe) for view in spread_views(views, recipe.sky_views)]
-    positions, colors = map(torch.cat, zip(*found, strict=True))
-    own_colors = torch.full((len(points), 3), 0.5) if points.colors is None else points.colors
-    return Points(
-        torch.cat([points.positions, positions]),
-        torch.cat([own_colors, colors]),
-        confidence=torch.cat([confidence_of(points), torch.zeros(len(positions))]),
-    )
+    return joined(points, *(Points(positions, colors) for positions, colors in found))
+
+
+def dome_around(views: list[View], recipe: Recipe) -> Gaussians:
+    """In the colours that the photos show in like directions. It fills the holes in new views."""
+    plates = [plate_of(view, recipe.sky_side) for view in views]
+    directions = torch.cat([normalize(plate.directions[plate.solid]) for plate in plates])
+    colors = torch.cat([plate.color.permute(1, 2, 0)[plate.solid] for plate in plates])
+    black = dome(torch.zeros(SKY_TERMS, 3))
+    weights = (recipe.dome_sharpness * normalize(black.means) @ directions.T).softmax(1)
+    return replace(black, sh_dc=(weights @ colors - 0.5) / SH_0)
 
 
 def _behind_gaps(positions: Tensor, view: View, recipe: Recipe) -> tuple[Tensor, Tensor]:

@@ -27,6 +27,12 @@ def confidence_of(points: Points) -> Tensor:
     return confidence
 
 
+def joined(*parts: Points) -> Points:
+    colors = [torch.full((len(part), 3), 0.5) if part.colors is None else part.colors for part in parts]
+    confidence = torch.cat([confidence_of(part) for part in parts])
+    return Points(torch.cat([part.positions for part in parts]), torch.cat(colors), confidence=confidence)
+
+
 def initial_gaussians(
     points: Points, most: int, recipe: Recipe, generator: torch.Generator
 ) -> tuple[Gaussians, Tensor]:

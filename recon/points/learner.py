@@ -5,10 +5,12 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recon.cuda.recording import Recording
 from recon.data.scene import Points
 from recon.field.batch import ImageBatch
+from recon.field.coverage import are_few, scarcity
 from recon.field.masks import take_touched, unite
 from recon.field.objective import Objective
 from recon.field.picture import Feedback, Gradients, Rendered
@@ -26,12 +28,14 @@ from recon.points.budget import Budget
 from recon.points.cloud import Cloud
 from recon.points.cuda_blending import PairRoom
 from recon.points.densify import plan_densification, spatial_order
-from recon.points.distant import with_distant_points
+from recon.points.distant import dome_around, with_distant_points
 from recon.points.dome import dome
+from recon.points.dropout import Dropout, drop
 from recon.points.field import PointField
 from recon.points.gaussians import Gaussians
 from recon.points.initial import initial_gaussians, random_points
 from recon.points.lens import camera_values
+from recon.points.open_sky import OpenSky
 from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
 from recon.points.recipe import Recipe
@@ -39,6 +43,7 @@ from recon.points.settings import PointSettings
 from recon.points.shapes import Restraint, camera_distances, restrain
 
 _EVENTS = ("clones", "splits", "prunes")
+_CLEAR = -10.0  # an opacity's logit
 log = logging.getLogger(__name__)
 
 
@@ -47,8 +52,10 @@ class PointLearner:
     _history: Tensor  # the same, as means over recent batches
     _gathered: int  # steps since the last densification
     _degree: int  # of the harmonics, in this step
+    _number = 0  # of this batch
     _stride = 0  # of this step's images
-    _is_replayable = True
+    _is_replayable = _is_for_few_photos = True
+    _surround: Gaussians | None  # part of the field, but never trained: surfaces would let it show through
     _seen: Tensor  # (N,): the points that this step's batches have seen
     _awaiting_harmonics: Tensor  # (N,): the points whose higher bands have a gradient waiting
     _log_scale_limits: Tensor  # (N, 1)
@@ -60,11 +67,14 @@ class PointLearner:
         self._settings, self._job = settings, job
         self._workspace = Workspace(job.device)
         self._replays, self._pairs = Replays(job), PairRoom(job.device)
-        self._unscaled = recipe or Recipe()
+        self._unscaled, self._scarcity = recipe or Recipe(), scarcity(job.scene.train)
         self._plan(expected_batches(job, 0, 0))
         self._budget = Budget(job, settings.max_points)
         self._focal = max(view.camera.fx for view in job.scene.train)
         self._batches = ImageBatches(job, settings, self._recipe)
+        self._has_gaps = self._is_for_few_photos and are_few(job.scene.train)
+        self._has_gaps &= self._batches.backdrop.kind == "none"
+        self._open_sky = OpenSky(job.scene, self._recipe) if self._has_gaps else None
         self.shared = Step(job, Objective(ssim_weight=settings.ssim_weight), state)
         if state is None:
             self._start()
@@ -73,11 +83,16 @@ class PointLearner:
 
     def _plan(self, batches: float) -> None:
         self._planned_batches = batches
-        self._recipe = self._unscaled.for_work(batches, len(self._job.scene.train))
+        self._recipe = self._unscaled.for_work(batches, len(self._job.scene.train), self._scarcity)
 
     @property
     def field(self) -> PointField:
-        return PointField(self._cloud.gaussians, self._cloud.multipliers, self._settings.antialiased)
+        gaussians, multipliers = self._cloud.gaussians, self._cloud.multipliers
+        if (far := self._surround) is not None:
+            pairs = zip(gaussians.tensors().values(), far.tensors().values(), strict=True)
+            gaussians = Gaussians(*map(torch.cat, pairs))
+            multipliers = None if multipliers is None else pad(multipliers, (0, 0, 0, len(far)), value=1)
+        return PointField(gaussians, multipliers, self._settings.antialiased)
 
     def step(self, step: int, progress: float) -> Losses:
         batches = expected_batches(self._job, step, progress)
@@ -101,6 +116,8 @@ class PointLearner:
         def edit(recording: Recording) -> None:
             choice.enter(recording)
             recording.set("TileBlendArgs", min_transmittance=self._recipe.min_transmittance_at(progress))
+            if self._recipe.dropout:
+                recording.set("DropArgs", **self._dropout_of(step)._asdict())
             recording.set("RestrainArgs", **self._restraint(step)._asdict())
             self._cloud.optimizer.repeat(recording)
 
@@ -122,7 +139,11 @@ class PointLearner:
             self._restart_statistics()
         self._gathered += 1
 
+    def _dropout_of(self, number: int) -> Dropout:
+        return Dropout.of_batch(self._job.seed, number, self._recipe.dropout)
+
     def batch(self, number: int, progress: float) -> ImageBatch:
+        self._number = number
         return self._batches.choose(number, progress, self._recipe).batch(self._workspace)
 
     def render(self, batch: ImageBatch, progress: float, geometry: bool) -> Rendered:
@@ -130,6 +151,8 @@ class PointLearner:
         values = None if pose is None else camera_values(camera, pose)
         gaussians, antialiased = self._cloud.gaussians, self._settings.antialiased
         projection = Projection(gaussians, camera, workspace, self._degree, batch.blur, values, antialiased)
+        if recipe.dropout:
+            drop(projection.splats, self._dropout_of(self._number))
         background = (0.0, 0.0, 0.0) if geometry else batch.background
         size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)
         blending = blend(
@@ -205,9 +228,11 @@ class PointLearner:
             cloud.relax(self._statistics[:, s.VIEWS], self._history[:, s.VIEWS])
         if progress < recipe.refine_until:
             grown = ramp(progress, 0, recipe.grow_until)
-            room = max(self._budget.under(recipe) - self._first_count, 0)
+            room = max(self._budget.under(recipe) - len(self._surround or ()) - self._first_count, 0)
             target = round(self._first_count + room * grown)
             all_seen = step * job.batches_of_all_ranks >= views
+            if self._open_sky is not None:
+                cloud.gaussians.opacity_logits[self._open_sky.distances(cloud.gaussians.means) == 0] = _CLEAR
             plan = plan_densification(
                 cloud.gaussians, self._history, target, all_seen, self._batches.side, recipe
             )
@@ -227,8 +252,12 @@ class PointLearner:
     def _restart_statistics(self) -> None:
         self._statistics, self._gathered = torch.zeros_like(self._history), 0
         self._seen = torch.zeros_like(self._awaiting_harmonics)
-        distances = camera_distances(self._cloud.gaussians.means, self._job.scene.train)
-        self._log_scale_limits = (self._recipe.largest_scale * distances.clamp(min=1e-3)).log()
+        means, recipe = self._cloud.gaussians.means, self._recipe
+        limits = recipe.largest_scale * camera_distances(means, self._job.scene.train).clamp(min=1e-3)
+        if self._open_sky is not None:
+            room = self._open_sky.distances(means)[:, None] / recipe.sky_clearance
+            limits = limits.minimum(room + 1 / self._focal)
+        self._log_scale_limits = limits.log()
 
     def report(self) -> Report:
         scalars = {f"densification/{event}": float(number) for event, number in self._events.items()}
@@ -255,6 +284,7 @@ class PointLearner:
             "awaiting_harmonics": self._awaiting_harmonics,
             "log_scale_limits": self._log_scale_limits,
             "gathered": self._gathered,
+            "surround": len(self._surround or ()),
             "first_count": self._first_count,
             **self._events,
             **self.shared.state_dict(),
@@ -272,6 +302,13 @@ class PointLearner:
             return with_distant_points(points, views, recipe), most
         return points, most
 
+    def _first_surround(self) -> Gaussians | None:
+        points, recipe = self._job.scene.points, self._recipe
+        is_trained = points is not None and points.splat is not None
+        if self._has_gaps and not is_trained and self._budget.under(recipe) >= recipe.dome_from:
+            return dome_around(self._job.scene.train, recipe).map(lambda tensor: tensor.to(self._job.device))
+        return None
+
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
         gaussians, confidence = initial_gaussians(*self._first_points(generator), recipe, generator)
@@ -288,22 +325,25 @@ class PointLearner:
         count = self._first_count = len(gaussians)
         self._history = torch.zeros(count, s.STATISTICS, device=job.device)
         self._awaiting_harmonics = torch.zeros(count, dtype=torch.bool, device=job.device)
+        self._surround = self._first_surround()
         self._events = dict.fromkeys(_EVENTS, 0)
         self._restart_statistics()
         log.info("Points: %s at first", f"{count:,}")
 
     def _restore(self, state: State) -> None:
         job = self._job
-        field = PointField.from_state(state["field"], job.device)
-        self._cloud = Cloud(field.gaussians, job.optimizer, self._recipe)
+        gaussians = PointField.from_state(state["field"], job.device).gaussians
+        count = len(gaussians) - stored_count({"surround": 0} | state, "surround", len(gaussians) - 1)
+        self._surround = gaussians.map(lambda tensor: tensor[count:].clone()) or None
+        self._cloud = Cloud(gaussians.map(lambda tensor: tensor[:count]), job.optimizer, self._recipe)
         self._cloud.optimizer.load_state_dict(state["optimizer"])
-        self._statistics = stored_tensor(state, "statistics", (field.primitives, s.STATISTICS), job.device)
+        self._statistics = stored_tensor(state, "statistics", (count, s.STATISTICS), job.device)
         self._history = stored_tensor(state, "history", self._statistics.shape, job.device)
         self._awaiting_harmonics = stored_tensor(
-            state, "awaiting_harmonics", (field.primitives,), job.device, torch.bool
+            state, "awaiting_harmonics", (count,), job.device, torch.bool
         )
         self._seen = torch.zeros_like(self._awaiting_harmonics)
-        self._log_scale_limits = stored_tensor(state, "log_scale_limits", (field.primitives, 1), job.device)
+        self._log_scale_limits = stored_tensor(state, "log_scale_limits", (count, 1), job.device)
         self._gathered = stored_count(state, "gathered")
         self._first_count = stored_count(state, "first_count")
         self._events = {event: stored_count(state, event) for event in _EVENTS}

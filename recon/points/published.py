@@ -54,8 +54,9 @@ class PublishedRecipe(Recipe):
     interval: int = 100
     refine_until: float = 0.5
     min_opacity: float = 0.005
+    dropout: float = 0.0
 
-    def for_work(self, batches: float, views: int) -> Self:
+    def for_work(self, batches: float, views: int, scarcity: float = 0.0) -> Self:
         return self
 
 
@@ -63,6 +64,7 @@ class PublishedLearner(PointLearner):
     """Intervals count steps, as published. The means' rate and the end of densification follow progress."""
 
     _is_replayable = False  # its statistics are in plain torch
+    _is_for_few_photos = False
 
     def __init__(self, settings: PointSettings, job: Job, state: State | None = None) -> None:
         positions = np.array([view.camera.position for view in job.scene.train])

@@ -90,6 +90,16 @@ class Recipe:
     decay_passes: float = 20  # a run with fewer passes over its photos overfits less, and fades less
     restraint_interval: int = 8  # steps between applying the least size, elongation and fading
 
+    # Few photos.
+    dropout: float = 0.4  # where they are scarcest
+    extra_decay: float = 2.0  # times `opacity_decay`
+    dome_from: int = 4000  # a smaller budget has none to spare
+    dome_sharpness: float = 30  # a photo's pixel colours the dome within about the root of 2 over this
+    open_sky_side: int = 150
+    least_sky: float = 0.02  # of a photo
+    nearest_sky: float = 3.0
+    sky_clearance: float = 2.0  # in standard deviations
+
     # The per-point multiplier.
     doubt: float = 3.0  # what a point of no confidence adds to it
     boost: float = 1.3
@@ -100,19 +110,21 @@ class Recipe:
     def min_transmittance_at(self, progress: float) -> float:
         return self.min_transmittance * self.transmittance_final ** ramp(progress, *self.transmittance_fall)
 
-    def for_work(self, batches: float, views: int) -> Self:
+    def for_work(self, batches: float, views: int, scarcity: float = 0.0) -> Self:
         """A longer run fits more points with smaller steps, and needs hardly more small images or resizes."""
         length = batches / self.short_run
         longer = max(length, 1)
         roomy = max(length / 4, 1)  # on its first, small images, a timed run seems 4 times as long
+        overfitting = min(batches / views / self.decay_passes, 1)
         return replace(
             self,
+            dropout=self.dropout * scarcity * overfitting,
             budget=self.budget * max(length**0.4, length**0.75),
             points_a_pixel=self.points_a_pixel * length**0.3,
             rate_factor=self.rate_factor / longer**0.25,
             first_side=self.first_side * roomy**0.2,
             sharp_from=self.sharp_from / roomy**0.8,
             full_size_at=self.full_size_at / roomy**0.2,
-            opacity_decay=self.opacity_decay * min(batches / views / self.decay_passes, 1),
+            opacity_decay=self.opacity_decay * overfitting * (1 + self.extra_decay * scarcity),
             interval=round(self.interval * longer**0.3),
         )

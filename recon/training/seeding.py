@@ -1,5 +1,6 @@
-"""First points for a scene that has none, from a few seconds of the coarse voxel stage."""
+"""First points: matched between few photos, or from a few seconds of the coarse voxel stage."""
 
+import logging
 import math
 from dataclasses import replace
 
@@ -7,11 +8,35 @@ import torch
 from torch import Tensor
 
 from recon.data.scene import Points, View
+from recon.field.backdrop import backdrop_of
+from recon.field.coverage import are_few
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.field.sampling import generator_for, spread_views
+from recon.field.schedule import expected_batches
+from recon.matching.points import matched_points
+from recon.matching.recipe import Recipe as MatchingRecipe
+from recon.points.initial import joined
 from recon.voxel.coarse import CoarseSurface
 from recon.voxel.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+
+def dense_points(job: Job) -> Points | None:
+    """The scene's own points, and where photos are few, those that match between them."""
+    scene, own, recipe = job.scene, job.scene.points, MatchingRecipe()
+    has_enough = own is not None and (own.splat is not None or len(own) >= recipe.enough_points)
+    if has_enough or len(scene.train) < 2 or not are_few(scene.train):
+        return own
+    side = math.sqrt(recipe.pixels * min(expected_batches(job, 0, 0) / recipe.full_run, 1) / len(scene.train))
+    if side < recipe.least_side or backdrop_of(scene, job.background) in ("plain", "sky"):
+        return own
+    log.info("Matching %d photos for dense points", len(scene.train))
+    if (matched := matched_points(scene, side, recipe)) is None:
+        log.info("Too few of their pixels match")
+        return own
+    return matched if own is None else joined(own, matched)
 
 
 def seed_points(job: Job) -> Points | None:

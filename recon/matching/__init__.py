@@ -1,0 +1,1 @@
+"""Dense points from a few posed photos, by plane sweeps in plain PyTorch."""

@@ -1,0 +1,56 @@
+"""Dropping splats at random (after DropGaussian), so that no Gaussian can count on another to hide it."""
+
+import math
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from recon import cpu, cuda
+from recon.field.sampling import seed_for
+from recon.kernels import backend_for
+from recon.kernels.checks import self_check
+from recon.kernels.structs import pack
+from recon.points import splats as s
+
+LUCKS = 2**32
+
+
+class Dropout(NamedTuple):
+    """recon/kernels/dropout.h says what these are."""
+
+    factor: int
+    offset: int
+    least_luck: int
+    gain: float
+
+    @classmethod
+    def of_batch(cls, seed: int, number: int, chance: float) -> Self:
+        factor, offset = (seed_for(seed, purpose, number) % LUCKS for purpose in ("drop by", "drop from"))
+        return cls(factor, offset, round(chance * LUCKS), -math.log2(1 - chance))
+
+
+def drop(splats: Tensor, dropout: Dropout) -> None:
+    """The backward pass needs no part in it: an opaque splat keeps its gradient, and so can fade again."""
+    if (backend := backend_for(splats)) == "reference":
+        rows = (splats[:, s.REACH_X] > 0).nonzero()[:, 0]
+        kept = (rows * dropout.factor + dropout.offset) % LUCKS >= dropout.least_luck
+        before, faintest = splats[rows, s.LOG_OPACITY], math.log2(s.MIN_ALPHA)
+        splats[rows, s.LOG_OPACITY] = raised = (before + dropout.gain).clamp(max=0)
+        wider = ((raised - faintest) / (before - faintest)).sqrt()
+        splats[rows, s.REACH_X : s.REACH_Y + 1] *= wider.where(kept, 0)[:, None]
+        return
+    arguments = pack("DropArgs", splats.device, splats=splats, count=len(splats), **dropout._asdict())
+    if backend == "cuda":
+        cuda.launch_threads("dropout", "drop", arguments, len(splats))
+    else:
+        cpu.run("dropout", "drop", arguments)
+
+
+@self_check("dropout")
+def _drop_some(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+    splats = torch.rand(300, s.SPLAT_SIZE, generator=generator, dtype=torch.float32).to(device)
+    splats[:, s.LOG_OPACITY] *= -4
+    splats[::7, s.REACH_X :] = 0
+    drop(splats, Dropout.of_batch(0, 0, 0.4))
+    return {"the splats": splats}
