@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from recon.matching.sweep import DepthMap, sweep
 
 def matched_points(scene: Scene, side: float, recipe: Recipe) -> Points | None:
     """A point for most pixels of the photos, shrunk to `side`; None if too few of them match."""
+    if np.ptp([view.camera.position for view in scene.train], axis=0).max() < recipe.least_baseline:
+        return None
     up = torch.tensor(scene.up, dtype=torch.float32)
     plates = [plate_of(view, min(recipe.rough_side, side)) for view in scene.train]
     rough = [sweep(plate, plates, (0, recipe.nearest), up, recipe) for plate in plates]

@@ -12,6 +12,7 @@ class Recipe:
     pixels: int = 200_000  # of all photos together
     full_run: int = 2000  # a run of fewer batches matches fewer pixels, in proportion
     least_side: int = 32
+    least_baseline: float = 0.01  # photos from one spot agree on any depth
     least_confirmed: float = 0.2  # of the pixels; with fewer, the poses are loose or the photos far apart
 
     # The planes.

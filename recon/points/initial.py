@@ -33,6 +33,19 @@ def joined(*parts: Points) -> Points:
     return Points(torch.cat([part.positions for part in parts]), torch.cat(colors), confidence=confidence)
 
 
+def trusted(points: Points, recipe: Recipe, generator: torch.Generator) -> Points:
+    """Part of a dense cloud, drawn by the rank of its stated confidence.
+
+    Its strays have the most room around them, so `initial_gaussians` would keep them first.
+    """
+    if points.confidence is None:
+        return points
+    ranks = torch.searchsorted(points.confidence.sort().values, points.confidence.contiguous(), right=True)
+    luck = torch.empty(len(points)).exponential_(generator=generator)
+    order = (luck / (ranks / len(points)) ** recipe.trust_exponent).argsort(stable=True)
+    return points.select(order[: math.ceil(recipe.trusted_share * len(points))])
+
+
 def initial_gaussians(
     points: Points, most: int, recipe: Recipe, generator: torch.Generator
 ) -> tuple[Gaussians, Tensor]:

@@ -56,6 +56,8 @@ class Recipe:
     # The first points.
     first_share: float = 0.5  # of the budget
     thinning: float = 1.5  # how strongly the choice among too many favours points with room around them
+    trusted_share: float = 0.25  # of a dense cloud with confidences
+    trust_exponent: float = 4.0
     sky_depth: float = 4.0  # cameras are 1 from the subject
     sky_side: int = 24  # of the grid over a photo whose empty cells get distant points
     sky_views: int = 16

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +17,9 @@ from recon.field.sampling import generator_for, spread_views
 from recon.field.schedule import expected_batches
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe as MatchingRecipe
-from recon.points.initial import joined
+from recon.points.initial import joined, trusted
+from recon.points.recipe import Recipe as PointRecipe
+from recon.training.distributed import from_first_rank
 from recon.voxel.coarse import CoarseSurface
 from recon.voxel.recipe import Recipe
 
@@ -24,19 +27,32 @@ log = logging.getLogger(__name__)
 
 
 def dense_points(job: Job) -> Points | None:
-    """The scene's own points, and where photos are few, those that match between them."""
-    scene, own, recipe = job.scene, job.scene.points, MatchingRecipe()
-    has_enough = own is not None and (own.splat is not None or len(own) >= recipe.enough_points)
-    if has_enough or len(scene.train) < 2 or not are_few(scene.train):
+    """The scene's own points, and where they and the photos are few, those that match between the photos."""
+    own, recipe = job.scene.points, MatchingRecipe()
+    if own is not None and own.splat is not None:
         return own
-    side = math.sqrt(recipe.pixels * min(expected_batches(job, 0, 0) / recipe.full_run, 1) / len(scene.train))
-    if side < recipe.least_side or backdrop_of(scene, job.background) in ("plain", "sky"):
-        return own
-    log.info("Matching %d photos for dense points", len(scene.train))
-    if (matched := matched_points(scene, side, recipe)) is None:
-        log.info("Too few of their pixels match")
+    if own is not None and len(own) >= recipe.enough_points:
+        return trusted(own, PointRecipe(), generator_for(job.seed, "trust"))
+    if (matched := _matched(job, recipe)) is None:
         return own
     return matched if own is None else joined(own, matched)
+
+
+def _matched(job: Job, recipe: MatchingRecipe) -> Points | None:
+    scene, views = job.scene, len(job.scene.train)
+    side = math.sqrt(recipe.pixels * min(expected_batches(job, 0, 0) / recipe.full_run, 1) / views)
+    if views < 2 or not are_few(scene.train) or side < recipe.least_side:
+        return None
+    if backdrop_of(scene, job.background) not in ("transparent", "none"):  # a plain one matches anywhere
+        return None
+
+    def match() -> list[Tensor | None]:
+        points = matched_points(scene, side, recipe)
+        log.info("Matching %d photos gave %s points", views, f"{len(points):,}" if points else "too few")
+        return [points.positions, points.colors] if points else []
+
+    columns: list[Any] = from_first_rank(job.ranks, match)
+    return Points(*columns) if columns else None
 
 
 def seed_points(job: Job) -> Points | None:

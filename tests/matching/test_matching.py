@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from recon.data.camera import Lens
+from recon.data.scene import Photo, Points, Scene, View
+from recon.field.protocol import Job
+from recon.matching.plates import plate_of
+from recon.matching.points import matched_points
+from recon.matching.recipe import Recipe
+from recon.matching.sky import sky_of
+from recon.training.seeding import dense_points
+from tests.matching.yard import GROUND, RADIUS, misses, yard_scene, yard_view
+
+
+def with_photos(scene, change):
+    return Scene(
+        [View.from_photo(view.name, view.camera, change(view.photo().pixels)) for view in scene.train]
+    )
+
+
+@pytest.mark.parametrize(
+    "lens", [Lens(), Lens("opencv", (-0.25,)), Lens("fisheye")], ids=lambda lens: lens.kind
+)
+def test_matched_points_lie_on_the_ball_and_the_ground(lens):
+    positions = matched_points(yard_scene(lens=lens), 64, Recipe()).positions
+    assert misses(positions).median() < 0.01 and misses(positions).quantile(0.9) < 0.05
+    on_ball = (positions[:, 2] > GROUND + 0.05).sum()
+    assert on_ball > 1000 and len(positions) - on_ball > 2000
+
+
+def test_ignored_pixels_give_no_points_and_no_colours():
+    def striped(value):
+        def change(pixels):
+            pixels, ignore = pixels.clone(), torch.zeros(64, 64, dtype=torch.bool)
+            pixels[40:48], ignore[40:48] = value, True
+            return Photo(pixels, ignore)
+
+        return matched_points(with_photos(yard_scene(), change), 48, Recipe())
+
+    dark, bright = striped(0), striped(255)
+    assert torch.equal(dark.positions, bright.positions) and torch.equal(dark.colors, bright.colors)
+
+
+def test_an_object_with_alpha_gives_points_on_itself_alone():
+    def cut_out(pixels):
+        inside = (yard_view(0).camera.pixel_centres() - 32).norm(dim=2, keepdim=True) < 14
+        return Photo(torch.cat([pixels, 255 * inside.byte()], 2))
+
+    radii = matched_points(with_photos(yard_scene(), cut_out), 64, Recipe()).positions.norm(dim=1)
+    assert len(radii) > 1000 and (radii - RADIUS).abs().quantile(0.95) < 0.03
+
+
+@pytest.mark.parametrize("fault", ["unrelated", "transparent", "one spot"])
+def test_photos_that_tell_no_depth_give_no_points(fault):
+    generator = torch.Generator().manual_seed(0)
+    scene = {
+        "unrelated": with_photos(
+            yard_scene(), lambda pixels: Photo(pixels.clone().random_(generator=generator))
+        ),
+        "transparent": with_photos(yard_scene(), lambda _: Photo(torch.zeros(64, 64, 4, dtype=torch.uint8))),
+        "one spot": yard_scene((0, 0, 0)),
+    }[fault]
+    assert matched_points(scene, 48, Recipe()) is None
+
+
+def test_blue_is_sky_and_a_beige_wall_is_not():
+    up = torch.tensor([0.0, 0, 1])
+    sky = sky_of(plate_of(yard_view(0), 64), up)
+    assert sky[:10].all() and not sky[19:, 30:34].any() and not sky[28:].any()
+    assert not sky_of(plate_of(yard_view(0, sky=(0.9, 0.8, 0.7)), 64), up).any()
+
+
+def test_only_few_photos_in_a_long_enough_run_are_matched():
+    own = Points(torch.zeros(5, 3))
+    few, many = (replace(yard_scene(range(0, 10 * count, 10)), points=own) for count in (3, 32))
+    points = dense_points(Job(few, steps=100))
+    assert len(points) > 1000 and torch.equal(points.positions[:5], own.positions)
+    assert dense_points(Job(few, steps=10)) is own and dense_points(Job(many, steps=2000)) is own
+
+
+def test_a_dense_cloud_loses_its_doubtful_points_and_equal_ones_alike():
+    count = Recipe().enough_points
+    places = torch.arange(count)[:, None].expand(-1, 3) / count
+
+    def kept(confidence):
+        scene = replace(yard_scene(), points=Points(places, confidence=confidence))
+        return dense_points(Job(scene, steps=10)).positions[:, 0]
+
+    assert (kept(1 + 20 * places[:, 0]) < 0.2).float().mean() < 0.001
+    assert (kept(torch.ones(count)) < 0.2).float().mean() == pytest.approx(0.2, abs=0.02)
