@@ -14,7 +14,7 @@ NEAR = 0.5  # about 30°, as the subject sees it
 
 
 def are_few(views: list[View]) -> bool:
-    """Few enough to match, and to leave places that no photo shows."""
+    """Few enough to leave places that no photo shows."""
     return len(views) < VIEWS[1]
 
 
