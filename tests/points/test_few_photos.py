@@ -61,12 +61,12 @@ def test_the_dome_counts_towards_the_budget_and_survives_a_resume():
 
 
 def test_near_gaussians_neither_stay_in_the_sky_nor_reach_into_it():
-    ball, above = 0.05 * random_cloud(50).means.clamp(-2, 2), torch.tensor([0.0, 0, 0.45])
-    learner = yard_learner(torch.cat([ball, above + 0.2 * ball]), most=4000)
+    ball, above = random_cloud(50).means.clamp(-1, 1) / 100, torch.tensor([0.0, 0, 0.45])
+    learner = yard_learner(torch.cat([0.4 * above + ball, above + ball]), most=4000)
     for step in range(4):
         learner.step(step, 0.0)
     learner._cloud.gaussians.log_scales[:] = 0
     learner.step(4, 0.0)
     gaussians = learner.field.gaussians
     assert (gaussians.means - above).norm(dim=1).min() > 0.2
-    assert gaussians.log_scales[gaussians.means.norm(dim=1) < 0.2].exp().max() < 0.18
+    assert gaussians.log_scales[gaussians.means.norm(dim=1) < 0.25].exp().max() < 0.12
