@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def dense_points(job: Job) -> Points | None:
-    """The scene's own points, and where they and the photos are scarce, those that match between the photos."""
+    """The scene's own points, and where they and the photos are scarce, those that match between photos."""
     own, recipe = job.scene.points, MatchingRecipe()
     if own is not None and own.splat is not None:
         return own
