@@ -148,11 +148,11 @@ def _find_mask(finder: Finder, folder: Path, photo: Path, name: str) -> Path | N
     return next((mask for mask in masks if mask and mask != photo), None)
 
 
-def _seen_twice(points: Points, shots: list[Shot]) -> tuple[Points, list[Shot]]:
-    """Keeps the points that these photos alone could have triangulated."""
+def _seen_twice(points: Points, shots: list[Shot]) -> tuple[Points | None, list[Shot]]:
+    """Keeps the points that these photos alone could have triangulated: none, if nothing says which."""
     observed = [shot.observed for shot in shots if shot.observed is not None]
     if not observed:
-        return points, shots
+        return None, shots
     counts = torch.from_numpy(np.bincount(np.concatenate(observed), minlength=len(points)))
     kept = counts.numpy() >= 2
     shots = [replace(shot, observed=rows[kept[rows]]) for shot, rows in zip(shots, observed, strict=True)]

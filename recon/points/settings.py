@@ -26,8 +26,8 @@ class PointSettings(Section):
     densification."""
 
     start: Literal["auto", "voxel", "random"] = "auto"
-    """The first points. `auto` takes the scene's own, and where it has none, those of a short coarse
-    voxel stage."""
+    """The first points. `auto` takes the scene's own and those that match between few photos, and where
+    there are none, those of a short coarse voxel stage."""
 
     coarse_to_fine: bool = True
     """Whether training starts on shrunken photos."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from recon.field.protocol import Field, Job, Learner, State
-from recon.training.seeding import seed_points
+from recon.training.seeding import dense_points, seed_points
 from recon.training.settings import Settings
 
 MODELS = {  # module, field, learner
@@ -20,6 +20,8 @@ def field_class(model: str) -> type[Field]:
 
 def make_learner(settings: Settings, job: Job, state: State | None = None) -> Learner:
     own, start = getattr(settings, settings.model), settings.points.start
+    if state is None and own.preset == "none" and (settings.model == "voxel" or start == "auto"):
+        job = replace(job, scene=replace(job.scene, points=dense_points(job)))
     wants_seeds = start == "voxel" or (start == "auto" and job.scene.points is None and own.preset == "none")
     if settings.model == "points" and state is None and wants_seeds:
         job = replace(job, scene=replace(job.scene, points=seed_points(job)))

@@ -177,8 +177,9 @@ def test_tracks_that_are_absent_repeated_or_on_a_nan_point(tmp_path, caplog):
     assert "1 of 3 points" in caplog.text
     assert len(load(tmp_path, max_train_views=2).points) == 1
     path.write_text("1 0 0 0 9 9 9 -1\n")
-    points = load(tmp_path, max_train_views=2).points
+    points = load(tmp_path).points
     assert len(points) == 1 and points.track_length is points.error is None
+    assert load(tmp_path, max_train_views=2).points is None  # other photos may have given them
 
 
 def test_a_last_line_that_may_be_cut_short_loads_with_a_warning(tmp_path, caplog):
