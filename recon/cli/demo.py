@@ -147,7 +147,7 @@ def _what_to_open(output: Path, scene: Path) -> str:
         rows.append(("For any splat viewer", str(output / "splats.ply")))
     if (scene / REFERENCE).exists():
         rows.append(
-            ("Measure its shape", f"{recon} eval {folder} --reference {shlex.quote(str(scene / REFERENCE))}")
+            ("Measure its shape", f"{recon} eval {folder} --reference {command_line(scene / REFERENCE)}")
         )
     lines = ["", "What to open:", *(f"  {label:<23}{text}" for label, text in rows)]
     if not all(map(find_spec, ["viser", "imageio_ffmpeg", "skimage", "xatlas"])):

@@ -1,17 +1,58 @@
-"""First points for a scene that has none, from a few seconds of the coarse voxel stage."""
+"""First points: matched between few photos, or from a few seconds of the coarse voxel stage."""
 
+import logging
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from recon.data.scene import Points, View
+from recon.field.backdrop import backdrop_of
+from recon.field.coverage import scarcity
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.field.sampling import generator_for, spread_views
+from recon.field.schedule import expected_batches
+from recon.matching.points import matched_points
+from recon.matching.recipe import Recipe as MatchingRecipe
+from recon.points.initial import joined, trusted
+from recon.points.recipe import Recipe as PointRecipe
+from recon.training.distributed import from_first_rank
 from recon.voxel.coarse import CoarseSurface
 from recon.voxel.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+
+def dense_points(job: Job) -> Points | None:
+    """The scene's own points, and where they and the photos are scarce, those that match between photos."""
+    own, recipe = job.scene.points, MatchingRecipe()
+    if own is not None and own.splat is not None:
+        return own
+    if own is not None and len(own) >= recipe.enough_points:
+        return trusted(own, PointRecipe(), generator_for(job.seed, "trust"))
+    if (matched := _matched(job, recipe)) is None:
+        return own
+    return matched if own is None else joined(own, matched)
+
+
+def _matched(job: Job, recipe: MatchingRecipe) -> Points | None:
+    scene, views = job.scene, len(job.scene.train)
+    side = math.sqrt(recipe.pixels * min(expected_batches(job, 0, 0) / recipe.full_run, 1) / views)
+    if views < 2 or not scarcity(scene.train) or side < recipe.least_side:
+        return None
+    if backdrop_of(scene, job.background) not in ("transparent", "none"):  # a plain one matches anywhere
+        return None
+
+    def match() -> list[Tensor | None]:
+        points = matched_points(scene, side, recipe)
+        log.info("Matching %d photos gave %s points", views, f"{len(points):,}" if points else "too few")
+        return [points.positions, points.colors] if points else []
+
+    columns: list[Any] = from_first_rank(job.ranks, match)
+    return Points(*columns) if columns else None
 
 
 def seed_points(job: Job) -> Points | None:
