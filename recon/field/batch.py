@@ -1,8 +1,8 @@
 """What a step trains on: pixels of the training photos, as one image or as loose rays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -35,12 +35,6 @@ class Batch(Protocol):
     def backdrop(self) -> Tensor:
         """(3,) or (..., 3)."""
 
-    def moved(self, turns: Tensor, shifts: Tensor) -> Self:
-        """As seen by cameras that are turned about their centres and shifted, both in the world's axes.
-
-        `turns` (3, 3) and `shifts` (3,) have a leading axis where `views` has one.
-        """
-
 
 @dataclass(frozen=True)
 class ImageBatch:
@@ -54,7 +48,6 @@ class ImageBatch:
     stride: int
     first_pixel: tuple[float, float]
     blur: float  # px², which a viewer would add to each splat
-    world_from_camera: Tensor | None = None  # (3, 4), in the place of the camera's own
 
     @cached_property
     def pixels(self) -> Tensor:
@@ -73,10 +66,6 @@ class ImageBatch:
     def backdrop(self) -> Tensor:
         return self._on_device(self.background)
 
-    def moved(self, turns: Tensor, shifts: Tensor) -> Self:
-        rotation, position = self._on_device(self.camera.world_from_camera[:3]).split(3, 1)
-        return replace(self, world_from_camera=torch.cat([turns @ rotation, position + shifts[:, None]], 1))
-
     def _on_device(self, values: object) -> Tensor:
         return upload(torch.tensor(values, dtype=self.planes.dtype), self.planes.device)
 
@@ -94,7 +83,3 @@ class RayBatch:
     @cached_property
     def target(self) -> Tensor:
         return torch.lerp(self.backdrop, self.colors[:, :3], self.colors[:, 3:])
-
-    def moved(self, turns: Tensor, shifts: Tensor) -> Self:
-        directions = (turns * self.directions[:, None]).sum(2)
-        return replace(self, origins=self.origins + shifts, directions=directions)

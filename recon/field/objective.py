@@ -63,7 +63,7 @@ class Objective:
         return Verdict(losses, {picture.color: d_image.permute(1, 2, 0)})
 
     def _judge_rays(self, picture: Picture, batch: RayBatch, workspace: Workspace) -> Verdict:
-        color, totals = picture.exposed, picture.totals
+        color, totals = picture.rendered.color, picture.totals
         distortion_weight = self.distortion_weight / picture.rendered.path_across
         found = ray_losses(
             color.detach(), totals.detach(), batch, self.entropy_weight, distortion_weight, workspace

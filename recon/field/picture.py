@@ -29,28 +29,27 @@ class Rendered:
     """`color` (..., 3) is premultiplied by alpha. The columns of `totals` are those of kernels/totals.h.
 
     Unless geometry is asked for, a field may leave out `totals`, and put the backdrop behind `color` itself.
-    `backward` adds to the field's own sparse gradients, and returns those of a moved batch's pose or rays.
+    `backward` adds to the field's own sparse gradients.
     """
 
     color: Tensor
     totals: Tensor | None
-    backward: Callable[[Feedback], Gradients]
+    backward: Callable[[Feedback], None]
     path_across: float = 1.0  # the length of the field's longest side, in the distortion's unit
 
 
 class Picture:
     """A render as its photo would show it. Each part is computed when a loss first reads it."""
 
-    def __init__(self, rendered: Rendered, batch: Batch, gains: Tensor | None) -> None:
+    def __init__(self, rendered: Rendered, batch: Batch) -> None:
         self.rendered, self._batch = rendered, batch
-        self.exposed = rendered.color if gains is None else rendered.color * gains
 
     @cached_property
     def color(self) -> Tensor:
-        """(..., 3): with the photo's exposure, over the backdrop."""
+        """(..., 3): over the backdrop."""
         if self.rendered.totals is None:
-            return self.exposed
-        return torch.addcmul(self.exposed, 1 - self.alpha[..., None], self._batch.backdrop)
+            return self.rendered.color
+        return torch.addcmul(self.rendered.color, 1 - self.alpha[..., None], self._batch.backdrop)
 
     @cached_property
     def alpha(self) -> Tensor:

@@ -1,7 +1,7 @@
 """A representation is a `Field`, which renders, and a `Learner`, which fits it to photos."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -49,11 +49,13 @@ class Job:
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     ranks: Ranks = field(default_factory=Ranks)
     terms: tuple["Term", ...] = ()  # losses beside the photometric one
-    refine: tuple[Literal["poses", "exposure"], ...] = ()  # what is learnt for each photo
 
     @property
     def batches_of_all_ranks(self) -> int:
         return self.batches_per_step * self.ranks.size
+
+    def terms_at(self, progress: float) -> list["Term"]:
+        return [term for term in self.terms if term.weight(progress)]
 
     def batches(self, step: int) -> range:
         """This rank's batch numbers. A batch's content follows from its number, whichever rank takes it."""

@@ -21,12 +21,5 @@ class SharedRecipe:
     sky_tolerance: float = 0.03
     sky_stiffness: float = 1e-4
 
-    # The per-photo parameters' rates, which fall to a final share.
-    turn_rate: float = 1e-3  # radians
-    shift_rate: float = 3e-4  # cameras are 1 from the subject
-    exposure_rate: float = 0.02
-    photo_final: float = 0.03
-    photo_betas: tuple[float, float] = (0.6, 0.99)
-
 
 SHARED = SharedRecipe()

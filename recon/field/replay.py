@@ -20,12 +20,11 @@ class Replays:
         own_update = job.optimizer.model_copy(update={"rates": {}, "betas": None, "eps": None})
         self.are_possible = (
             job.batches_of_all_ranks == 1
-            and not (job.terms or job.refine)
             and own_update == OptimizerSettings()
             and backend_for(torch.empty(0, device=job.device)) == "cuda"
             and replays_work(job.device)
         )
-        self._device = job.device
+        self._job = job
         self._known: dict[Hashable, tuple[Recording, list[str]]] = {}
 
     def forget(self) -> None:
@@ -33,9 +32,16 @@ class Replays:
         self._known.clear()
 
     def take(
-        self, kind: Hashable, plainly: Callable[[], Losses], edit: Callable[[Recording], None]
+        self,
+        kind: Hashable,
+        progress: float,
+        plainly: Callable[[], Losses],
+        edit: Callable[[Recording], None],
     ) -> Losses:
         """Steps of one `kind` differ only in what `edit` sets. One of the kind None is never replayed."""
+        if self._job.terms_at(progress):  # they are PyTorch, and need larger buffers
+            self.forget()
+            return plainly()
         if kind is None or not self.are_possible:
             return plainly()
         if kind not in self._known:
@@ -44,7 +50,9 @@ class Replays:
             self._known[kind] = recording, list(losses)
             return losses
         recording, names = self._known[kind]
-        values = torch.empty(len(names), dtype=torch.float32, device=self._device)  # they outlive the step
+        values = torch.empty(
+            len(names), dtype=torch.float32, device=self._job.device
+        )  # they outlive the step
         recording.set("SumArgs", totals=values.data_ptr())
         edit(recording)
         recording.replay()

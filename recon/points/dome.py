@@ -13,7 +13,7 @@ RADIUS = 20.0  # cameras are 1 from the middle
 WIDTH = 0.8  # of the spacing
 
 
-def dome(sky: Tensor, most: int) -> Gaussians:
+def dome(sky: Tensor, most: int = MOST) -> Gaussians:
     """On a Fibonacci spiral."""
     count = max(min(most, MOST), 1)
     numbers = torch.arange(count) + 0.5

@@ -20,10 +20,8 @@ class Facets:
     `values` are as for `Projection`, but take no gradient.
     """
 
-    def __init__(
-        self, gaussians: Gaussians, projection: Projection, workspace: Workspace, values: Tensor | None = None
-    ) -> None:
-        self._gaussians, self._camera, self._values = gaussians, projection.camera, values
+    def __init__(self, gaussians: Gaussians, projection: Projection, workspace: Workspace) -> None:
+        self._gaussians, self._camera = gaussians, projection.camera
         self._splats, self._is_reference = projection.splats, backend_for(gaussians.means) == "reference"
         if self._is_reference:
             with torch.no_grad():
@@ -50,12 +48,12 @@ class Facets:
         turns[seen] += d_turns
 
     def _by_formula(self, gaussians: Gaussians) -> Tensor:
-        values = camera_values(self._camera) if self._values is None else self._values.detach()
+        values = camera_values(self._camera)
         return reference.facets(gaussians, self._camera, values.to(gaussians.means))
 
     def _run(self, kernel: str, **members: Tensor) -> None:
         splats, device = self._splats, self._splats.device
-        camera = camera_arguments(self._camera, self._values, device)
+        camera = camera_arguments(self._camera, None, device)
         projection = pack(
             "ProjectArgs",
             device,

@@ -13,7 +13,7 @@ from recon.field.batch import ImageBatch
 from recon.field.coverage import are_few, scarcity
 from recon.field.masks import take_touched, unite
 from recon.field.objective import Objective
-from recon.field.picture import Feedback, Gradients, Rendered
+from recon.field.picture import Feedback, Rendered
 from recon.field.protocol import Job, Report, State
 from recon.field.replay import Losses, Replays
 from recon.field.sampling import generator_for
@@ -35,7 +35,6 @@ from recon.points.facets import Facets
 from recon.points.field import PointField
 from recon.points.gaussians import Gaussians
 from recon.points.initial import initial_gaussians, random_points
-from recon.points.lens import camera_values
 from recon.points.open_sky import OpenSky
 from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
@@ -76,7 +75,7 @@ class PointLearner:
         self._has_gaps = self._is_for_few_photos and are_few(job.scene.train)
         self._has_gaps &= self._batches.backdrop.kind == "none"
         self._open_sky = OpenSky(job.scene, self._recipe) if self._has_gaps else None
-        self.shared = Step(job, Objective(ssim_weight=settings.ssim_weight), state)
+        self._step = Step(job, Objective(ssim_weight=settings.ssim_weight))
         if state is None:
             self._start()
         else:
@@ -105,7 +104,7 @@ class PointLearner:
         with_harmonics = self._degree > 0 and is_due(step + 1, self._recipe.harmonics_interval)
 
         def plainly() -> Losses:
-            losses = self.shared.take(self, step, progress)
+            losses = self._step.take(self, step, progress)
             self._update(with_harmonics)
             self._restrain(step)
             return losses
@@ -123,7 +122,7 @@ class PointLearner:
             self._cloud.optimizer.repeat(recording)
 
         kind = choice.camera.width, choice.camera.height, self._degree, with_harmonics
-        return self._replays.take(kind if choice.photo.ignore is None else None, plainly, edit)
+        return self._replays.take(kind if choice.photo.ignore is None else None, progress, plainly, edit)
 
     def _keep_house(self, step: int, progress: float) -> None:
         """What happens between steps: densification, and the room for a GPU's tile lists."""
@@ -148,39 +147,38 @@ class PointLearner:
         return self._batches.choose(number, progress, self._recipe).batch(self._workspace)
 
     def render(self, batch: ImageBatch, progress: float, geometry: bool) -> Rendered:
-        camera, pose, recipe, workspace = batch.camera, batch.world_from_camera, self._recipe, self._workspace
-        values = None if pose is None else camera_values(camera, pose)
+        camera, recipe, workspace = batch.camera, self._recipe, self._workspace
         gaussians, antialiased = self._cloud.gaussians, self._settings.antialiased
-        projection = Projection(gaussians, camera, workspace, self._degree, batch.blur, values, antialiased)
+        projection = Projection(
+            gaussians, camera, workspace, self._degree, batch.blur, antialiased=antialiased
+        )
         if recipe.dropout:
             drop(projection.splats, self._dropout_of(self._number))
         background = (0.0, 0.0, 0.0) if geometry else batch.background
         size, least_light = (camera.width, camera.height), recipe.min_transmittance_at(progress)
-        has_facets = any(term.reads_geometry and term.weight(progress) for term in self._job.terms)
-        facets = Facets(gaussians, projection, workspace, values) if has_facets else None
+        facets = Facets(gaussians, projection, workspace) if geometry else None
         blending = blend(
             projection.splats, size, background, workspace, least_light, geometry, False, self._pairs, facets
         )
 
-        def backward(feedback: Feedback) -> Gradients:
+        def backward(feedback: Feedback) -> None:
             d_planes = feedback.d_color.permute(2, 0, 1)
             if feedback.d_totals is not None:
                 d_planes = torch.cat([d_planes, feedback.d_totals.permute(2, 0, 1)])
             d_splats, seen = blending.backward(d_planes.contiguous())
             if facets:
                 facets.backward(seen, self._cloud.gradients)
-            d_values = self._gather(projection, d_splats, seen)
-            return {} if values is None or d_values is None else {values: d_values}
+            self._gather(projection, d_splats, seen)
 
         color, totals = split_planes(blending.image)
         return Rendered(color, totals if geometry else None, backward)
 
-    def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> Tensor | None:
-        """Adds to the gradients and statistics of the points, and returns the camera's gradient."""
+    def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> None:
+        """Adds to the gradients and statistics of the points."""
         for mask in (self._seen, self._awaiting_harmonics) if self._degree else (self._seen,):
             unite(mask, seen, self._workspace)
         gradients, exponent = self._cloud.gradients, self._recipe.size_exponent
-        return projection.backward(d_splats, seen, gradients, self._statistics, exponent)
+        projection.backward(d_splats, seen, gradients, self._statistics, exponent)
 
     def _degree_at(self, step: int, progress: float) -> int:
         """By the step too, so that a lengthened run keeps the bands that it has."""
@@ -293,7 +291,6 @@ class PointLearner:
             "surround": len(self._surround or ()),
             "first_count": self._first_count,
             **self._events,
-            **self.shared.state_dict(),
         }
 
     def _first_points(self, generator: torch.Generator) -> tuple[Points, int]:

@@ -82,14 +82,14 @@ class PublishedLearner(PointLearner):
     def _degree_at(self, step: int, progress: float) -> int:
         return min(step // STEPS_A_BAND, self._settings.sh_degree)
 
-    def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> Tensor | None:
+    def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> None:
         half_screen = d_splats.new_tensor([projection.camera.width, projection.camera.height]) / 2
         lengths = (d_splats[:, s.X : s.Y + 1] * half_screen).norm(dim=1)
         self._statistics[:, s.ERROR_SUM] += torch.where(seen, lengths, 0)
         self._statistics[:, s.VIEWS] += projection.splats[:, s.REACH_X] > 0
         self._awaiting_harmonics.fill_(bool(self._degree))
         self._seen.fill_(True)  # plain Adam steps every point
-        return projection.backward(d_splats, seen, self._cloud.gradients)
+        projection.backward(d_splats, seen, self._cloud.gradients)
 
     def _restrain(self, step: int) -> None:
         """The published recipe bounds nothing."""

@@ -54,7 +54,13 @@ def _kept(view: View) -> View:
 def _rounds(job: Job, sketch: Sketch) -> Iterator[Field]:
     job = Job(job.scene, job.background, job.device, job.seed, sketch.steps)
     settings = PointSettings(sh_degree=0, coarse_to_fine=False, ssim_weight=0, max_points=sketch.points)
-    learner = PointLearner(settings, job, recipe=Recipe(interval=sketch.steps // 10, initial_size=1.0))
+    learner = PointLearner(
+        settings,
+        job,
+        recipe=Recipe(
+            interval=sketch.steps // 10, initial_size=1.0, dropout=0, extra_decay=0, dome_from=10**9
+        ),
+    )
     for step in range(sketch.steps):
         learner.step(step, step / sketch.steps)
         if is_due(step + 1, sketch.steps // RECIPE.rounds):

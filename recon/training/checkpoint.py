@@ -92,7 +92,9 @@ class Checkpoint:
         photos = state.get("thumbnails")
         if photos is not None and photos.shape != (len(train), *thumbnails.SHAPE):
             raise ValueError("the thumbnails do not match the cameras")
-        return cls(settings, position, transform, up, train, test, dict(state["learner"]), corrections, photos)
+        return cls(
+            settings, position, transform, up, train, test, dict(state["learner"]), corrections, photos
+        )
 
 
 def checkpoint_path(run_folder: Path, step: int) -> Path:

@@ -29,7 +29,13 @@ from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.out_of_memory import advice_on_memory
 from recon.training.results import write_results
-from recon.training.resume import as_begun, check_same_photos, check_same_scene, find_checkpoint, restore_learner
+from recon.training.resume import (
+    as_begun,
+    check_same_photos,
+    check_same_scene,
+    find_checkpoint,
+    restore_learner,
+)
 from recon.training.run import Run
 from recon.training.settings import Settings, as_scene_file, resolved, warn_of_idle_settings
 from recon.training.signals import Stopped, StopRequest

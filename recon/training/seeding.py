@@ -60,9 +60,7 @@ def seed_points(job: Job) -> Points | None:
     is empty."""
     recipe = Recipe()
     views = spread_views(job.scene.train, recipe.seed_views)
-    plain = replace(
-        job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), terms=(), refine=()
-    )
+    plain = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), terms=())
     origins, directions, colors = map(
         torch.cat, zip(*(_rays(view, recipe.seed_side) for view in views), strict=True)
     )

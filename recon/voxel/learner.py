@@ -9,7 +9,7 @@ from torch import Tensor
 from recon.cuda.recording import Recording
 from recon.field.backdrop import Backdrop
 from recon.field.objective import Objective
-from recon.field.picture import Feedback, Gradients, Rendered
+from recon.field.picture import Feedback, Rendered
 from recon.field.protocol import Job, Report, State
 from recon.field.replay import Losses, Replays
 from recon.field.sampling import seed_for
@@ -50,7 +50,7 @@ class VoxelLearner:
             Backdrop(job, recipe.random_background_until),
             GridBudget(settings, job),
         )
-        self.shared = Step(job, Objective(), state)
+        self._step = Step(job, Objective())
         self._turns, self._batch_factor = pool_turns(job, self._pixels), batch_factor(job, recipe)
         self._turn = 0 if state is None else stored_count(state, "turn", len(views) - 1) % self._turns
         if state is None:
@@ -78,7 +78,7 @@ class VoxelLearner:
         self._recipe = recipe = self._unscaled.for_work(
             self._planned_batches, self._batch_factor, self._pixels
         )
-        self.shared.objective = Objective(entropy_weight=recipe.entropy, distortion_weight=recipe.distortion)
+        self._step.objective = Objective(entropy_weight=recipe.entropy, distortion_weight=recipe.distortion)
         self._stages = Stages(self._settings, self._job, recipe, self._budget.under(recipe))
 
     def _restore_plan(self, state: State) -> None:
@@ -131,7 +131,7 @@ class VoxelLearner:
 
         def plainly() -> Losses:
             self._d_network: Tensor | None = None
-            losses = self.shared.take(self, step, progress)
+            losses = self._step.take(self, step, progress)
             masked = self._settings.voxel_rate != "coarse" or is_fine
             trainer.step(self._d_network, rate_factor, masked, job.ranks, self._workspace)
             return losses
@@ -143,7 +143,7 @@ class VoxelLearner:
 
         is_steady = is_fine and self._room is not None and self._settings.shading == "samples"
         kind = self._backdrop.behind_rays(progress) is None if is_steady else None
-        return self._replays.take(kind, plainly, edit)
+        return self._replays.take(kind, progress, plainly, edit)
 
     @property
     def _ray_count(self) -> int:
@@ -156,11 +156,11 @@ class VoxelLearner:
 
     def render(self, batch: DrawnRays, progress: float, geometry: bool) -> Rendered:
         """Marching gives the geometry for nothing."""
-        values, moved = self._trainer.values, batch.directions.requires_grad
+        values = self._trainer.values
         thins = values.shading != "diffuse"  # it would leave too little of the coarse stage's fog
-        rays = Rays(batch.origins.detach(), batch.directions.detach(), batch.offsets)
+        rays = Rays(batch.origins, batch.directions, batch.offsets)
         room = None if self._room is None else Room(self._room, batch.weights, self._uncollected_samples)
-        ray_pass = RayPass(values, rays, self._workspace, True, self._recipe.sure_weight * thins, moved, room)
+        ray_pass = RayPass(values, rays, self._workspace, True, self._recipe.sure_weight * thins, room=room)
         self._tallies["recent_rays"] += len(batch.weights)
         if room is None:
             self._tallies["recent_samples"] += len(ray_pass.samples)
@@ -169,7 +169,7 @@ class VoxelLearner:
             ):  # it has waited for this count, and will not for the next
                 self._room = round(self._recipe.sample_headroom * len(ray_pass.samples)) + 1
 
-        def backward(feedback: Feedback) -> Gradients:
+        def backward(feedback: Feedback) -> None:
             assert feedback.d_totals is not None and feedback.errors is not None
             priors = batch.targets, self._variation(values)
             found = ray_pass.backward(
@@ -180,9 +180,6 @@ class VoxelLearner:
                     found.network if self._d_network is None else self._d_network + found.network
                 )
             self._pool.record(batch, feedback.errors)
-            if found.origins is None or found.directions is None:
-                return {}
-            return {batch.origins: found.origins, batch.directions: found.directions}
 
         path_across = BRICK * max(values.grid.space.size)
         return Rendered(ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
@@ -275,7 +272,7 @@ class VoxelLearner:
             "resolution": self._stages.sizes.resolution,
             "max_voxels": self._stages.sizes.max_voxels,
         }
-        return {**parts, **plan, **self._tallies, **self.shared.state_dict(), "turn": self._turn}
+        return {**parts, **plan, **self._tallies, "turn": self._turn}
 
 
 def _restepped(values: GridValues, factor: float) -> GridValues:

@@ -135,8 +135,6 @@ def test_a_steady_step_is_at_most_25_launches_with_no_operator_and_no_wait(model
     "change",
     [
         {"batches_per_step": 2},
-        {"refine": ("exposure",)},
-        {"terms": (Term("any", lambda picture, batch: picture.color.sum()),)},
         {"optimizer": OptimizerSettings(name="sgd")},
         {"optimizer": OptimizerSettings(adapt_lr="relative")},
     ],
@@ -146,6 +144,16 @@ def test_a_step_with_work_in_torch_is_not_replayed(change):
     with emulate():
         assert Replays(job).are_possible and not Replays(replace(job, **change)).are_possible
     assert not Replays(job).are_possible
+
+
+def test_a_step_is_replayed_only_while_no_further_loss_is_live():
+    term = Term("early", lambda picture, batch: picture.color.sum(), lambda progress: progress < 0.5)
+    plainly, recording = mock.Mock(return_value={}), mock.MagicMock()
+    with emulate(), mock.patch("recon.field.replay.recorded", recording):
+        replays = Replays(Job(ball_scene(1), steps=1, terms=(term,)))
+        for progress in (0.1, 0.2, 0.6, 0.7, 0.8, 0.3, 0.9):
+            replays.take("kind", progress, plainly, lambda recording: None)
+    assert (plainly.call_count, recording.call_count) == (5, 2)
 
 
 @pytest.mark.parametrize("fault", [None, "stale", "reversed", "refused"])

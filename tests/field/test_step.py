@@ -1,6 +1,5 @@
-"""The step that both fields share: further losses, and what is learnt for each photo."""
+"""The step that both fields share: further losses, and gradients by the camera."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from recon.data.scene import Photo, Scene, View
 from recon.field.objective import Term
 from recon.points import PointField, rasterize
 from recon.voxel import march_rays
@@ -77,44 +75,3 @@ def degrees_left_by_fitting(field, true_camera, target):
 def test_a_turned_camera_finds_its_way_back_to_a_frozen_field(learner_for):
     field, camera = fit(learner_for(ball_scene()), 200), ball_view(40.5, size=48).camera
     assert degrees_left_by_fitting(field, camera, field.render(camera, WHITE).color) < 0.05
-
-
-def test_training_corrects_a_turned_photo(learner_for):
-    scene = ball_scene()
-    camera = turned(turned(turned(scene.train[0].camera)))
-    learner = learner_for(
-        Scene([replace(scene.train[0], camera=camera), *scene.train[1:]]), refine=("poses",)
-    )
-    fit(learner, 900)
-    tables = learner.shared.photos.tables
-    pose = camera.world_from_camera.copy()
-    pose[:3, :3] = Rotation.from_rotvec(tables["turns"][0].detach()).as_matrix() @ pose[:3, :3]
-    pose[:3, 3] += tables["shifts"][0].detach().numpy()
-
-    def miss(camera):
-        return (camera.project(torch.zeros(1, 3))[0] - 12).norm()
-
-    assert miss(replace(camera, world_from_camera=pose)) < 0.4 * miss(camera)
-
-
-def test_training_finds_a_dark_photo(learner_for):
-    scene = ball_scene(4)
-    pixels = scene.train[0].photo().pixels.clone()
-    pixels[..., :3] //= 2
-    dark = View.from_photo("dark", scene.train[0].camera, Photo(pixels))
-    learner = learner_for(Scene([dark, *scene.train]), refine=("exposure",))
-    fit(learner, 600)
-    log_gains = learner.shared.photos.tables["log_gains"].detach()
-    assert (log_gains[0] - log_gains[1]).exp().tolist() == pytest.approx([0.5] * 3, abs=0.03)
-
-
-def test_what_is_learnt_for_each_photo_resumes_bit_for_bit(learner_for):
-    options = {"scene": ball_scene(4), "refine": ("poses", "exposure")}
-    first = learner_for(**options)
-    for step in range(6):
-        first.step(step, step / 200)
-    second = learner_for(**options, state=copy.deepcopy(first.state_dict()))
-    for step in range(6, 12):
-        first.step(step, step / 200), second.step(step, step / 200)
-    assert all(table.any() for table in first.shared.photos.tables.values())
-    assert not differences(first.state_dict(), second.state_dict())

@@ -10,12 +10,9 @@ import pytest
 import torch
 
 from recon.errors import InputError
-from recon.field.protocol import Job
-from recon.points import PointLearner, PointSettings
 from recon.training import loop
 from recon.training.distributed import join_ranks
 from recon.training.settings import load_settings
-from tests.field.scenes import ball_scene, fit
 from tests.training.support import SMALL, shrink_recipes
 
 STEPS, STOP = 40, 13
@@ -50,12 +47,8 @@ def train(settings, signal_number=0, **options):
         loop.make_learner = make
 
 
-def photo_parameters(**job):
-    """After three steps of two views each."""
-    job = Job(ball_scene(4), steps=STEPS, refine=("poses", "exposure"), **job)
-    learner = PointLearner(PointSettings(max_points=200), job)
-    fit(learner, 3)
-    return {name: table.detach() for name, table in learner.shared.photos.tables.items()}
+def surveyed(scene, folder):
+    return train(settings("points", scene, folder, train__steps=2, refine__poses=True)).corrections.to_state()
 
 
 def together(scene, folder):
@@ -66,13 +59,13 @@ def together(scene, folder):
         wide[rows], flat[rows] = ranks.rank + 1.0, 1
         found["rows"] = ranks.sum_rows(rows, [wide, flat]), wide, flat, ranks.bytes_sent
         found["few rows"] = [ranks.sum_rows(rows[:n], [wide.clone()]) for n in (0, ranks.rank)]
-        found["photos"] = photo_parameters(ranks=ranks)
     for model in SMALL:
         found[model] = train(settings(model, scene, folder / model)).field.state_dict()
         for name in ("stopped", "resumed"):
             with suppress(KeyboardInterrupt):
                 train(settings(model, scene, folder / f"{model}-{name}"), signal.SIGTERM)
         train(settings(model, scene, folder / f"{model}-resumed"), resume=True)
+    found["corrections"] = surveyed(scene, folder / "surveyed")
     timed = train(settings("points", scene, folder / "timed", train__max_minutes=0.01))
     found["timed"] = timed.step, timed.field.state_dict()
     (folder / "points" / ".launcher").write_text("another launch")

@@ -12,7 +12,7 @@ import torch
 from recon.training.loop import train
 from recon.training.metrics import psnr
 from recon.training.run import load_run
-from tests.training.ranks import STEPS, STOP, photo_parameters, settings
+from tests.training.ranks import STEPS, STOP, settings
 from tests.training.support import SMALL, differences, stored
 
 pytestmark = pytest.mark.usefixtures("small_recipes")
@@ -54,10 +54,9 @@ def agreement(first, second):
     return psnr(*(run.field.render(camera, run.background).color for run in (first, second)))
 
 
-def test_ranks_learn_about_the_photos_what_one_process_does_from_their_batches(ranks):
-    assert not differences(ranks[0]["photos"], ranks[1]["photos"])
-    assert all(table.any(1).all() for table in ranks[0]["photos"].values())
-    torch.testing.assert_close(ranks[0]["photos"], photo_parameters(batches_per_step=2), atol=1e-5, rtol=0)
+def test_ranks_train_on_the_same_corrections(ranks):
+    assert ranks[0]["corrections"]["rows"]
+    assert not differences(ranks[0]["corrections"], ranks[1]["corrections"])
 
 
 def test_only_touched_rows_are_exchanged(ranks):
