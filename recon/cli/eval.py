@@ -46,6 +46,7 @@ from recon.training.results import render_path
 VIEW_COLUMNS = {
     "psnr": ("PSNR", ".2f"),
     "ssim": ("SSIM", ".4f"),
+    "psnr_aligned": ("aligned PSNR", ".2f"),
     "lpips": ("LPIPS", ".4f"),
     "depth_median": ("depth error", ".3g"),
     "depth_off": (f"over {OFF:.1%}", ".2%"),

@@ -10,6 +10,7 @@ from recon import cpu, cuda
 from recon.field.sampling import seed_for
 from recon.kernels import backend_for
 from recon.kernels.checks import self_check
+from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.points import splats as s
 
@@ -33,7 +34,8 @@ class Dropout(NamedTuple):
 def drop(splats: Tensor, dropout: Dropout) -> None:
     """The backward pass needs no part in it: an opaque splat keeps its gradient, and so can fade again."""
     if (backend := backend_for(splats)) == "reference":
-        rows = (splats[:, s.REACH_X] > 0).nonzero()[:, 0]
+        is_near = splats[:, s.DEPTH] < constants("kernels/dropout.h").FARTHEST_DROPPED
+        rows = (is_near & (splats[:, s.REACH_X] > 0)).nonzero()[:, 0]
         kept = (rows * dropout.factor + dropout.offset) % LUCKS >= dropout.least_luck
         before, faintest = splats[rows, s.LOG_OPACITY], math.log2(s.MIN_ALPHA)
         splats[rows, s.LOG_OPACITY] = raised = (before + dropout.gain).clamp(max=0)
@@ -51,6 +53,7 @@ def drop(splats: Tensor, dropout: Dropout) -> None:
 def _drop_some(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
     splats = torch.rand(300, s.SPLAT_SIZE, generator=generator, dtype=torch.float32).to(device)
     splats[:, s.LOG_OPACITY] *= -4
+    splats[:, s.DEPTH] *= 12
     splats[::7, s.REACH_X :] = 0
     drop(splats, Dropout.of_batch(0, 0, 0.4))
     return {"the splats": splats}

@@ -76,7 +76,7 @@ class Corrections:
         ]
         rows = self._carried({view.name: view.camera for view in scene.train}, [v.camera for v in scene.test])
         test: list[View] = [
-            NewView(**vars(self._moved(view, row, cache)), row=row)
+            NewView(**vars(self._moved(view, row, cache)) | {"row": row})
             for view, row in zip(scene.test, rows, strict=True)
         ]
         return replace(scene, train=train, test=test)

@@ -23,6 +23,7 @@ class SurveyRecipe:
     loose_pixels: float = 0.03
     uneven: float = 0.07
     outlier_views: int = 32
+    excused_views: float = 0.1
     least_outliers: float = 0.006  # of all pixels
 
     # Aligning a render with its photo. Motions are in pixels.

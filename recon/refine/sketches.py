@@ -68,7 +68,9 @@ def _rounds(job: Job, sketch: Sketch) -> Iterator[Field]:
 
 
 def _has_outliers(field: Field, views: list[View], seed: int) -> bool:
+    """The worst few photos do not count: a still thing so near that only they show it looks the same."""
     sample = torch.randperm(len(views), generator=generator_for(seed, "outliers"))[: RECIPE.outlier_views]
-    share = fmean(mask.float().mean() for mask in find_outliers(field, views, sample.tolist()))
+    shares = sorted(float(mask.float().mean()) for mask in find_outliers(field, views, sample.tolist()))
+    share = fmean(shares[: len(shares) - int(RECIPE.excused_views * len(shares))])
     log.debug("Outliers cover %.4f of the photos", share)
     return share > RECIPE.least_outliers

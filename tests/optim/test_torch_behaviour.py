@@ -222,6 +222,7 @@ def test_importing_loads_only_the_kernel_floor_and_compiles_nothing(tmp_path, mo
         "kernels",
         "cpu",
         "cuda",
+        "console",
     }
     assert not {"pydantic", "scipy", "tensorboard", "torch._dynamo"} & set(modules)
     assert not (tmp_path / "cache").exists()

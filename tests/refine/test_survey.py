@@ -84,13 +84,23 @@ def test_uneven_exposure_is_evened_out():
         assert abs(view.photo().pixels.sum() / true.photo().pixels.sum() - 1) < 0.035
 
 
-def test_a_passer_by_is_left_out_and_nothing_else():
-    scene, views = sound_scene(), list(sound_scene().train)
-    for number, color in ((2, (230, 30, 40)), (7, (20, 20, 160)), (11, (240, 240, 90))):
+def with_passers(colors):
+    views = list(sound_scene().train)
+    for number, color in colors.items():
         pixels = views[number].photo().pixels.clone()
         pixels[20:80, 10:34] = torch.tensor(color, dtype=torch.uint8)
         views[number] = View.from_photo(views[number].name, views[number].camera, Photo(pixels))
-    scene = replace(scene, train=views)
+    return replace(sound_scene(), train=views)
+
+
+def test_what_one_photo_in_sixteen_shows_is_left_out_only_when_asked():
+    scene = with_passers({7: (20, 20, 160)})
+    assert not surveyed(scene).outliers
+    assert surveyed(scene, outliers=True).outliers.keys() == {"photo 7"}
+
+
+def test_a_passer_by_is_left_out_and_nothing_else():
+    scene = with_passers({2: (230, 30, 40), 7: (20, 20, 160), 11: (240, 240, 90)})
     found = surveyed(scene)
     assert found.outliers.keys() == {"photo 2", "photo 7", "photo 11"} and not found.rows
     ignore = found.applied(scene).train[7].photo().ignore

@@ -52,6 +52,7 @@ def test_the_run_folder(configure):
     run = train(configure())
     metrics = json.loads((run.folder / "metrics.json").read_text())
     keys = {"psnr", "ssim", "views", "steps", "train_seconds", "peak_memory_mb", "backend", "primitives"}
+    keys |= {"psnr_aligned", "ssim_aligned"}
     assert metrics.keys() == keys and (metrics["steps"], metrics["primitives"]) == (8, 1)
     assert metrics["psnr"] == pytest.approx(np.mean([view["psnr"] for view in metrics["views"]]))
     for view, row in zip(run.scene().test, metrics["views"], strict=True):

@@ -13,8 +13,9 @@ from tests.field.scenes import WHITE, ball_scene
 
 
 def opaque(camera):
-    """Red and green give each pixel's column and row."""
+    """Red and green give each pixel's column and row. Blue is striped, so that it is no sky."""
     pixels = torch.nn.functional.pad(camera.pixel_centres().byte(), (0, 1))
+    pixels[..., 2] = (pixels[..., 0] + pixels[..., 1]) % 2 * 255
     return View.from_photo("photo", camera, Photo(pixels), depth_range=(0.5, 4.0))
 
 
