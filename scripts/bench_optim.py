@@ -4,22 +4,28 @@ The cases of a table take turns, so that a busy machine slows them alike. A turn
 then times one step, and each figure is the median of the turns. A step that touches 1% of the grid then finds
 much of its state in the processor's cache, so one case touches other voxels at every step. The bytes of a
 case are those that it must read and write. Bandwidth is the highest that an in-place add, an in-place
-scaling or a copy reaches in the same turns.
+scaling or a copy reaches in the same turns. On a CPU, bare loops (bare_loops.cpp) only touch a step's memory.
 """
 
 import argparse
+import ctypes
 import itertools
 import json
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from recon.cpu.build import build
+from recon.cpu.memory import zeros_like
+from recon.cpu.threads import pool
 from recon.kernels import backend_for
+from recon.kernels.structs import pack
 from recon.optim import MaskedAdam, PerPointAdam
 
 BASELINE = "torch.optim.Adam(fused=True)"
@@ -73,6 +79,25 @@ def with_gradient(values: Tensor, grad: Tensor) -> Tensor:
     return param
 
 
+def bare_loop(pairs: list[tuple[Tensor, Tensor]], rows: Tensor, *kernels: str) -> Callable[[], None]:
+    """Over values and gradients, with moments of its own."""
+    library = ctypes.CDLL(str(build([Path(__file__).resolve().with_name("bare_loops.cpp")])[0]))
+    shared = {"rows": rows.sort().values, "listed": len(rows)}
+    calls = []
+    for values, grad in pairs:
+        arrays = {"param": values, "grad": grad, "exp_avg": zeros_like(grad), "exp_avg_sq": zeros_like(grad)}
+        arguments = pack(
+            "AdamArgs", grad.device, **arrays, **shared, row_count=len(grad), width=grad.shape[1]
+        )
+        calls += [(getattr(library, kernel), arguments) for kernel in kernels]
+
+    def run() -> None:
+        for kernel, arguments in calls:
+            kernel(ctypes.byref(arguments.struct), ctypes.byref(pool(torch.get_num_threads())))
+
+    return run
+
+
 def grid_cases(side: int, device: torch.device) -> dict[str, Case]:
     voxels, channels = side**3, 12
     values, grad = torch.randn(2, voxels, channels, device=device).unbind()
@@ -86,17 +111,22 @@ def grid_cases(side: int, device: torch.device) -> dict[str, Case]:
     masked = MaskedAdam([with_gradient(values, sparse_grad)], skip_zero_grad=True)
     listed = MaskedAdam([with_gradient(values, sparse_grad)], skip_zero_grad=True)
     moving = MaskedAdam([with_gradient(values, grad)], skip_zero_grad=True)
-    return {
+    masked_bytes = 4 * grad.numel() + touched_bytes * 6 / 7
+    cases = {
         BASELINE: Case(torch.optim.Adam([with_gradient(values, grad)], fused=True).step, dense_bytes),
         "MaskedAdam, dense": Case(MaskedAdam([with_gradient(values, grad)]).step, dense_bytes, 1),
         "MaskedAdam, per-voxel rate": Case(rated.step, dense_bytes + 4 * voxels),
-        "MaskedAdam, masked, 1% touched": Case(masked.step, 4 * grad.numel() + touched_bytes * 6 / 7, 3.5),
-        "summing that gradient, and no more": Case(sparse_grad.sum, 4 * grad.numel()),
+        "MaskedAdam, masked, 1% touched": Case(masked.step, masked_bytes, 3.5),
         "MaskedAdam, row-listed, 1% touched": Case(lambda: listed.step(visible=touched), touched_bytes, 25),
         "MaskedAdam, row-listed, another 1% each step": Case(
             lambda: moving.step(visible=next(others)), touched_bytes
         ),
     }
+    if backend_for(values) == "cpu":
+        bare = partial(bare_loop, [(values, sparse_grad)], touched)
+        cases["a bare loop for the masked step"] = Case(bare("read_gradient", "touch_rows"), masked_bytes)
+        cases["a bare loop for the row-listed step"] = Case(bare("touch_rows"), touched_bytes)
+    return cases
 
 
 def point_cases(points: int, device: torch.device) -> dict[str, Case]:
@@ -107,15 +137,21 @@ def point_cases(points: int, device: torch.device) -> dict[str, Case]:
         return [with_gradient(values, grad) for values, grad in pairs]
 
     dense = PerPointAdam([{"params": params(), "per_point_lr": rate}])
-    partial = PerPointAdam([{"params": params(), "per_point_lr": rate}], per_row_steps=True)
+    in_part = PerPointAdam([{"params": params(), "per_point_lr": rate}], per_row_steps=True)
     point_bytes, per_row = STEP_BYTES * sum(POINT_WIDTHS), 4 * len(POINT_WIDTHS)
-    return {
+    cases = {
         BASELINE: Case(torch.optim.Adam(params(), fused=True).step, points * point_bytes),
         "PerPointAdam, all points": Case(dense.step, points * (point_bytes + per_row)),
         "PerPointAdam, 25% visible, per-row steps": Case(
-            lambda: partial.step(visible=visible), int(visible.sum()) * (point_bytes + 3 * per_row)
+            lambda: in_part.step(visible=visible), int(visible.sum()) * (point_bytes + 3 * per_row)
         ),
     }
+    if backend_for(rate) == "cpu":
+        rows = visible.nonzero()[:, 0]
+        cases["a bare loop for those points"] = Case(
+            bare_loop(pairs, rows, "touch_rows"), len(rows) * point_bytes
+        )
+    return cases
 
 
 def benchmark(

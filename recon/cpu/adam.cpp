@@ -45,25 +45,34 @@ RECON_FN void prefetch_state(const AdamArgs& a, i64 element) {
     if (a.element_rate) prefetch(a.element_rate + element);
 }
 
-// Scans the gradient alone, and steps each vector that is not zero a few finds later, once its state has arrived.
+constexpr i64 FLAT_RUN = 1 << 18;
+
+// Scans the gradient alone, with no branch and in several streams, which a core reads faster than one.
+// Then steps the vectors that are not zero, while the state of later ones is fetched.
 RECON_FN void step_nonzero_vectors(const AdamArgs& a, i64 end, Floats step_size) {
-    constexpr int DELAY = 16, GLANCE = 32;
-    i64 waiting[DELAY], found = 0;
-    for (i64 first = 0; first < end; first += GLANCE) {
-        if (first + GLANCE <= end) {
+    constexpr int GLANCE = 16, STREAMS = 4, AHEAD = 16;
+    const i64 length = end / (STREAMS * GLANCE) * GLANCE;
+    const auto step_unless_zero = [&](i64 from, i64 to) __attribute__((always_inline)) {
+        for (i64 at = from; at < to; at += LANES) step(a, Span{at}, step_size);
+    };
+    unsigned short found[STREAMS][FLAT_RUN / STREAMS / GLANCE];
+    i64 counts[STREAMS] = {};
+    for (i64 glance = 0; glance < length / GLANCE; ++glance)
+        RECON_EACH(stream, STREAMS) {
+            const float* first = a.grad + stream * length + glance * GLANCE;
             Ints bits{};
-            RECON_UNROLL for (int i = 0; i < GLANCE; i += LANES) bits |= load<Ints>(a.grad + first + i);
-            if (!lane_bits(bits != 0)) continue;
+            RECON_EACH(vector, GLANCE / LANES) bits |= load<Ints>(first + vector * LANES);
+            found[stream][counts[stream]] = glance;
+            counts[stream] += lane_bits(bits != 0) != 0;
         }
-        for (i64 at = first; at < lesser(first + GLANCE, end); at += LANES) {
-            if (!lane_bits(load(a.grad + at) != 0.f)) continue;
-            prefetch_state(a, at), prefetch_state(a, at + LANES - 1);
-            i64& slot = waiting[found % DELAY];
-            if (found++ >= DELAY) step(a, Span{slot}, step_size);
-            slot = at;
+    for (int stream = 0; stream < STREAMS; ++stream) {
+        const auto start = [&](i64 i) { return stream * length + found[stream][i] * GLANCE; };
+        for (i64 i = -AHEAD; i < counts[stream]; ++i) {
+            if (i + AHEAD < counts[stream]) prefetch_state(a, start(i + AHEAD)), prefetch_state(a, start(i + AHEAD) + GLANCE - 1);
+            if (i >= 0) step_unless_zero(start(i), start(i) + GLANCE);
         }
     }
-    for (int i = 0; i < lesser<i64>(found, DELAY); ++i) step(a, Span{waiting[i]}, step_size);
+    step_unless_zero(STREAMS * length, end);
 }
 
 // Steps `count` elements from `first`, whose rates start at `first_rate`.
@@ -233,8 +242,7 @@ template <int WIDTH> void step_rows(const AdamArgs& a, i64 begin, i64 end) {
 }  // namespace
 
 RECON_CPU_KERNEL(adam_flat, AdamArgs) {
-    constexpr i64 GRAIN = 1 << 18;
-    parallel_for(a.row_count * a.width, GRAIN, [&](i64 begin, i64 end) {
+    parallel_for(a.row_count * a.width, FLAT_RUN, [&](i64 begin, i64 end) {
         while (begin < end) {
             const i64 phase = begin % a.rate_period, count = lesser(end - begin, a.rate_period - phase);
             step_elements(a, begin, phase, count);
