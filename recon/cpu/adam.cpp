@@ -205,18 +205,20 @@ RECON_FN void prefetch_entry(const AdamArgs& a, i64 entry, i64 width) {
     if (a.row_steps) prefetch(a.row_steps + row);
 }
 
-// Steps entries [begin, end) of the list. WIDTH is 0 for rows wider than four.
+// Steps entries [begin, end) of the list. WIDTH is 0 where it is not known in advance.
 template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 begin, i64 end) {
     [[maybe_unused]] FlushDenormals flush;
     AdamArgs a = arguments;
     // Nearly every step is plain. Saying so in constants drops the rest from the inner loops.
     if (PLAIN) a.element_rate = nullptr, a.rule.weight_decay = 0, a.rule.shrink_before = a.rule.shrink_after = 1;
-    const i64 width = WIDTH ? WIDTH : a.width;
+    if (WIDTH) a.width = WIDTH;
+    const i64 width = a.width;
+    constexpr bool NARROW = WIDTH > 0 && WIDTH <= 4;
     // The processor's own prefetcher follows a list that leaves few cache lines out.
     const u64 reach = a.rows ? u64(a.rows[end - 1]) - u64(a.rows[begin]) : 0;
-    const bool scattered = reach > u64(end - begin) * (WIDTH ? 16 / WIDTH : 1);
-    constexpr int ENTRIES = WIDTH ? TILE : 16, AT_ONCE = WIDTH ? LANES : 1;
-    constexpr int AHEAD = ENTRIES + 8;  // while a tile is stepped, the next is fetched
+    const bool scattered = reach > u64(end - begin) * (NARROW ? 16 / width : 1);
+    constexpr int ENTRIES = NARROW ? TILE : 32, AT_ONCE = NARROW ? LANES : 1;
+    constexpr int AHEAD = NARROW ? ENTRIES + 8 : 16;  // entries are fetched this long before their step
     const bool joins_runs = width % LANES && width <= WIDEST_RUN;
     Tile tile;
     for (i64 first = begin; first < end; first += ENTRIES) {
@@ -226,17 +228,23 @@ template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 b
         for (int i = 0; i < ENTRIES; i += AT_ONCE) {
             for (int k = 0; scattered && k < AT_ONCE; ++k) prefetch_entry(a, first + AHEAD + i + k, width);
             if (i >= tile.count) continue;
-            if constexpr (WIDTH > 0) step_narrow<WIDTH>(a, tile, i);
+            if constexpr (NARROW) step_narrow<WIDTH>(a, tile, i);
             else if (!joins_runs || !tile.is_run[i / LANES]) step_wide(a, tile.rows[i], broadcast(tile.step_sizes[i]));
             else if (i % LANES == 0) step_wide_run(a, tile.rows[i], tile.step_sizes + i);
         }
     }
 }
 
-template <int WIDTH> void step_rows(const AdamArgs& a, i64 begin, i64 end) {
+template <int WIDTH> void step_any_rows(const AdamArgs& a, i64 begin, i64 end) {
     const AdamRuleArgs& rule = a.rule;
     const bool plain = !a.element_rate && rule.weight_decay == 0 && rule.shrink_before == 1 && rule.shrink_after == 1;
     plain ? step_rows<WIDTH, true>(a, begin, end) : step_rows<WIDTH, false>(a, begin, end);
+}
+
+template <int... WIDTHS> auto stepper_among(i64 width) {
+    auto stepper = step_any_rows<0>;
+    ((stepper = width == WIDTHS ? step_any_rows<WIDTHS> : stepper), ...);
+    return stepper;
 }
 
 }  // namespace
@@ -252,9 +260,8 @@ RECON_CPU_KERNEL(adam_flat, AdamArgs) {
 }
 
 RECON_CPU_KERNEL(adam_rows, AdamArgs) {
-    constexpr void (*by_width[])(const AdamArgs&, i64, i64) = {
-        step_rows<0>, step_rows<1>, step_rows<2>, step_rows<3>, step_rows<4>};
-    const auto step_some = by_width[a.width <= 4 ? a.width : 0];
+    // Wide rows gain a quarter from a known width: DVGO's features, ours, and a Gaussian's higher harmonics.
+    const auto step_some = stepper_among<1, 2, 3, 4, 12, 16, 45>(a.width);
     const i64 grain = clamped<i64>((1 << 16) / a.width, 1, 4096);
     parallel_for(a.listed, grain, [&](i64 begin, i64 end) { step_some(a, begin, end); });
 }
