@@ -1,63 +1,65 @@
-"""Does a learning rate for each point or voxel help? Trains every rule with several seeds, on all views
-and on 12, and scores it on the suite's validation views.
+"""Does a learning rate for each point or voxel help? Sets the default against the best uniform rates that
+tune_rates.py found, on the suite's validation views, in short and long runs.
 
 Runs have a fixed number of steps and one thread each, so the table repeats whatever else the machine does.
-A control has no per-point rates but twice the base rates: a rule must beat more than a plain speed-up.
 """
 
 import argparse
+import math
 import os
+from statistics import mean
 from typing import Any
 
 from contest import Contender, contest, mean_and_spread, print_header, print_row
 from validation import CASES, scene_settings
 
-from recon.points.cloud import base_rates
-from recon.points.recipe import Recipe
-
-RULES: dict[str, dict[str, dict[str, Any]]] = {
-    "points": {
-        "none": {"points.point_rate": "none"},
-        "none, twice the rates": {
-            "points.point_rate": "none",
-            "optimizer.rates": {name: 2 * rate for name, rate in base_rates(Recipe()).items()},
-        },
-        "confidence": {"points.point_rate": "confidence"},
-        "+ densification": {"points.point_rate": "densification"},
-        "+ `adapt_lr`": {"points.point_rate": "densification", "optimizer.adapt_lr": "relative"},
-    },
-    "voxel": {
-        "none": {"voxel.voxel_rate": "none"},
-        "DVGO's": {"voxel.voxel_rate": "coarse"},
-        "with occlusion, in all stages": {"voxel.voxel_rate": "visible"},
-    },
+CONTROLS: dict[str, dict[str, Any]] = {
+    "points": {"points.point_rate": "none"},
+    "voxel": {"voxel.voxel_rate": "none"},
 }
+NO_SURVEY = {f"refine.{name}": False for name in ("poses", "lens", "exposure", "outliers")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=RULES)
-    parser.add_argument("--scenes", nargs="+", choices=CASES, default=["bonsai", "lego"], metavar="SCENE")
-    parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--downscale", type=int, default=4)
+    parser.add_argument("model", choices=CONTROLS)
+    parser.add_argument("--scenes", nargs="+", choices=CASES, default=list(CASES), metavar="SCENE")
+    parser.add_argument("--steps", type=int, nargs=2, default=[500, 2500], metavar=("SHORT", "LONG"))
+    parser.add_argument("--shrink", type=int, default=1, help="the photos, beyond the suite's small size")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     if "RECON_SCENES" not in os.environ:
         parser.error("set RECON_SCENES to the folder that holds the scenes")
 
-    common = {"model": args.model, "train.steps": args.steps, "scene.downscale": args.downscale}
     trials = {
-        f"{scene}, {views or 'all'} views": scene_settings(scene, small=True)
-        | common
-        | {"scene.max_train_views": views}
+        f"{scene}, {steps}": scene_settings(scene, small=True)
+        | NO_SURVEY
+        | {"model": args.model, "train.steps": steps, "scene.downscale": args.shrink * CASES[scene].small}
         for scene in args.scenes
-        for views in (None, 12)
+        for steps in args.steps
     }
-    rules = [Contender(name, overrides=overrides) for name, overrides in RULES[args.model].items()]
-    columns = dict(contest(rules, trials, args.seeds, side_by_side=True))
-    print_header("rule", *columns)
-    for rule, *cells in zip(rules, *columns.values(), strict=True):
-        print_row(rule.name, *(mean_and_spread([score.psnr for score in seeds]) for seeds in cells))
+    rules = [Contender("default"), Contender("control", overrides=CONTROLS[args.model])]
+    results = contest(rules, trials, args.seeds, side_by_side=True)
+    print_header(
+        "scene",
+        *(f"{steps:,} steps: {each}" for steps in args.steps for each in ("default", "control", "gain")),
+    )
+    means = []
+    for scene in args.scenes:
+        cells, row = [], []
+        for _ in args.steps:
+            ours, control = ([score.psnr for score in seeds] for seeds in next(results)[1])
+            cells += [mean_and_spread(ours), mean_and_spread(control), f"{mean(ours) - mean(control):+.2f}"]
+            row += [mean(ours), mean(control), mean(ours) - mean(control)]
+        print_row(scene, *cells)
+        means.append(row)
+    overall = list(map(mean, zip(*means, strict=True)))
+    print_row("mean", *map(format, overall, [".2f", ".2f", "+.2f"] * 2))
+
+    _, short_control, short_gain, _, long_control, long_gain = overall
+    slope = (long_control - short_control) / math.log(args.steps[1] / args.steps[0])
+    factors = " and ".join(f"{math.exp(gain / slope):.2f}" for gain in (short_gain, long_gain))
+    print(f"\nAt its pace between the two lengths, the control draws level with {factors} times the steps.")
 
 
 if __name__ == "__main__":

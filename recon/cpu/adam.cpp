@@ -211,6 +211,7 @@ template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 b
     AdamArgs a = arguments;
     // Nearly every step is plain. Saying so in constants drops the rest from the inner loops.
     if (PLAIN) a.element_rate = nullptr, a.rule.weight_decay = 0, a.rule.shrink_before = a.rule.shrink_after = 1;
+    if (PLAIN && WIDTH != 1) a.rule.taper[0] = 0;
     if (WIDTH) a.width = WIDTH;
     const i64 width = a.width;
     constexpr bool NARROW = WIDTH > 0 && WIDTH <= 4;
@@ -237,7 +238,8 @@ template <int WIDTH, bool PLAIN> void step_rows(const AdamArgs& arguments, i64 b
 
 template <int WIDTH> void step_any_rows(const AdamArgs& a, i64 begin, i64 end) {
     const AdamRuleArgs& rule = a.rule;
-    const bool plain = !a.element_rate && rule.weight_decay == 0 && rule.shrink_before == 1 && rule.shrink_after == 1;
+    const bool plain = !a.element_rate && rule.weight_decay == 0 && rule.shrink_before == 1 && rule.shrink_after == 1 &&
+                       (WIDTH == 1 || rule.taper[0] == 0);
     plain ? step_rows<WIDTH, true>(a, begin, end) : step_rows<WIDTH, false>(a, begin, end);
 }
 

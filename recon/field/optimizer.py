@@ -67,7 +67,8 @@ class FieldOptimizer:
 
     @contextmanager
     def _without_gradients(self) -> Iterator[None]:
-        self._optimizer.zero_grad()
+        for param in self.params.values():  # torch's zero_grad would spend a second on importing its compiler
+            param.grad = None
         try:
             yield
         finally:
@@ -100,6 +101,10 @@ class FieldOptimizer:
             self.set_multipliers(names, self._optimizer.state[first]["rate"])
         else:
             self.set_multipliers(names, counts.float() / counts.max())
+
+    def set_taper(self, name: str, taper: tuple[float, float, float]) -> None:
+        if self._carries_rates():
+            self._groups[name]["taper"] = taper
 
     def multipliers(self, name: str) -> Tensor | None:
         if isinstance(self._optimizer, PerPointAdam):

@@ -10,6 +10,7 @@ struct AdamRuleArgs {
     float log_beta1, log_beta2;  // natural logarithms
     float weight_decay;          // L2
     float shrink_before, shrink_after;  // decoupled decay: factors on the parameter around the update
+    float taper[3];                     // slope, low, high: the step falls as e^(−slope·parameter) in that range
     i64 skip_zero_elements, skip_zero_rows, skip_nonfinite;
 };
 
@@ -53,6 +54,10 @@ template <class F> RECON_FN void adam_update(const AdamRuleArgs& rule, F step_si
     F g = rule.weight_decay != 0.f ? grad + rule.weight_decay * p : grad;
     F new_m = rule.beta1 * m + rule.gain1 * g;
     F new_v = rule.beta2 * v + rule.gain2 * g * g;
+    if (rule.taper[0] != 0.f) {
+        const F held = clamped(p, constant<F>(rule.taper[1]), constant<F>(rule.taper[2]));
+        step_size *= power_of_two((0.5f * (rule.taper[1] + rule.taper[2]) - held) * (rule.taper[0] * LOG2_E));
+    }
     F new_p = (p * rule.shrink_before - step_size * new_m / (square_root(new_v) + rule.eps)) * rule.shrink_after;
     if (rule.skip_zero_elements | rule.skip_nonfinite) {
         const float square_fits = 1e19f;  // a larger gradient would make v infinite

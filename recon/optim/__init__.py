@@ -8,6 +8,7 @@ from recon.optim.factory import (
     create_optimizer,
     create_optimizer_params_group,
 )
+from recon.optim.gaussians import gaussian_rates
 from recon.optim.lookahead import Lookahead
 from recon.optim.masked import MaskedAdam
 from recon.optim.novograd import NvNovoGrad
@@ -30,6 +31,7 @@ __all__ = [
     "confidence_to_lr",
     "create_optimizer",
     "create_optimizer_params_group",
+    "gaussian_rates",
     "keep_rows",
     "resample_grid",
     "reset_rows",

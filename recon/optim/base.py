@@ -53,7 +53,7 @@ def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
 
 
-def next_rule(group: Group, state: dict[str, Any], **options: bool) -> AdamRule:
+def next_rule(group: Group, state: dict[str, Any], **options: Any) -> AdamRule:
     """The group's options as they are now: numbers, but for the tensors of a traced step."""
     given, step = (group["lr"], *group["betas"], group["eps"], group["weight_decay"]), state["step"]
     if is_traced(group):

@@ -25,6 +25,7 @@ class AdamRule(NamedTuple):
     skip_nonfinite: bool = False
     clear_grad: bool = False
     maximize: bool = False
+    taper: tuple[float, float, float] | None = None  # slope, low and high
 
     @property
     def root_correction(self) -> Number:
@@ -111,6 +112,9 @@ def masked_step(tensors: AdamTensors, rule: AdamRule, mask: Tensor | None = None
     new_m = beta1 * m + (1 - beta1) * g
     new_v = beta2 * v + (1 - beta2) * g * g
     step_size = rule.lr * rule.bias_correction * (1.0 if rate is None else rate)
+    if rule.taper:
+        slope, low, high = rule.taper
+        step_size = step_size * (slope * ((low + high) / 2 - p.clamp(low, high))).exp()
     new_p = (p * rule.shrink_before - step_size * new_m / (new_v.sqrt() + rule.eps)) * rule.shrink_after
 
     for tensor, new in ((param, new_p), (m, new_m), (v, new_v)):

@@ -1,5 +1,6 @@
 """Adam with a multiplier on the rate, which can step only some rows."""
 
+import math
 from typing import Any
 
 import torch
@@ -26,6 +27,16 @@ from recon.optim.visible import Visible, rows_by_param, visibility_mask
 
 class RowAdam(CheckedOptimizer):
     _remembered: tuple[surgery.Before, ...] | list[surgery.Before] = ()
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        taper = group.get("taper")
+        if taper is not None and not (
+            len(taper) == 3 and all(map(math.isfinite, taper)) and taper[1] <= taper[2]
+        ):
+            raise ValueError(
+                f"taper must be (slope, low, high), all finite and with low <= high; got {taper}"
+            )
 
     def _stored_rate(self, group: Group, param: Tensor) -> tuple[str, Any]:
         """The key under which this parameter's rate is kept, and what is there, unchecked."""
@@ -85,6 +96,7 @@ class RowAdam(CheckedOptimizer):
                 skip_zero_rows=skip_zero_rows,
                 skip_nonfinite=bool(group["skip_nonfinite"]),
                 clear_grad=clear_grad,
+                taper=tuple(group["taper"]) if group.get("taper") else None,
             )
             if (change := self._plan_rates(group, tensors, rows)) is not None:
                 rate_changes.append(change)

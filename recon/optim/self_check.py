@@ -24,6 +24,7 @@ def _step_every_way(device: torch.device, generator: torch.Generator) -> dict[st
             "dense": (dense, None, None),
             "masked": (masked, random(_ROWS, width), None),
             "per-point": (dense, random(_ROWS, 1), None),
+            "tapered": (dense._replace(taper=(2.0, 0.2, 0.7)), None, listed),
             "row mask": (dense, None, random(_ROWS) < 0.5),
             "row list": (masked._replace(skip_zero_rows=True), random(_ROWS, 1), listed),
         }

@@ -34,6 +34,7 @@ _OPTIONS = (
     "skip_zero_elements",
     "skip_zero_rows",
     "skip_nonfinite",
+    "taper",
 )
 _options_of = attrgetter(*_OPTIONS)
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from recon.field.optimizer import FieldOptimizer, OptimizerSettings
+from recon.optim import gaussian_rates
 from recon.points.densify import Plan, separate_clones, separate_halves, spatial_order
 from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.recipe import Recipe
@@ -35,6 +36,7 @@ class Cloud:
             per_row_steps=recipe.per_row_steps,
         )
         self._take_views()
+        self.ages = gaussians.means.new_zeros(len(gaussians))  # in steps that saw the point
 
     def _take_views(self) -> None:
         params = self.optimizer.params
@@ -45,26 +47,20 @@ class Cloud:
 
     @property
     def multipliers(self) -> Tensor | None:
-        """(N, 1), or None where points have no rates of their own."""
+        """The means', (N, 1), or None where points have no rates of their own."""
         return self.optimizer.multipliers("means")
 
-    def set_confidence(self, confidence: Tensor) -> None:
-        """Doubtful points move faster."""
-        multipliers = 1 + self._recipe.doubt * (-confidence[:, None]).sigmoid()
-        self.optimizer.set_multipliers(list(self.optimizer.params), multipliers)
+    def rate_by_age(self) -> None:
+        """One multiplier for all of a point's parameters."""
+        sizes = torch.zeros_like(self.gaussians.log_scales)
+        rates = gaussian_rates(sizes, torch.ones_like(self.ages), 1, self.ages)
+        self.optimizer.set_multipliers(list(self.optimizer.params), rates.others)
 
-    def relax(self, views: Tensor, visibility: Tensor) -> None:
-        """Multipliers settle as their points are seen: `views` times just now, and in a `visibility`
-        share of all batches.
-
-        A point that few views see gets few steps, so it settles at a higher multiplier than its neighbours.
-        """
-        recipe = self._recipe
-        if self.multipliers is not None:
-            settled = (visibility.clamp(min=1e-3) ** -recipe.visibility_exponent).clamp(
-                max=recipe.most_multiplier
-            )
-            self.multipliers.lerp_(settled[:, None], 1 - (-views[:, None] / recipe.settle_views).exp())
+    def rate_by_age_and_shape(self, distances: Tensor, focal: float) -> None:
+        rates = gaussian_rates(self.gaussians.log_scales, distances, focal, self.ages)
+        self.optimizer.set_multipliers(["means"], rates.means)
+        self.optimizer.set_multipliers(["quaternions"], rates.rotations)
+        self.optimizer.set_multipliers(["log_scales", "opacity_logits", "sh_dc", "sh_rest"], rates.others)
 
     @property
     def opacity_step(self) -> float:
@@ -73,10 +69,11 @@ class Cloud:
 
     def select(self, rows: Tensor) -> None:
         self.optimizer.select(rows)
+        self.ages = self.ages[rows]
         self._take_views()
 
-    def densify(self, plan: Plan, boost: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        """Children keep their parent's moments and its multiplier, boosted.
+    def densify(self, plan: Plan, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Children keep their parent's moments and multipliers, and a little of its age.
 
         Returns the old row of each new one, and a mask of the children.
         """
@@ -91,10 +88,7 @@ class Cloud:
         separate_clones(self.gaussians, first[:clones], second[:clones], self._recipe, generator)
         separate_halves(self.gaussians, first[clones:], second[clones:], self._recipe)
         children = torch.zeros_like(order, dtype=torch.bool).index_fill_(0, torch.cat([first, second]), True)
-        if self.multipliers is not None:
-            self.multipliers[children] = (self.multipliers[children] * boost).clamp(
-                max=self._recipe.most_multiplier
-            )
+        self.ages *= torch.where(children, self._recipe.inherited_age, 1.0)
         return sources[order], children
 
 

@@ -227,9 +227,7 @@ class PointLearner:
         self._history.lerp_(
             self._statistics / batches, max(min(batches / views, 0.5), self._gathered / max(step, 1))
         )
-        follows_densification = self._settings.point_rate == "densification"
-        if follows_densification:
-            cloud.relax(self._statistics[:, s.VIEWS], self._history[:, s.VIEWS])
+        cloud.ages += self._statistics[:, s.VIEWS] / job.batches_of_all_ranks
         if progress < recipe.refine_until:
             grown = ramp(progress, 0, recipe.grow_until)
             room = max(self._budget.under(recipe) - len(self._surround or ()) - self._first_count, 0)
@@ -240,8 +238,7 @@ class PointLearner:
             plan = plan_densification(
                 cloud.gaussians, self._history, target, all_seen, self._batches.side, recipe
             )
-            boost = recipe.boost if follows_densification else 1.0
-            sources, children = cloud.densify(plan, boost, generator_for(job.seed, "densify", step))
+            sources, children = cloud.densify(plan, generator_for(job.seed, "densify", step))
             self._follow(sources, len(plan.cloned), len(plan.split))
             self._history[:, s.ERROR_SUM] *= torch.where(children, recipe.inherited_error, 1.0)
             self._history[:, s.WEIGHT_SUM] /= 1 + children
@@ -257,7 +254,10 @@ class PointLearner:
         self._statistics, self._gathered = torch.zeros_like(self._history), 0
         self._seen = torch.zeros_like(self._awaiting_harmonics)
         means, recipe = self._cloud.gaussians.means, self._recipe
-        limits = recipe.largest_scale * camera_distances(means, self._job.scene.train).clamp(min=1e-3)
+        distances = camera_distances(means, self._job.scene.train).clamp(min=1e-3)
+        if self._settings.point_rate == "densification":
+            self._cloud.rate_by_age_and_shape(distances[:, 0], self._focal)
+        limits = recipe.largest_scale * distances
         if self._open_sky is not None:
             room = self._open_sky.distances(means)[:, None] / recipe.sky_clearance
             limits = limits.minimum(room + 1 / self._focal)
@@ -285,6 +285,7 @@ class PointLearner:
             "optimizer": self._cloud.optimizer.state_dict(),
             "statistics": self._statistics,
             "history": self._history,
+            "ages": self._cloud.ages,
             "awaiting_harmonics": self._awaiting_harmonics,
             "log_scale_limits": self._log_scale_limits,
             "gathered": self._gathered,
@@ -323,8 +324,9 @@ class PointLearner:
             confidence = torch.cat([confidence, torch.zeros(len(far))])
         order = spatial_order(gaussians.means)
         self._cloud = Cloud(gaussians.map(lambda tensor: tensor[order].to(job.device)), job.optimizer, recipe)
-        if self._settings.point_rate != "none":
-            self._cloud.set_confidence(confidence[order].to(job.device))
+        self._cloud.ages = recipe.confident_age * confidence[order].sigmoid().to(job.device)
+        if self._settings.point_rate == "confidence":
+            self._cloud.rate_by_age()
         count = self._first_count = len(gaussians)
         self._history = torch.zeros(count, s.STATISTICS, device=job.device)
         self._awaiting_harmonics = torch.zeros(count, dtype=torch.bool, device=job.device)
@@ -340,6 +342,7 @@ class PointLearner:
         self._surround = gaussians.map(lambda tensor: tensor[count:].clone()) or None
         self._cloud = Cloud(gaussians.map(lambda tensor: tensor[:count]), job.optimizer, self._recipe)
         self._cloud.optimizer.load_state_dict(state["optimizer"])
+        self._cloud.ages = stored_tensor(state, "ages", (count,), job.device)
         self._statistics = stored_tensor(state, "statistics", (count, s.STATISTICS), job.device)
         self._history = stored_tensor(state, "history", self._statistics.shape, job.device)
         self._awaiting_harmonics = stored_tensor(

@@ -13,18 +13,18 @@ class Recipe:
     short_run: int = 3000
 
     # Learning rates fall to their final share: the means' from the start, the others' from `decay_from`.
-    mean_rate: float = 4e-4
-    scale_rate: float = 0.04
-    rotation_rate: float = 0.025
-    opacity_rate: float = 0.1
-    color_rate: float = 0.02
-    harmonics_rate: float = 0.012
+    mean_rate: float = 1.5e-3
+    scale_rate: float = 0.075
+    rotation_rate: float = 0.04
+    opacity_rate: float = 0.16
+    color_rate: float = 0.025
+    harmonics_rate: float = 0.017
     rate_factor: float = 1.0  # on all but the means'
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
     landing_drop: float = 0.95
-    mean_final: float = 0.02
-    other_final: float = 0.2
+    mean_final: float = 0.065
+    other_final: float = 0.55
     beta1: float = 0.6  # a point may go unseen for many steps, so long momentum is stale
     beta2: float = 0.995
     per_row_steps: bool = True
@@ -102,12 +102,9 @@ class Recipe:
     nearest_sky: float = 3.0
     sky_clearance: float = 2.0  # in standard deviations
 
-    # The per-point multiplier.
-    doubt: float = 3.0  # what a point of no confidence adds to it
-    boost: float = 1.3
-    most_multiplier: float = 6.0
-    settle_views: float = 20.0
-    visibility_exponent: float = 0.5
+    # Ages, from which per-point rates follow.
+    confident_age: float = 120  # of a first point that is certain
+    inherited_age: float = 0.15
 
     def min_transmittance_at(self, progress: float) -> float:
         return self.min_transmittance * self.transmittance_final ** ramp(progress, *self.transmittance_fall)

@@ -22,8 +22,8 @@ class PointSettings(Section):
     """The share of 1 − SSIM in the loss; the rest is L1."""
 
     point_rate: Literal["none", "confidence", "densification"] = "densification"
-    """What sets each point's learning-rate multiplier: nothing, its initial confidence, or that and
-    densification."""
+    """What sets each point's learning-rate multiplier: nothing, its initial confidence, or its age, which
+    confidence starts and densification resets, with its distance and shape."""
 
     start: Literal["auto", "voxel", "random"] = "auto"
     """The first points. `auto` takes the scene's own and those that match between few photos, and where

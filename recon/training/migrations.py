@@ -16,6 +16,15 @@ def _from_version_1(state: State) -> State:
     if state["settings"]["model"] == "points":
         interval = round(100 * max(batches / 3000, 1) ** 0.3)
         learner["gathered"] = (state["position"]["step"] - 1) % interval + 1
+        learner["ages"] = learner["history"].new_zeros(len(learner["history"]))
+        learner["optimizer"] = learner["optimizer"] | {
+            "multipliers": list(map(_centred, learner["optimizer"]["multipliers"]))
+        }
     else:
         learner["planned_batches"] = round(batches)
     return state | {"version": 2, "learner": learner, "corrections": Corrections().to_state()}
+
+
+def _centred(multipliers: State) -> State:
+    """Their mean is now a part of the base rates."""
+    return multipliers | {"values": multipliers["values"] / multipliers["values"].mean()}

@@ -28,6 +28,7 @@ class PublishedRecipe(Recipe):
     network_rate: float = 1e-3
     beta1: float = 0.9
     beta2: float = 0.99
+    voxel_beta2: float = 0.99
     width: int = 64
     first_rays: int = 8192
     step: float = 0.5

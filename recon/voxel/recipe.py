@@ -57,14 +57,16 @@ class Recipe:
 
     # The fine stage. Rates fall in a line from `decay_from`, to nothing at the end.
     first_density: float = 1.0  # at most; an opaque surface passes no gradient to what it hides
-    density_rate: float = 0.6
-    feature_rate: float = 0.1
+    density_rate: float = 0.42
+    density_taper: tuple[float, float, float] = (0.4, -4.0, 0.7)  # faint voxels move faster
+    feature_rate: float = 0.09
     network_rate: float = 0.012
     rate_factor: float = 1.0  # on those three
     sure_weight: float = 0.15  # a lighter sample only sometimes gives its colour a gradient
     decay_from: float = 0.3
     beta1: float = 0.6
     beta2: float = 0.99
+    voxel_beta2: float = 0.94  # in the fine stage, where a gradient changes with its voxel's density
     eps: float = 1e-12
     width: int = 32
     samples: int = 30_000  # a batch, at least
@@ -92,7 +94,7 @@ class Recipe:
     coarse_min_usage: float = 3e-3
     min_usage: float = 0.0003
     usage_exponent: float = 1.5  # a forward scene's usage is divided by this power of the view count
-    count_exponent: float = 0.5
+    count_exponent: float = 0.1
     recounted_views: int = 32
     recount_rays_a_cell: float = 0.7
 

@@ -40,7 +40,7 @@ class VoxelSettings(Section):
 
     voxel_rate: Literal["none", "coarse", "visible"] = "visible"
     """Where per-voxel rates come from: nowhere, DVGO's view counts in the coarse stage, or counts that
-    respect occlusion in all stages."""
+    respect occlusion in all stages, with the voxel's own density."""
 
     min_views: int | None = Field(default=None, ge=1)
     """Voxels that fewer views see are frozen empty. The default is 3 in bounded scenes and 1 in others,

@@ -129,6 +129,7 @@ class Stages:
             GridValues(grid, log_density, features, old.network, self.settings.shading, stepping),
             self.job.optimizer,
             recipe,
+            tapers=self.settings.voxel_rate == "visible",
         )
         log_space(grid.space, self.job.scene, "Fine")
         self._recount(trainer)

@@ -24,7 +24,9 @@ TABLES = ("density", "features")
 
 
 class GridTrainer:
-    def __init__(self, values: GridValues, settings: OptimizerSettings, recipe: Recipe) -> None:
+    def __init__(
+        self, values: GridValues, settings: OptimizerSettings, recipe: Recipe, tapers: bool = False
+    ) -> None:
         self._recipe, self._shading, self._stepping, self.grid = (
             recipe,
             values.shading,
@@ -42,10 +44,13 @@ class GridTrainer:
             "features": zeros_like(values.features).copy_(values.features),
         }
         options = {"betas": (recipe.beta1, recipe.beta2), "eps": recipe.eps}
+        table_options = options if coarse else options | {"betas": (recipe.beta1, recipe.voxel_beta2)}
         table_settings, network_settings = _divided(settings)
         self.tables = FieldOptimizer(
-            tables, rates, table_settings, "MaskedAdam", **options, per_row_steps=True
+            tables, rates, table_settings, "MaskedAdam", **table_options, per_row_steps=True
         )
+        if tapers and not coarse:
+            self.tables.set_taper("density", recipe.density_taper)
         self.network = FieldOptimizer(
             {"network": values.network}, rates, network_settings, "MaskedAdam", **options
         )

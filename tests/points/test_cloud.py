@@ -1,13 +1,18 @@
-import math
+from dataclasses import replace
 
 import pytest
 import torch
 
+from recon.data.scene import Points
 from recon.field.optimizer import OptimizerSettings
+from recon.field.protocol import Job
+from recon.optim import gaussian_rates
+from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
-from recon.points.cloud import Cloud
+from recon.points.cloud import Cloud, base_rates
 from recon.points.densify import Plan, plan_densification
 from recon.points.recipe import Recipe
+from tests.field.scenes import ball_scene
 from tests.points.clouds import random_cloud
 
 RECIPE = Recipe()
@@ -26,7 +31,8 @@ def moments(cloud):
 def trained_cloud(count):
     """Every point has its own moments, step count and multiplier."""
     cloud = Cloud(random_cloud(count), OptimizerSettings(), RECIPE)
-    cloud.set_confidence(torch.linspace(0, 3, count))
+    cloud.ages = torch.linspace(10, 300, count)
+    cloud.rate_by_age_and_shape(torch.linspace(1, 2, count), 100)
     for first in range(count):
         for gradient, values in zip(
             cloud.gradients.tensors().values(), random_cloud(count, first).tensors().values(), strict=True
@@ -39,8 +45,9 @@ def trained_cloud(count):
 def test_each_point_keeps_its_moments_and_multiplier_through_clone_split_and_prune():
     cloud = trained_cloud(8)
     before, multipliers, old = moments(cloud), cloud.multipliers.clone(), cloud.gaussians.map(torch.clone)
+    ages = cloud.ages.clone()
     plan = Plan(kept=torch.tensor([0, 2, 3, 5, 6, 7]), cloned=torch.tensor([6]), split=torch.tensor([5, 2]))
-    sources, children = cloud.densify(plan, 1.5, torch.Generator().manual_seed(0))
+    sources, children = cloud.densify(plan, torch.Generator().manual_seed(0))
 
     parents = torch.cdist(cloud.gaussians.sh_dc, old.sh_dc).argmin(1)  # colour identifies a point
     assert torch.equal(parents, sources) and sorted(parents.tolist()) == [0, 2, 2, 3, 5, 5, 6, 6, 7]
@@ -48,7 +55,8 @@ def test_each_point_keeps_its_moments_and_multiplier_through_clone_split_and_pru
     assert len(before) == 18
     for key, value in moments(cloud).items():
         assert torch.equal(value, before[key][parents]), key
-    assert torch.equal(cloud.multipliers, multipliers[parents] * torch.where(children, 1.5, 1)[:, None])
+    assert torch.equal(cloud.multipliers, multipliers[parents])
+    assert torch.equal(cloud.ages, ages[parents] * torch.where(children, RECIPE.inherited_age, 1))
     assert torch.equal(cloud.gaussians.means[~children], old.means[parents[~children]])
 
     halves, clones = (cloud.gaussians.map(lambda tensor, p=p: tensor[parents == p]) for p in (2, 6))
@@ -59,23 +67,29 @@ def test_each_point_keeps_its_moments_and_multiplier_through_clone_split_and_pru
     )
 
 
-def test_doubtful_points_take_larger_steps():
-    cloud = Cloud(random_cloud(2), OptimizerSettings(), RECIPE)
-    cloud.set_confidence(torch.tensor([-30.0, 30.0]))
-    before = cloud.gaussians.means.clone()
-    cloud.gradients.means.fill_(1)
-    cloud.optimizer.step({"means": torch.arange(2)})
-    steps = (before - cloud.gaussians.means)[:, 0] / RECIPE.mean_rate
-    torch.testing.assert_close(steps, torch.tensor([1 + RECIPE.doubt, 1]), atol=1e-3, rtol=0)
+def test_each_parameter_steps_by_its_own_multiplier():
+    cloud, distances = Cloud(random_cloud(3), OptimizerSettings(), RECIPE), torch.tensor([1.0, 2, 9])
+    cloud.ages = torch.tensor([500.0, 0, 30])
+    cloud.rate_by_age_and_shape(distances, 100)
+    before, rates = cloud.gaussians.map(torch.clone), base_rates(RECIPE)
+    expected = gaussian_rates(before.log_scales, distances, 100, cloud.ages)
+    cloud.gradients.map(lambda gradient: gradient.fill_(1))
+    cloud.optimizer.step(dict.fromkeys(rates, torch.arange(3)))
+    for name, after in cloud.gaussians.tensors().items():
+        own = {"means": expected.means, "quaternions": expected.rotations}.get(name, expected.others)
+        steps = (before.tensors()[name] - after).flatten(1) / rates[name]
+        torch.testing.assert_close(steps, own.expand_as(steps), atol=1e-3, rtol=1e-3)
 
 
-def test_multipliers_relax_only_as_points_are_seen():
-    cloud = Cloud(random_cloud(4), OptimizerSettings(), RECIPE)
-    cloud.set_confidence(torch.zeros(4))
-    start = float(cloud.multipliers[0])
-    cloud.relax(torch.tensor([0, RECIPE.settle_views, 1e6, 1e6]), visibility=torch.tensor([1, 1, 1, 0.25]))
-    expected = [start, 1 + (start - 1) / math.e, 1, 4**RECIPE.visibility_exponent]
-    assert cloud.multipliers[:, 0].tolist() == pytest.approx(expected)
+@pytest.mark.parametrize("rule", ["confidence", "densification"])
+def test_doubtful_points_start_with_larger_steps(rule):
+    corners = torch.tensor([[0.1, 0, 0], [-0.1, 0, 0]])
+    points = Points(corners, torch.ones(2, 3), confidence=torch.tensor([-30.0, 30.0]))
+    job = Job(replace(ball_scene(), points=points), steps=1)
+    state = PointLearner(PointSettings(point_rate=rule), job).state_dict()
+    (rates,) = (each["values"] for each in state["optimizer"]["multipliers"] if "sh_dc" in each["names"])
+    sure, doubtful = rates[state["field"]["means"][:, 0].argsort()]
+    assert float(doubtful / sure) == pytest.approx(3**0.3)
 
 
 def test_the_plan_prunes_the_faint_and_useless_and_grows_where_the_error_is():
