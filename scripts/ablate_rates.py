@@ -1,5 +1,5 @@
-"""Does a learning rate for each point or voxel help? Sets the default against the best uniform rates that
-tune_rates.py found, on the suite's validation views, in short and long runs.
+"""Does a learning rate for each point or voxel help? Sets the default against tuned uniform rates, on the
+suite's validation views, in short and long runs. docs/benchmarks.md says how those were tuned.
 
 Runs have a fixed number of steps and one thread each, so the table repeats whatever else the machine does.
 """
@@ -14,8 +14,17 @@ from contest import Contender, contest, mean_and_spread, print_header, print_row
 from validation import CASES, scene_settings
 
 CONTROLS: dict[str, dict[str, Any]] = {
-    "points": {"points.point_rate": "none"},
-    "voxel": {"voxel.voxel_rate": "none"},
+    "points": {
+        "points.point_rate": "none",
+        "optimizer.rates": {
+            "means": 1.15e-3,
+            "log_scales": 0.085,
+            "quaternions": 0.028,
+            "opacity_logits": 0.25,
+            "sh_rest": 0.021,
+        },
+    },
+    "voxel": {"voxel.voxel_rate": "none", "optimizer.rates": {"density": 0.38, "network": 0.016}},
 }
 NO_SURVEY = {f"refine.{name}": False for name in ("poses", "lens", "exposure", "outliers")}
 
@@ -24,7 +33,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=CONTROLS)
     parser.add_argument("--scenes", nargs="+", choices=CASES, default=list(CASES), metavar="SCENE")
-    parser.add_argument("--steps", type=int, nargs=2, default=[500, 2500], metavar=("SHORT", "LONG"))
+    parser.add_argument("--steps", type=int, nargs=2, default=[400, 2000], metavar=("SHORT", "LONG"))
     parser.add_argument("--shrink", type=int, default=1, help="the photos, beyond the suite's small size")
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()

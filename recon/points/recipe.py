@@ -16,7 +16,7 @@ class Recipe:
     mean_rate: float = 1.5e-3
     scale_rate: float = 0.075
     rotation_rate: float = 0.04
-    opacity_rate: float = 0.16
+    opacity_rate: float = 0.2
     color_rate: float = 0.025
     harmonics_rate: float = 0.017
     rate_factor: float = 1.0  # on all but the means'
@@ -120,7 +120,7 @@ class Recipe:
             dropout=self.dropout * scarcity * overfitting,
             budget=self.budget * max(length**0.4, length**0.75),
             points_a_pixel=self.points_a_pixel * length**0.3,
-            rate_factor=self.rate_factor / longer**0.25,
+            rate_factor=self.rate_factor / longer**0.6,
             first_side=self.first_side * roomy**0.2,
             sharp_from=self.sharp_from / roomy**0.8,
             full_size_at=self.full_size_at / roomy**0.2,

@@ -133,7 +133,7 @@ class Recipe:
             resolution=self.resolution * (batch_factor * length) ** 0.29,
             cells_a_pixel=self.cells_a_pixel * length**0.1,
             coarse_share=min(self.coarse_share / length**0.7, self.most_coarse_share),
-            rate_factor=self.rate_factor / max(2 * length, 1) ** (0.25 * settled),
+            rate_factor=self.rate_factor / max(2 * length, 1) ** (0.15 + 0.25 * settled),
             correction=self.correction + settled * (1 - self.correction),
             entropy=(1 - settled) * self.entropy,
             point_color=(1 - settled) * self.point_color,
