@@ -44,12 +44,12 @@ def learner_of(model, device):
 
 
 def overflow(learner):
-    """Takes half of the room away. The next check of it gives it back."""
+    """Takes most of the room away. The next check of it gives it back."""
     learner._replays.forget()
     if isinstance(learner, PointLearner):
         learner._pairs.size = 10
     else:
-        learner._room = int(learner._room * 0.55)
+        learner._room = int(learner._room * 0.4)
 
 
 def fit(model, device, overflow_at=None):
