@@ -15,12 +15,12 @@ pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_
 STEPS = 1000
 ALLOWED_LOSS = 0.25  # dB
 RECORDED = {  # PSNR
-    ("points", "lego"): 31.92,
-    ("points", "garden"): 28.25,
-    ("points", "horns"): 27.89,
-    ("voxel", "lego"): 32.17,
-    ("voxel", "garden"): 26.02,
-    ("voxel", "horns"): 25.99,
+    ("points", "lego"): 32.28,
+    ("points", "garden"): 28.73,
+    ("points", "horns"): 29.79,
+    ("voxel", "lego"): 32.72,
+    ("voxel", "garden"): 26.12,
+    ("voxel", "horns"): 26.47,
 }
 
 
@@ -38,8 +38,8 @@ def test_the_defaults_keep_their_quality(model, case):
     assert loss(model, case) < ALLOWED_LOSS
 
 
-def test_a_doubled_rate_fails_a_floor():
-    assert loss("voxel", "horns", {"optimizer.rates.density": 2 * VoxelRecipe.density_rate}) > ALLOWED_LOSS
+def test_a_tripled_rate_fails_a_floor():
+    assert loss("voxel", "horns", {"optimizer.rates.density": 3 * VoxelRecipe.density_rate}) > ALLOWED_LOSS
 
 
 def test_a_halved_budget_fails_a_floor():

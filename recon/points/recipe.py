@@ -20,6 +20,8 @@ class Recipe:
     color_rate: float = 0.025
     harmonics_rate: float = 0.017
     rate_factor: float = 1.0  # on all but the means'
+    mean_factor: float = 1.0
+    full_rates_until: int = 1250  # batches; both factors fall in a longer run
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
     landing_drop: float = 0.95
@@ -113,6 +115,7 @@ class Recipe:
         """A longer run fits more points with smaller steps, and needs hardly more small images or resizes."""
         length = batches / self.short_run
         longer = max(length, 1)
+        calmer = max(batches / self.full_rates_until, 1)
         roomy = max(length / 4, 1)  # on its first, small images, a timed run seems 4 times as long
         overfitting = min(batches / views / self.decay_passes, 1)
         return replace(
@@ -120,7 +123,8 @@ class Recipe:
             dropout=self.dropout * scarcity * overfitting,
             budget=self.budget * max(length**0.4, length**0.75),
             points_a_pixel=self.points_a_pixel * length**0.3,
-            rate_factor=self.rate_factor / longer**0.6,
+            rate_factor=self.rate_factor / calmer**0.46,
+            mean_factor=self.mean_factor / calmer**0.3,
             first_side=self.first_side * roomy**0.2,
             sharp_from=self.sharp_from / roomy**0.8,
             full_size_at=self.full_size_at / roomy**0.2,
