@@ -12,6 +12,7 @@ from recon.extras import import_extra
 
 SMALLEST_PIECE = 0.002  # of the largest piece of a mesh; smaller ones are floaters
 LEAST_DISTANCE = 1e-3  # keeps a vertex off the ends of its voxel's edge, so that the edge identifies it
+PARTING = 0.05  # of the way to the middle of a point's faces
 
 
 @dataclass(frozen=True)
@@ -111,4 +112,14 @@ def simplified_solid(mesh: Mesh, most_faces: int) -> Mesh:
     if not 0 < solid.num_tri() <= most_faces:
         raise InputError(f"{most_faces:,} faces are too few to close this mesh. Raise --faces or --max-mb.")
     result = solid.to_mesh()
-    return Mesh(np.array(result.vert_properties), np.array(result.tri_verts, int))
+    return unpinched(Mesh(np.array(result.vert_properties), np.array(result.tri_verts, int)))
+
+
+def unpinched(mesh: Mesh) -> Mesh:
+    """Draws points that coincide towards their own faces. A reader of STL would join them."""
+    _, places, sharers = np.unique(mesh.points, axis=0, return_inverse=True, return_counts=True)
+    points = mesh.points.copy()
+    for point in np.flatnonzero(sharers[places.ravel()] > 1):
+        around = mesh.points[mesh.faces[(mesh.faces == point).any(1)]]
+        points[point] += PARTING * (around.mean((0, 1)) - points[point])
+    return Mesh(points, mesh.faces)

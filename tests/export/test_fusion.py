@@ -7,7 +7,7 @@ import trimesh
 from recon.data import Lens, Similarity
 from recon.errors import InputError
 from recon.export.fusion import Fusion
-from recon.export.meshing import simplified, simplified_solid
+from recon.export.meshing import Mesh, simplified, simplified_solid, unpinched
 from recon.export.paths import surrounding
 from recon.export.pictures import fitted
 from recon.export.sparse_grid import SparseGrid
@@ -113,6 +113,15 @@ def test_a_closed_mesh_is_watertight_where_no_camera_looked_and_where_it_is_cut(
     mesh = trimesh.Trimesh(shape.points, shape.faces)
     assert len(mesh.faces) <= most_faces and mesh.is_volume and mesh.body_count == 1
     assert mesh.volume == pytest.approx(2 / 3 * np.pi * Ball.radius**3, rel=0.12)
+
+
+def test_solids_that_meet_along_an_edge_stay_solid_when_their_points_are_joined():
+    box = trimesh.creation.box()
+    both = Mesh(
+        np.vstack([box.vertices, box.vertices + np.array([1, 1, 0])]), np.vstack([box.faces, box.faces + 8])
+    )
+    pinched, parted = (trimesh.Trimesh(mesh.points, mesh.faces) for mesh in (both, unpinched(both)))
+    assert not pinched.is_volume and parted.is_volume and parted.volume == pytest.approx(2, rel=0.05)
 
 
 def test_a_hole_that_cameras_would_look_through_is_filled():
