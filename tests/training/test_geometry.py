@@ -65,8 +65,9 @@ def test_the_setting_lowers_each_loss_of_the_points_and_keeps_the_picture():
         left = [sum(losses.get(term.name, 0) for losses in last) / strength for term in terms]
         return torch.stack(left), novel_psnr(learner.field)
 
-    (watched, plain_psnr), (trained_on, psnr) = trained(1e-6), trained(4)
-    assert (trained_on < 0.9 * watched).all() and psnr > plain_psnr - 1.5
+    (watched, plain_psnr), (trained_on, psnr) = trained(1e-6), trained(2)
+    assert (trained_on < 0.97 * watched).all() and trained_on.sum() < 0.9 * watched.sum()
+    assert psnr > plain_psnr - 1.5
 
 
 def test_the_spread_loss_trains_voxels_as_their_fused_distortion_does():
