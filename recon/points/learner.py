@@ -189,7 +189,7 @@ class PointLearner:
     def _set_rates(self, progress: float) -> None:
         optimizer, recipe = self._cloud.optimizer, self._recipe
         landing = 1 - recipe.landing_drop * ramp(progress, recipe.landing_from, 1)
-        mean_decay = recipe.mean_factor * recipe.mean_final**progress
+        mean_decay = recipe.mean_factor_at(progress, self._batches.side)
         other_decay = recipe.other_final ** ramp(progress, recipe.decay_from, 1)
         for name in optimizer.params:
             decay = mean_decay if name == "means" else recipe.rate_factor * other_decay

@@ -38,6 +38,7 @@ class PublishedRecipe(Recipe):
     opacity_rate: float = 0.05
     color_rate: float = 2.5e-3
     harmonics_rate: float = 1.25e-4
+    full_mean_side: float = math.inf
     mean_final: float = 0.01
     other_final: float = 1.0
     landing_drop: float = 0.0

@@ -22,6 +22,7 @@ class Recipe:
     rate_factor: float = 1.0  # on all but the means'
     mean_factor: float = 1.0
     full_rates_until: int = 1250  # batches; both factors fall in a longer run
+    full_mean_side: float = 250  # pixels; in larger photos the means take smaller steps
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
     landing_drop: float = 0.95
@@ -107,6 +108,9 @@ class Recipe:
     # Ages, from which per-point rates follow.
     confident_age: float = 120  # of a first point that is certain
     inherited_age: float = 0.15
+
+    def mean_factor_at(self, progress: float, side: float) -> float:
+        return self.mean_factor * min(self.full_mean_side / side, 1) ** 0.6 * self.mean_final**progress
 
     def min_transmittance_at(self, progress: float) -> float:
         return self.min_transmittance * self.transmittance_final ** ramp(progress, *self.transmittance_fall)
