@@ -64,11 +64,8 @@ class VoxelLearner:
             self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": recipe.first_rays}
         else:
             values = VoxelField.from_state(state["field"], job.device).values
-            values, tapers = (
-                _restepped(values, 1 / self._recipe.render_step),
-                settings.voxel_rate == "visible",
-            )
-            self._trainer = GridTrainer(values, job.optimizer, self._recipe, tapers)
+            values = _restepped(values, 1 / self._recipe.render_step)
+            self._trainer = GridTrainer(values, job.optimizer, self._recipe, settings.voxel_rate == "visible")
             self._trainer.load_state_dict(state.get("lattice", {}))
             self._pool.load_state_dict(state.get("pool", {}))
             self._tallies = {key: stored_count(state, key) for key in _TALLIES}
