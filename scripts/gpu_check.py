@@ -11,7 +11,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
@@ -62,7 +62,7 @@ class Scale:
 FULL = Scale(
     scene={"size": DEFAULT_SIZE},
     benchmark={},
-    training={"train.max_minutes": 0.75},
+    training={},
     least_psnr=18.0,
     widths=(800, 1600),
     repeats=48,
@@ -259,6 +259,7 @@ def main() -> None:
     parser.add_argument("--report", type=Path, default="gpu-report.md", help="default: %(default)s")
     parser.add_argument("--rehearse", action="store_true", help="run every part, tiny, on the CPU")
     parser.add_argument("--scene", type=Path, help="a real scene to train on, instead of the demo's")
+    parser.add_argument("--seconds", type=float, default=20, help="of each training; default: %(default)s")
     args = parser.parse_args()
     if args.scene and not args.scene.exists():
         parser.error(f"there is no scene {args.scene}")
@@ -266,7 +267,8 @@ def main() -> None:
         parser.error("PyTorch sees no GPU; `recon doctor` says why. --rehearse needs none.")
     if not args.report.parent.is_dir() or args.report.is_dir():
         parser.error("--report must name a file in a folder that exists")
-    device, scale = (torch.device("cpu"), REHEARSAL) if args.rehearse else (torch.device("cuda", 0), FULL)
+    timed = replace(FULL, training={"train.max_minutes": args.seconds / 60})
+    device, scale = (torch.device("cpu"), REHEARSAL) if args.rehearse else (torch.device("cuda", 0), timed)
     passed = check(device, scale, args.scene, args.report)
     print(f"{'Passed' if passed else 'FAILED'}. The report is {args.report}")
     raise SystemExit(not passed)

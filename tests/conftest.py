@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from recon import cpu
@@ -5,6 +7,12 @@ from recon.kernels import use_backend
 from tests.emulator import emulate
 
 EMULATED = pytest.param("cuda", marks=pytest.mark.emulated)
+
+
+def pytest_configure(config):
+    """The other tests expect the CPU's results, which repeat bit for bit."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 def running_on(name):

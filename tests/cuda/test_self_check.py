@@ -4,6 +4,7 @@ from argparse import Namespace
 import pytest
 import torch
 
+import recon.optim  # noqa: F401  registers its check
 from recon import cuda
 from recon.cli import doctor
 from recon.cuda import devices, driver
