@@ -214,7 +214,7 @@ class Monitor:
 
     def _log_preview(self, probe: Probe) -> None:
         rendering, target, score = probe.look(self._learner.field, self._job.background)
-        panel = pictures.comparison(rendering, target, f"{probe.name}, {score:.2f} dB")
+        panel = pictures.comparison(rendering, target, f"{probe.view.name}, {score:.2f} dB")
         self._events.image(self._position.step, self._preview_tag, panel)
         normals = pictures.normals(self._learner.field, probe.camera)
         self._events.image(self._position.step, f"{self._preview_tag}_normals", normals)

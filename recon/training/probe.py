@@ -17,12 +17,13 @@ from recon.points import splats as s
 from recon.points.blending import blend
 from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
+from recon.refine.corrections import as_photographed
 from recon.training.metrics import psnr
 
 
 @dataclass(frozen=True)
 class Probe:
-    name: str
+    view: View
     camera: Camera  # whose pixels are the lattice
     stride: int
     photo: Photo
@@ -51,12 +52,12 @@ class Probe:
             camera.world_from_camera,
             camera.lens,
         )
-        return cls(view.name, lattice, stride, Photo(kept, ignore))
+        return cls(view, lattice, stride, Photo(kept, ignore))
 
     @torch.no_grad()
     def look(self, field: Field, background: Color) -> tuple[Rendering, Tensor, float]:
         """The rendering, the target and their PSNR."""
-        rendering = self._render(field, background)
+        rendering = as_photographed(self._render(field, background), self.view, background)
         device = rendering.color.device
         target = self.photo.composite(background).to(device)
         ignore = None if self.photo.ignore is None else self.photo.ignore.to(device)
