@@ -9,7 +9,6 @@ import io
 import json
 import multiprocessing
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import publish
 import torch
 import torch.distributed as dist
 from PIL import Image
@@ -31,7 +31,6 @@ from recon.demo.scene import write_demo_scene
 from recon.training.loop import TrainingState, train
 from recon.training.settings import load_settings
 
-PAGE = Path(__file__).parents[1] / "docs" / "scaling.md"
 TRACED_VIEWS, TRACED_SIZE = 50, 96
 GIGABITS = (1, 10, 100)
 PROCESSES = multiprocessing.get_context("forkserver")  # so that PyTorch is imported once, not for every case
@@ -196,18 +195,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:3])
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
-    parser.add_argument("--write", action="store_true", help="replace the tables in docs/scaling.md")
+    parser.add_argument("--write", action="store_true", help="measure them for docs/scaling.md, at scale 1")
     args = parser.parse_args()
+    if args.write:
+        return publish.main(Path(__file__).parent.parent, [f"scaling-{name}" for name in args.tables])
     PROCESSES.set_forkserver_preload(["recon.training.loop", "recon.demo.scene", EventAccumulator.__module__])
     cpu.prepare()
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(Path(work), args.scale)
         for name in args.tables:
-            table = markdown(list(getattr(bench, name)()))
-            print(table, flush=True)
-            if args.write:
-                place = rf"(?s)(<!-- {name} -->\n).*?(<!-- end -->)"
-                PAGE.write_text(re.sub(place, rf"\1\n{table}\n\2", PAGE.read_text("utf-8")), "utf-8")
+            print(markdown(list(getattr(bench, name)())), flush=True)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,11 @@ class Contender:
 
 
 def contest(
-    contenders: Sequence[Contender], trials: dict[str, dict[str, Any]], seeds: int, side_by_side: bool
+    contenders: Sequence[Contender],
+    trials: dict[str, dict[str, Any]],
+    seeds: int,
+    side_by_side: bool,
+    test_views: bool = False,
 ) -> Iterator[tuple[str, list[list[Score]]]]:
     """Yields each trial's name with its scores, by contender and then by seed.
 
@@ -42,7 +46,7 @@ def contest(
                 turns = list(zip(contenders, futures, strict=True))
                 for contender, own in turns[:: -1 if seed % 2 else 1]:
                     run = settings | contender.overrides | {"train.seed": seed}
-                    own.append(workers[contender.checkout].submit(train_and_score, run))
+                    own.append(workers[contender.checkout].submit(train_and_score, run, test_views))
                     if not side_by_side:
                         own[-1].result()
             if not side_by_side:

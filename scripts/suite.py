@@ -1,6 +1,7 @@
 """Trains one field on every kind of scene, and scores it on validation views. Tune with this.
 
 With --against, another checkout takes turns with this one: `git worktree add ../release <commit>` makes one.
+With --other, other settings do, in that checkout or in this one.
 Cells are the mean and standard deviation over seeds. Scenes are folders in RECON_SCENES.
 """
 
@@ -9,9 +10,10 @@ import math
 import os
 from pathlib import Path
 from statistics import geometric_mean, mean, median, variance
+from typing import Any
 
 import yaml
-from contest import Contender, contest, mean_and_spread, print_header, print_row
+from contest import HERE, Contender, contest, mean_and_spread, print_header, print_row
 from validation import CASES, Score, scene_settings
 
 QUICK_SECONDS, FULL_SECONDS = 10, 60
@@ -29,6 +31,10 @@ def parse_arguments() -> argparse.Namespace:
     length.add_argument("--steps", type=int, help="a fixed number of steps instead of a time")
     parser.add_argument("--side-by-side", action="store_true", help="with --steps: a run a core, untimed")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="overrides a setting")
+    parser.add_argument(
+        "--other", nargs="+", default=[], metavar="KEY=VALUE", help="for the other runs alone"
+    )
+    parser.add_argument("--test-views", action="store_true", help="for figures to publish, never to tune")
     args = parser.parse_args()
     if "RECON_SCENES" not in os.environ:
         parser.error("set RECON_SCENES to the folder that holds the scenes")
@@ -41,6 +47,10 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def overrides(pairs: list[str]) -> dict[str, Any]:
+    return {key: yaml.safe_load(value) for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
 def psnrs(scores: list[Score]) -> list[float]:
     return [score.psnr for score in scores]
 
@@ -49,9 +59,9 @@ def step_ms(scores: list[Score]) -> float:
     return median(1000 * score.seconds / score.steps for score in scores)
 
 
-def spread(ours: list[Score], theirs: list[Score]) -> float:
+def spread(ours: list[Score], theirs: list[Score]) -> str:
     """The standard deviation of the difference between a run of each."""
-    return math.sqrt(variance(psnrs(ours)) + variance(psnrs(theirs))) if len(ours) > 1 else math.nan
+    return f"{math.sqrt(variance(psnrs(ours)) + variance(psnrs(theirs))):.2f}" if len(ours) > 1 else ""
 
 
 def main() -> None:
@@ -59,14 +69,16 @@ def main() -> None:
     seconds = args.seconds or (FULL_SECONDS if args.full else QUICK_SECONDS)
     common = {"model": args.model}
     common |= {"train.steps": args.steps} if args.steps else {"train.max_minutes": seconds / 60}
-    common |= {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in args.set)}
+    common |= overrides(args.set)
     trials = {case: scene_settings(case, small=not args.full) | common for case in args.cases}
-    contenders = [Contender("this"), *([Contender("other", args.against)] if args.against else [])]
+    compares = bool(args.against or args.other)
+    other = Contender("other", args.against or HERE, overrides(args.other))
+    contenders = [Contender("this"), *([other] if compares else [])]
 
-    compared = ["other PSNR", "gain", "spread", "step time over other's"] if args.against else []
+    compared = ["other PSNR", "gain", "spread", "step time over other's"] if compares else []
     print_header("scene", "kind", "PSNR", "SSIM", "steps", "ms a step", "primitives", *compared)
     means, gains, ratios = [], [], []
-    for case, (ours, *others) in contest(contenders, trials, args.seeds, args.side_by_side):
+    for case, (ours, *others) in contest(contenders, trials, args.seeds, args.side_by_side, args.test_views):
         means.append(mean(psnrs(ours)))
         cells = [case, CASES[case].kind, mean_and_spread(psnrs(ours)), f"{mean(s.ssim for s in ours):.3f}"]
         cells += [f"{mean(s.steps for s in ours):,.0f}", f"{step_ms(ours):.1f}"]
@@ -74,10 +86,10 @@ def main() -> None:
         for theirs in others:
             gains.append(means[-1] - mean(psnrs(theirs)))
             ratios.append(step_ms(ours) / step_ms(theirs))
-            cells += [mean_and_spread(psnrs(theirs)), f"{gains[-1]:+.2f}", f"{spread(ours, theirs):.2f}"]
+            cells += [mean_and_spread(psnrs(theirs)), f"{gains[-1]:+.2f}", spread(ours, theirs)]
             cells.append(f"{ratios[-1]:.3f}")
         print_row(*cells)
-    compared = ["", f"{mean(gains):+.2f}", "", f"{geometric_mean(ratios):.3f}"] if args.against else []
+    compared = ["", f"{mean(gains):+.2f}", "", f"{geometric_mean(ratios):.3f}"] if compares else []
     print_row("mean", "", f"{mean(means):.2f}", "", "", "", "", *compared)
 
 

@@ -78,13 +78,13 @@ def validation_scene(settings: "SceneSettings") -> "Scene":
     return replace(few, test=moved)
 
 
-def train_and_score(overrides: dict[str, Any]) -> Score:
-    """What `recon train` does with these settings, but for the views that it scores."""
-    from recon import load_settings, train
+def train_and_score(overrides: dict[str, Any], test_views: bool = False) -> Score:
+    """What `recon train` does with these settings, but for the views that it scores, unless `test_views`."""
+    from recon import load_scene, load_settings, train
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("recon.training.loop.load_scene", validation_scene),
+        mock.patch("recon.training.loop.load_scene", load_scene if test_views else validation_scene),
         redirect_stderr(io.StringIO()),  # the progress bar
     ):
         metrics = train(load_settings(None, overrides | {"output": folder})).metrics
