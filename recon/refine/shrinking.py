@@ -2,8 +2,10 @@
 
 import math
 
+import numpy as np
 import torch
-from torch.nn.functional import avg_pool2d, max_pool2d
+from PIL import Image
+from torch.nn.functional import max_pool2d
 
 from recon.data.scene import Photo, View
 
@@ -20,11 +22,7 @@ def shrunken(view: View, side: int) -> View:
 def _averaged(photo: Photo, factor: int) -> Photo:
     if factor == 1:
         return photo
-    planes = photo.pixels[None].permute(0, 3, 1, 2).float()
-    if planes.shape[1] == 4:
-        planes[:, :3] *= planes[:, 3:]
-    planes = avg_pool2d(planes, factor)
-    if planes.shape[1] == 4:
-        planes[:, :3] /= planes[:, 3:].clamp(min=1e-3)
+    height, width = (side // factor * factor for side in photo.pixels.shape[:2])
+    image = Image.fromarray(photo.pixels.numpy()).reduce(factor, (0, 0, width, height))  # weighted by alpha
     ignore = None if photo.ignore is None else max_pool2d(photo.ignore[None].float(), factor)[0] > 0
-    return Photo(planes[0].permute(1, 2, 0).round().to(torch.uint8).contiguous(), ignore)
+    return Photo(torch.from_numpy(np.array(image)), ignore)
