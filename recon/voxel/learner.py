@@ -106,7 +106,7 @@ class VoxelLearner:
     @property
     def field(self) -> VoxelField:
         values = _restepped(self._trainer.values, self._recipe.render_step)
-        fills_gaps = values.grid.space.kind == "forward" and self._backdrop.kind == "none"
+        fills_gaps = values.grid.space.kind != "bounded" and self._backdrop.kind == "none"
         return VoxelField(values, self._trainer.tables.multipliers("density"), fills_gaps, self._backdrop.sky)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:

@@ -40,8 +40,13 @@ def test_a_stored_field_fills_colour_and_leaves_alpha_and_depth():
 
 @pytest.mark.parametrize(
     ("photos", "kind", "fills"),
-    [("forward", "auto", True), ("unbounded", "auto", False), ("bounded", "forward", False)],
+    [
+        ("forward", "auto", True),
+        ("unbounded", "auto", True),
+        ("bounded", "forward", False),
+        ("unbounded", "bounded", False),
+    ],
 )
-def test_only_a_forward_capture_that_shows_no_background_fills_gaps(photos, kind, fills):
+def test_only_a_whole_scene_that_shows_no_background_fills_gaps(photos, kind, fills):
     learner = VoxelLearner(VoxelSettings(resolution=16, kind=kind), Job(SCENES[photos], steps=1))
     assert learner.field.fills_gaps == fills
