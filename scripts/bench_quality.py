@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
+from contest import parse_overrides
 
 from recon import cpu
 from recon.training.loop import TrainingState, train
@@ -54,7 +54,7 @@ def run_case(case: str, changes: list[str], output: Path, with_curve: bool) -> N
     shutil.rmtree(folder, ignore_errors=True)
     overrides = {"model": model, "scene.path": Path(os.environ["RECON_SCENES"], scene), "output": folder}
     overrides |= {"train.max_minutes": minutes, "scene.downscale": downscale[0] if downscale else None}
-    overrides |= {key: yaml.safe_load(value) for key, _, value in (each.partition("=") for each in changes)}
+    overrides |= parse_overrides(changes)
     settings = load_settings(overrides=overrides)
     background = settings.scene.background_color
     pending, curve, renders, stages = list(CURVE_AT if with_curve else ()), [], [], {}

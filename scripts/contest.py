@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import yaml
 from validation import Score, train_and_score
 
 HERE = Path(__file__).parent.parent
@@ -53,6 +54,10 @@ def contest(
                 yield trial, _results(pending.pop(trial))
         for trial, futures in pending.items():
             yield trial, _results(futures)
+
+
+def parse_overrides(pairs: list[str]) -> dict[str, Any]:
+    return {key: yaml.safe_load(value) for key, _, value in (pair.partition("=") for pair in pairs)}
 
 
 def mean_and_spread(values: Sequence[float]) -> str:

@@ -10,10 +10,8 @@ import math
 import os
 from pathlib import Path
 from statistics import geometric_mean, mean, median, variance
-from typing import Any
 
-import yaml
-from contest import HERE, Contender, contest, mean_and_spread, print_header, print_row
+from contest import HERE, Contender, contest, mean_and_spread, parse_overrides, print_header, print_row
 from validation import CASES, Score, scene_settings
 
 QUICK_SECONDS, FULL_SECONDS = 10, 60
@@ -47,10 +45,6 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def overrides(pairs: list[str]) -> dict[str, Any]:
-    return {key: yaml.safe_load(value) for key, _, value in (pair.partition("=") for pair in pairs)}
-
-
 def psnrs(scores: list[Score]) -> list[float]:
     return [score.psnr for score in scores]
 
@@ -69,10 +63,10 @@ def main() -> None:
     seconds = args.seconds or (FULL_SECONDS if args.full else QUICK_SECONDS)
     common = {"model": args.model}
     common |= {"train.steps": args.steps} if args.steps else {"train.max_minutes": seconds / 60}
-    common |= overrides(args.set)
+    common |= parse_overrides(args.set)
     trials = {case: scene_settings(case, small=not args.full) | common for case in args.cases}
     compares = bool(args.against or args.other)
-    other = Contender("other", args.against or HERE, overrides(args.other))
+    other = Contender("other", args.against or HERE, parse_overrides(args.other))
     contenders = [Contender("this"), *([other] if compares else [])]
 
     compared = ["other PSNR", "gain", "spread", "step time over other's"] if compares else []
