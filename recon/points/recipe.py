@@ -22,6 +22,9 @@ class Recipe:
     rate_factor: float = 1.0  # on all but the means'
     mean_factor: float = 1.0
     full_rates_until: int = 1250  # batches; both factors fall in a longer run
+    # Past both of these, more steps would overfit. They cover the same ground in smaller ones.
+    stretched_batches: float = 9000
+    stretched_passes: float = 200
     full_mean_side: float = 250  # pixels; in larger photos the means take smaller steps
     decay_from: float = 0.55
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
@@ -54,6 +57,7 @@ class Recipe:
     # The budget, unless it is set.
     budget: float = 120_000
     points_a_pixel: float = 3.0  # of the subject, at most
+    pixels_a_point: float = 12  # in all photos together; a longer run raises that limit only this far
     fewest_points: int = 100
 
     # The first points.
@@ -122,13 +126,15 @@ class Recipe:
         calmer = max(batches / self.full_rates_until, 1)
         roomy = max(length / 4, 1)  # on its first, small images, a timed run seems 4 times as long
         overfitting = min(batches / views / self.decay_passes, 1)
+        stretch = max(batches / max(self.stretched_batches, self.stretched_passes * views), 1) ** 0.54
+        densest = max(self.points_a_pixel, views / self.pixels_a_point)
         return replace(
             self,
             dropout=self.dropout * scarcity * overfitting,
             budget=self.budget * max(length**0.4, length**0.75),
-            points_a_pixel=self.points_a_pixel * length**0.3,
-            rate_factor=self.rate_factor / calmer**0.46,
-            mean_factor=self.mean_factor / calmer**0.3,
+            points_a_pixel=min(self.points_a_pixel * length**0.3, densest),
+            rate_factor=self.rate_factor / calmer**0.46 / stretch,
+            mean_factor=self.mean_factor / calmer**0.3 / stretch,
             first_side=self.first_side * roomy**0.2,
             sharp_from=self.sharp_from / roomy**0.8,
             full_size_at=self.full_size_at / roomy**0.2,
