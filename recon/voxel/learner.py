@@ -85,10 +85,9 @@ class VoxelLearner:
         stored = {key: stored_count(state, key, 2**31) for key in ("resolution", "max_voxels")}
         self._stages = replace(self._stages, sizes=replace(self._stages.sizes, **stored))
 
-    def _follow_the_work(self, step: int, progress: float) -> None:
+    def _follow_the_work(self, batches: float, progress: float) -> None:
         """The coarse stage's pace decides the plan. A run that is lengthened later refines its grid."""
         old, tallies, recipe = self._stages, self._tallies, self._recipe
-        batches = expected_batches(self._job, step, progress)
         if tallies["events"] == 0:
             self._plan(batches)
         elif (
@@ -111,14 +110,13 @@ class VoxelLearner:
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
         self._keep_house(step)
-        grid = self._trainer.grid
-        self._follow_the_work(step, progress)
+        grid, batches = self._trainer.grid, expected_batches(self._job, step, progress)
+        self._follow_the_work(batches, progress)
         self._change_grid(progress)
         if self._trainer.grid is not grid:
             self._resize_batches()
-        return self._learn(
-            step, progress, self._recipe.rate_at(progress, coarse=self._tallies["events"] == 0)
-        )
+        rate_factor = self._recipe.rate_at(progress, batches, coarse=self._tallies["events"] == 0)
+        return self._learn(step, progress, rate_factor)
 
     def coarse_step(self, step: int, progress: float) -> dict[str, Tensor]:
         """A step of a run that is all coarse stage: at the full rate, on the first grid."""

@@ -47,7 +47,7 @@ class PublishedRecipe(Recipe):
     def for_work(self, batches: float, batch_factor: int, pixels: int) -> Self:
         return self
 
-    def rate_at(self, progress: float, coarse: bool) -> float:
+    def rate_at(self, progress: float, batches: float, coarse: bool) -> float:
         """Each stage starts at the full rate, which falls to a tenth over the fine stage's length."""
         return 0.1 ** (max(progress - (0 if coarse else self.coarse_share), 0) / (1 - self.coarse_share))
 

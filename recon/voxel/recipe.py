@@ -62,13 +62,15 @@ class Recipe:
     feature_rate: float = 0.09
     network_rate: float = 0.012
     rate_factor: float = 1.0  # on those three
+    rate_exponent: float = 0.15  # by which they fall with the run's length
     sure_weight: float = 0.15  # a lighter sample only sometimes gives its colour a gradient
     decay_from: float = 0.3
     beta1: float = 0.6
     beta2: float = 0.99
     voxel_beta2: float = 0.94  # in the fine stage, where a gradient changes with its voxel's density
     eps: float = 1e-12
-    width: int = 32
+    width: int = 32  # of the network,
+    wide_from: float = 8000  # which doubles in a run of this many batches
     samples: int = 30_000  # a batch, at least
     samples_a_voxel: float = 0.07  # a larger grid needs larger batches for its voxels to share them
     first_rays: int = 1024
@@ -84,6 +86,7 @@ class Recipe:
     min_alpha: float = 0.005
     min_transmittance: float = 0.01
     surface_share: float = 0.6  # of the budget; a scene that would fill less gets a finer grid
+    gauge_resolution: float = 39  # at which its surface is counted, as a shell's cells grow by the cube
     first_fine_size: float = 0.75  # of the coarse resolution, at least
     half_size_at: float = 0.05  # of the fine stage
     full_size_at: float = 0.16
@@ -132,15 +135,18 @@ class Recipe:
             self,
             resolution=self.resolution * (batch_factor * length) ** 0.29,
             cells_a_pixel=self.cells_a_pixel * length**0.1,
+            width=self.width * (2 if batch_factor * batches >= self.wide_from else 1),
             coarse_share=min(self.coarse_share / length**0.7, self.most_coarse_share),
-            rate_factor=self.rate_factor / max(2 * length, 1) ** (0.15 + 0.25 * settled),
+            rate_exponent=self.rate_exponent + 0.25 * settled,
             correction=self.correction + settled * (1 - self.correction),
             entropy=(1 - settled) * self.entropy,
             point_color=(1 - settled) * self.point_color,
         )
 
-    def rate_at(self, progress: float, coarse: bool) -> float:
-        return 1 if coarse else self.rate_factor * (1 - ramp(progress, self.decay_from, 1))
+    def rate_at(self, progress: float, batches: float, coarse: bool) -> float:
+        """By the `batches` now expected: under a time limit, a large grid takes far fewer than planned."""
+        calmer = max(2 * batches / self.short_run, 1) ** self.rate_exponent
+        return 1 if coarse else self.rate_factor / calmer * (1 - ramp(progress, self.decay_from, 1))
 
     def density_variation_for(self, kind: str, views: int) -> float:
         """Few views leave depth ambiguous and need smoothing; with many, it only blurs."""

@@ -17,7 +17,7 @@ from recon.voxel.recipe import Recipe
 from recon.voxel.refine import fitted, with_neighbours
 from recon.voxel.samples import Stepping
 from recon.voxel.settings import VoxelSettings
-from recon.voxel.shading import CHANNELS, initial_network
+from recon.voxel.shading import CHANNELS, initial_network, widened
 from recon.voxel.sizes import Sizes
 from recon.voxel.trainer import TABLES, GridTrainer
 from recon.voxel.values import GridValues
@@ -90,6 +90,8 @@ class Stages:
 
     def advance(self, trainer: GridTrainer, event: str, rays: int, factor: float = 2) -> GridTrainer:
         """`rays` were drawn since the last event. An upsampling refines by `factor`."""
+        if (network := trainer.values.network).shape[1] < self.recipe.width:
+            trainer.set_network(widened(network, self.recipe.width, generator_for(self.job.seed, "network")))
         self.job.ranks.sum(trainer.usage)
         usage, least = trainer.usage, self.recipe.min_usage
         # Few rays reach the edges of a forward capture, yet new views look there.
@@ -115,9 +117,8 @@ class Stages:
         recipe, old = self.recipe, coarse.values
         solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(recipe.solid_density))
         fit = partial(fitted, old.grid, solid if solid.any() else keep, coarse.usage)
-        grid, resample, cell_length = fit(self.sizes.resolution / 2**self.doublings)
-        if (finer := self._room_for_detail(grid)) > 1:
-            grid, resample, cell_length = fit(finer * self.sizes.resolution / 2**self.doublings)
+        finer = self._room_for_detail(fit(recipe.gauge_resolution)[0])
+        grid, resample, cell_length = fit(finer * self.sizes.resolution / 2**self.doublings)
         features = torch.nn.functional.pad(
             resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)
         )
@@ -135,11 +136,11 @@ class Stages:
         self._recount(trainer)
         return trainer
 
-    def _room_for_detail(self, first: Grid) -> float:
+    def _room_for_detail(self, gauge: Grid) -> float:
         """How much finer than planned a scene with little surface, such as one wall, can afford to be."""
-        expected = max(len(first.cells), 1) * 4**self.doublings
+        expected = max(len(gauge.cells), 1) * (self.sizes.resolution / self.recipe.gauge_resolution) ** 2
         room = math.sqrt(self.recipe.surface_share * self.sizes.max_voxels / expected)
-        return min(room, self.sizes.finest / self.sizes.resolution, 2)
+        return max(min(room, self.sizes.finest / self.sizes.resolution, 2), 1)
 
     def _recount(self, trainer: GridTrainer) -> None:
         """Counts again, now that surfaces hide what lies behind them."""

@@ -37,26 +37,34 @@ class GridTrainer:
         rates = {
             "density": recipe.coarse_density_rate if coarse else recipe.density_rate,
             "features": recipe.coarse_feature_rate if coarse else recipe.feature_rate,
-            "network": recipe.network_rate,
         }
         tables = {
             "density": values.log_density,
             "features": zeros_like(values.features).copy_(values.features),
         }
-        options = {"betas": (recipe.beta1, recipe.beta2), "eps": recipe.eps}
-        table_options = options if coarse else options | {"betas": (recipe.beta1, recipe.voxel_beta2)}
-        table_settings, network_settings = _divided(settings)
+        betas = recipe.beta1, recipe.beta2 if coarse else recipe.voxel_beta2
+        table_settings, self._network_settings = _divided(settings)
         self.tables = FieldOptimizer(
-            tables, rates, table_settings, "MaskedAdam", **table_options, per_row_steps=True
+            tables, rates, table_settings, "MaskedAdam", betas=betas, eps=recipe.eps, per_row_steps=True
         )
         if tapers and not coarse:
             self.tables.set_taper("density", recipe.density_taper)
-        self.network = FieldOptimizer(
-            {"network": values.network}, rates, network_settings, "MaskedAdam", **options
-        )
-        self._network_rows = torch.arange(len(values.network), device=self.grid.device)
+        self.set_network(values.network)
         self.counts: Tensor | None = None  # (rows, 1)
         self._start_tallies()
+
+    def set_network(self, weights: Tensor) -> None:
+        """Its optimizer starts afresh."""
+        recipe = self._recipe
+        self.network = FieldOptimizer(
+            {"network": weights},
+            {"network": recipe.network_rate},
+            self._network_settings,
+            "MaskedAdam",
+            betas=(recipe.beta1, recipe.beta2),
+            eps=recipe.eps,
+        )
+        self._network_rows = torch.arange(len(weights), device=self.grid.device)
 
     def _start_tallies(self) -> None:
         self.usage = torch.zeros(len(self.grid.cells), device=self.grid.device)

@@ -60,3 +60,15 @@ def test_the_grid_gets_finer_and_stays_within_the_memory(job, monkeypatch):
 def test_the_coarse_stage_takes_hundreds_of_steps_on_any_device():
     for batches in LENGTHS:
         assert 100 < batches * VoxelRecipe().for_work(batches, 8, 10**8).coarse_share < 1500
+
+
+def test_a_grid_that_slows_a_timed_run_down_keeps_the_rates_of_the_steps_that_it_takes():
+    planned = VoxelRecipe().for_work(90_000, 1, 10**6)
+    as_taken = VoxelRecipe().for_work(15_000, 1, 10**6).rate_at(0.2, 15_000, coarse=False)
+    assert planned.rate_at(0.2, 15_000, coarse=False) == as_taken > planned.rate_at(0.2, 90_000, coarse=False)
+
+
+def test_after_hundreds_of_passes_more_steps_cover_no_more_ground_and_add_no_points_to_a_pixel():
+    long, longer = (PointRecipe().for_work(batches, 50) for batches in (16_000, 64_000))
+    assert 4 * longer.rate_factor == pytest.approx(long.rate_factor)
+    assert longer.points_a_pixel == long.points_a_pixel < PointRecipe().for_work(16_000, 200).points_a_pixel

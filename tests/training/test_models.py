@@ -61,7 +61,7 @@ def test_test_photos_and_previews_leave_no_trace_in_the_model(
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configure, monkeypatch, model):
-    points = partial(PointRecipe, interval=5, short_run=40)
+    points = partial(PointRecipe, interval=5, short_run=40, pixels_a_point=0.1)
     voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
     limited_by_steps = partial(
         voxel, resolution=16, cells_a_pixel=10, surface_share=0, rays_between_events=1000
@@ -79,6 +79,17 @@ def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configur
     assert progress == [step / 160 for step in range(41, 161)]
     assert longer["primitives"] > 1.3 * short["primitives"] and longer["psnr"] > short["psnr"]
     assert longer["primitives"] > 0.8 * fresh["primitives"]
+
+
+def test_a_lengthened_run_widens_its_network_as_a_fresh_one_does(configure, monkeypatch):
+    small = {"coarse_resolution": 8, "samples": 3000, "coarse_samples": 3000, "rays_between_events": 1000}
+    monkeypatch.setattr("recon.voxel.learner.Recipe", partial(VoxelRecipe, **small, wide_from=100))
+    short = train(configure(model="voxel", train__steps=40))
+    short_psnr = short.metrics["psnr"]
+    longer = train(configure(model="voxel", train__steps=160), resume=True)
+    fresh = train(configure("fresh", model="voxel", train__steps=160))
+    assert [run.field.values.network.shape[1] for run in (short, longer, fresh)] == [32, 64, 64]
+    assert longer.metrics["psnr"] > short_psnr
 
 
 def prepare_to_resume(name, state, folder):

@@ -1,8 +1,11 @@
 import pytest
+import torch
 
 from recon.field.protocol import Job
+from recon.voxel import reference
 from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
+from recon.voxel.shading import initial_network, widened
 from recon.voxel.sizes import Sizes
 from recon.voxel.stages import Stages
 from tests.field.scenes import ball_scene
@@ -21,6 +24,28 @@ def first_fine_side(max_voxels, finest):
 )
 def test_a_budget_with_room_to_spare_buys_a_finer_grid(max_voxels, finest, gain):
     assert first_fine_side(max_voxels, finest) == pytest.approx(gain * first_fine_side(64, 16), rel=0.15)
+
+
+def test_the_final_grid_does_not_jump_where_a_plan_gains_a_doubling():
+    def final_side(resolution):
+        sizes = Sizes(resolution, 100 * resolution**2, 1000)
+        stages = Stages(VoxelSettings(), Job(ball_scene(4), steps=10), Recipe(), sizes)
+        cells = stages.advance(stages.start(), "fit", rays=0).grid.space.cells
+        return stages.doublings, float(cells.double().log().mean().exp()) * 2**stages.doublings
+
+    (fewer, below), (more, above) = final_side(71), final_side(72)
+    assert more == fewer + 1 and above > 1.2 * 72
+    assert below == pytest.approx(above, rel=0.1)
+
+
+def test_a_widened_network_gives_the_same_colours_and_its_new_units_can_learn():
+    generator = torch.Generator().manual_seed(0)
+    narrow, (features, basis) = initial_network(32, generator), torch.randn(2, 200, 16, generator=generator)
+    wide = widened(narrow, 64, generator).requires_grad_()
+    colors = reference.network(wide, features, basis)
+    torch.testing.assert_close(colors, reference.network(narrow, features, basis))
+    colors.sum().backward()
+    assert wide.grad[-4:-1, 32:].all() and wide.grad[64:96, :32].any(1).all()
 
 
 @pytest.mark.parametrize(("kind", "keeps_all"), [("forward", True), ("bounded", False)])
