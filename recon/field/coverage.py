@@ -9,13 +9,18 @@ from recon.data.scene import View
 from recon.field.schedule import ramp
 
 VIEWS = 12, 32  # photos are scarce up to the first of each pair, and plenty from the second
-COMPANY = 4, 8  # cameras near a typical one, itself included
+COMPANY = 4, 7  # cameras near a typical one, itself included
 NEAR = 0.5  # about 30°, as the subject sees it
 
 
 def are_few(views: list[View]) -> bool:
     """Few enough to leave places that no photo shows."""
     return len(views) < VIEWS[1]
+
+
+def are_a_handful(views: list[View]) -> bool:
+    """Too few for training alone to find their surfaces, however close together they are."""
+    return len(views) <= VIEWS[0]
 
 
 def scarcity(views: list[View]) -> float:

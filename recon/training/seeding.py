@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recon.data.scene import Points, View
 from recon.field.backdrop import backdrop_of
-from recon.field.coverage import scarcity
+from recon.field.coverage import are_a_handful, scarcity
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.field.sampling import generator_for, spread_views
@@ -41,7 +41,8 @@ def dense_points(job: Job) -> Points | None:
 def _matched(job: Job, recipe: MatchingRecipe) -> Points | None:
     scene, views = job.scene, len(job.scene.train)
     side = math.sqrt(recipe.pixels * min(expected_batches(job, 0, 0) / recipe.full_run, 1) / views)
-    if views < 2 or not scarcity(scene.train) or side < recipe.least_side:
+    is_needed = scarcity(scene.train) or (scene.points is None and are_a_handful(scene.train))
+    if views < 2 or not is_needed or side < recipe.least_side:
         return None
     if backdrop_of(scene, job.background) not in ("transparent", "none"):  # a plain one matches anywhere
         return None

@@ -24,7 +24,13 @@ def yard_learner(positions, state=None, most=800):
 
 @pytest.mark.parametrize(
     ("angles", "expected"),
-    [(range(0, 360, 30), 1), (range(0, 30, 10), 1), (range(0, 24, 2), 0), (range(0, 360, 10), 0)],
+    [
+        (range(0, 360, 30), 1),
+        (range(0, 30, 10), 1),
+        (range(0, 24, 2), 0),
+        (range(0, 14, 2), 0),
+        (range(0, 360, 10), 0),
+    ],
 )
 def test_photos_are_scarce_if_they_are_few_and_have_little_company(angles, expected):
     assert scarcity(yard_scene(angles, size=4).train) == expected
