@@ -63,7 +63,7 @@ def main() -> None:
     print("| file | MB | times smaller | PSNR | loss |\n| --- | --- | --- | --- | --- |")
     for label, (size, psnr) in rows.items():
         print(f"| `{label}` | {size / 1e6:.2f} | {whole / size:.1f} | {psnr:.2f} | {best - psnr:.2f} |")
-    print(f"The subject's largest plane is {degrees:.2f}° from level.")
+    print(f"\nThe subject's largest plane is {degrees:.2f}° from level.")
     size, psnr = rows[".sog"]
     sys.exit(whole / size < LEAST_RATIO or best - psnr >= MOST_LOSS or degrees >= MOST_TILT)
 
