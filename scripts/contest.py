@@ -22,6 +22,7 @@ class Contender:
     name: str
     checkout: Path = HERE
     overrides: dict[str, Any] = field(default_factory=dict)
+    first_steps: int | None = None  # of a finished run that it resumes
 
 
 def contest(
@@ -47,7 +48,8 @@ def contest(
                 turns = list(zip(contenders, futures, strict=True))
                 for contender, own in turns[:: -1 if seed % 2 else 1]:
                     run = settings | contender.overrides | {"train.seed": seed}
-                    own.append(workers[contender.checkout].submit(train_and_score, run, test_views))
+                    worker = workers[contender.checkout]
+                    own.append(worker.submit(train_and_score, run, test_views, contender.first_steps))
                     if not side_by_side:
                         own[-1].result()
             if not side_by_side:

@@ -78,15 +78,26 @@ def validation_scene(settings: "SceneSettings") -> "Scene":
     return replace(few, test=moved)
 
 
-def train_and_score(overrides: dict[str, Any], test_views: bool = False) -> Score:
-    """What `recon train` does with these settings, but for the views that it scores, unless `test_views`."""
+def train_and_score(
+    overrides: dict[str, Any], test_views: bool = False, first_steps: int | None = None
+) -> Score:
+    """What `recon train` does with these settings, but for the views that it scores, unless `test_views`.
+
+    With `first_steps`, it finishes a run of that length and then resumes it.
+    """
     from recon import load_scene, load_settings, train
+
+    def load(settings: "SceneSettings", *stored_frame: object) -> "Scene":
+        return load_scene(settings) if test_views else validation_scene(settings)
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("recon.training.loop.load_scene", load_scene if test_views else validation_scene),
+        mock.patch("recon.training.loop.load_scene", load),
         redirect_stderr(io.StringIO()),  # the progress bar
     ):
-        metrics = train(load_settings(None, overrides | {"output": folder})).metrics
+        overrides = overrides | {"output": folder}
+        if first_steps:
+            train(load_settings(None, overrides | {"train.steps": first_steps}))
+        metrics = train(load_settings(None, overrides), resume=bool(first_steps)).metrics
     assert metrics is not None
     return Score(*(metrics[key] for key in ("psnr", "ssim", "steps", "train_seconds", "primitives")))
