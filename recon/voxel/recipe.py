@@ -14,6 +14,7 @@ class Recipe:
     short_run: int = 3000
     settling_batches: tuple[float, float] = (1000, 4000)
     settling_batches_a_pixel: tuple[float, float] = (2e-4, 2e-3)
+    saturating_batches_a_pixel: tuple[float, float] = (0.03, 0.07)
     replan_ratio: float = 1.5  # a run that turns out this much longer than planned gets a finer grid,
     replan_until: float = 0.7  # if it has not come further than this
 
@@ -125,22 +126,27 @@ class Recipe:
         """A longer run fits a finer grid, with smaller steps. Its coarse stage takes few more of them.
 
         One that passes over its pixels often enough to overfit them drops what only speeds learning up.
+        With many more passes its grid grows less, and it smooths colour instead of density.
         """
-        length = batches / self.short_run
+        length, batches_a_pixel = batches / self.short_run, batch_factor * batches / pixels
         settled = min(
             _log_ramp(batches, *self.settling_batches),
-            _log_ramp(batch_factor * batches / pixels, *self.settling_batches_a_pixel),
+            _log_ramp(batches_a_pixel, *self.settling_batches_a_pixel),
         )
+        saturated = settled * _log_ramp(batches_a_pixel, *self.saturating_batches_a_pixel)
         return replace(
             self,
             resolution=self.resolution * (batch_factor * length) ** 0.29,
-            cells_a_pixel=self.cells_a_pixel * length**0.1,
+            cells_a_pixel=self.cells_a_pixel * length ** (0.1 - 0.05 * saturated),
             width=self.width * (2 if batch_factor * batches >= self.wide_from else 1),
             coarse_share=min(self.coarse_share / length**0.7, self.most_coarse_share),
             rate_exponent=self.rate_exponent + 0.25 * settled,
             correction=self.correction + settled * (1 - self.correction),
             entropy=(1 - settled) * self.entropy,
             point_color=(1 - settled) * self.point_color,
+            density_variation=(1 - 0.8 * saturated) * self.density_variation,
+            object_density_variation=(1 - 0.8 * saturated) * self.object_density_variation,
+            feature_variation=(1 + 3 * saturated) * self.feature_variation,
         )
 
     def rate_at(self, progress: float, batches: float, coarse: bool) -> float:

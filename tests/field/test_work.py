@@ -68,6 +68,17 @@ def test_a_grid_that_slows_a_timed_run_down_keeps_the_rates_of_the_steps_that_it
     assert planned.rate_at(0.2, 15_000, coarse=False) == as_taken > planned.rate_at(0.2, 90_000, coarse=False)
 
 
+@pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
+@pytest.mark.parametrize(("batches", "batch_factor"), [(64_000, 1), (8000, 8)])
+def test_a_grid_that_has_learnt_its_photos_grows_less_and_smooths_colour_instead_of_density(
+    kind, batches, batch_factor
+):
+    small, large = (VoxelRecipe().for_work(batches, batch_factor, pixels) for pixels in (10**6, 10**7))
+    assert VoxelRecipe().cells_a_pixel < small.cells_a_pixel < large.cells_a_pixel
+    assert 0 < small.density_variation_for(kind, 50) < large.density_variation_for(kind, 50) / 2
+    assert small.feature_variation > 2 * large.feature_variation
+
+
 def test_after_hundreds_of_passes_more_steps_cover_no_more_ground_and_add_no_points_to_a_pixel():
     long, longer = (PointRecipe().for_work(batches, 50) for batches in (16_000, 64_000))
     assert 4 * longer.rate_factor == pytest.approx(long.rate_factor)
