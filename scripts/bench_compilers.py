@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 from bench_quality import kernel_seconds
+from contest import print_header, print_row
 
 from recon.cpu import build, compilers, library
 from recon.data import load_scene
@@ -25,7 +26,7 @@ from recon.training.settings import load_settings
 def libraries_of(compiler: list[str]) -> dict[str, ctypes.CDLL]:
     sources = sorted(library.SOURCES.glob("*.cpp"))
     with mock.patch.dict(os.environ, CXX=shlex.join(compiler)):
-        print(compilers.compiler_version())
+        print(f"- {compilers.compiler_version()}")
         paths = build.build(sources)
     return {source.stem: ctypes.CDLL(str(path)) for source, path in zip(sources, paths, strict=True)}
 
@@ -61,9 +62,12 @@ def main() -> None:
         for taken, count in zip(seconds, steps, strict=True)
     ]
     default, packaged = (column | {"total": sum(column.values())} for column in columns)
-    print("| ms a step | default | packaged | ratio |")
+    print()
+    print_header("ms a step", "default", "packaged", "ratio")
     for name, first in default.items():
-        print(f"| {name} | {1000 * first:.2f} | {1000 * packaged[name]:.2f} | {packaged[name] / first:.2f} |")
+        print_row(
+            name, *(f"{value:.2f}" for value in (1000 * first, 1000 * packaged[name], packaged[name] / first))
+        )
 
 
 if __name__ == "__main__":

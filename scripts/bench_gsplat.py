@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 import torch
+from contest import print_header, print_row
 from gsplat.strategy import DefaultStrategy
 from torch import Tensor
 
@@ -142,6 +143,9 @@ def main() -> None:
     }
     for scene in scenes.values():
         scene.preload()
+    widths = [scenes[downscale].train[0].camera.width for downscale in args.timed_downscales]
+    timed = (f"{width} wide: ms over the trainer's" for width in widths)
+    print_header("optimizer", "test PSNR", "Gaussians", *timed)
     for name in args.optimizers:
         loop = Loop(scenes[args.downscale], name, args.steps, args.points)
         loop.train()
@@ -150,13 +154,9 @@ def main() -> None:
             score = fmean(
                 psnr(loop.render(view)[0].clamp(0, 1), view.photo().composite(WHITE)) for view in tests
             )
-        print(f"{name}: {score:.2f} dB with {len(loop.params['means']):,} Gaussians", flush=True)
-        for downscale in args.timed_downscales:
-            ours, trainers = step_milliseconds(loop, scenes[downscale])
-            print(
-                f"  downscale {downscale}: {ours:.1f} ms, trainer {trainers:.1f}: {ours / trainers:.2f} ×",
-                flush=True,
-            )
+        times = (step_milliseconds(loop, scenes[downscale]) for downscale in args.timed_downscales)
+        ratios = (f"{ours:.0f} / {trainers:.0f} = {ours / trainers:.2f}" for ours, trainers in times)
+        print_row(f"`{name}`", f"{score:.2f}", f"{len(loop.params['means']):,}", *ratios)
 
 
 if __name__ == "__main__":
