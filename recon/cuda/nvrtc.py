@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
@@ -34,9 +35,10 @@ class Nvrtc:
         program, encoded = c_void_p(), (c_char_p * len(options))(*map(os.fsencode, options))
         self._call("CreateProgram", byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
         try:
-            status = self._library.nvrtcCompileProgram(program, len(options), encoded)
+            with ThreadPoolExecutor(1) as thread:  # NVRTC 12.4 leaves its thread with an ASCII locale
+                status = thread.submit(self._library.nvrtcCompileProgram, program, len(options), encoded)
             log = self._read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
-            self._check(status, f" in {source.name}, with {' '.join(options)}\n{log}")
+            self._check(status.result(), f" in {source.name}, with {' '.join(options)}\n{log}")
             return self._read(program, "CUBIN" if machine_code else "PTX"), log
         finally:
             self._call("DestroyProgram", byref(program))

@@ -1,7 +1,9 @@
 """The launcher and compiler, with the real NVRTC but no GPU."""
 
+import locale
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -86,6 +88,14 @@ def test_launches_reach_the_driver_in_the_tensors_context_and_torchs_stream(mock
 def test_nvrtc_is_of_torchs_own_major_version(monkeypatch, built_for):
     monkeypatch.setattr(torch.version, "cuda", built_for)
     assert nvrtc.installed.__wrapped__().version[:3] == built_for[:3]
+
+
+def test_compiling_leaves_the_encoding_of_text_files_alone(tmp_path):
+    (source := tmp_path / "empty.cu").write_text("__global__ void empty() {}")
+    with ThreadPoolExecutor(1) as fresh:  # each thread has its own locale
+        before = fresh.submit(locale.getencoding).result()
+        fresh.submit(nvrtc.installed().compile, source, [], machine_code=False).result()
+        assert fresh.submit(locale.getencoding).result() == before
 
 
 def test_a_missing_nvrtc_is_named(monkeypatch):
