@@ -15,7 +15,6 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TEST_TOOLS = ["hypothesis", "pytest", "trimesh"]
 
 
 def lowest_requirements(project: dict) -> list[str]:
@@ -23,6 +22,10 @@ def lowest_requirements(project: dict) -> list[str]:
     return [
         re.sub(r">=", "==", name, count=1) for names in (project["dependencies"], *extras) for name in names
     ]
+
+
+def test_tools(project: dict) -> list[str]:
+    return [name for name in project["optional-dependencies"]["dev"] if not name.startswith("recon")]
 
 
 def main() -> int:
@@ -38,7 +41,7 @@ def main() -> int:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     requirements = lowest_requirements(project)
     print("Lowest versions:", ", ".join(name for name in requirements if "==" in name), flush=True)
-    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements, *TEST_TOOLS]
+    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements, *test_tools(project)]
     return subprocess.call([*install, "--editable", ROOT]) or subprocess.call(
         [python, "-m", "pytest", *args.pytest], cwd=ROOT
     )

@@ -166,7 +166,9 @@ def test_without_a_compiler_or_cache_it_warns_once_and_still_works(variable, val
 @pytest.mark.parametrize("hidden", [None, "torch_parallel_for"], ids=["torch 2.10", "before it"])
 @pytest.mark.parametrize("count", [1, 3])
 def test_kernels_run_on_torchs_own_threads(count, hidden, monkeypatch):
-    monkeypatch.setattr(threads, "hasattr", lambda _, name: name != hidden, raising=False)
+    monkeypatch.setattr(
+        threads, "hasattr", lambda at, name: name != hidden and hasattr(at, name), raising=False
+    )
     monkeypatch.setattr("recon.cpu.library.pool", threads.pool.__wrapped__)
     before = torch.get_num_threads()
     torch.set_num_threads(count)

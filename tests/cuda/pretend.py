@@ -33,8 +33,14 @@ READS_BACK = {
 }
 
 
+def storage_of(tensor):
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
+
+
 def place_of(tensor):
-    return getattr(torch.func.debug_unwrap(tensor).untyped_storage(), "place", "host")
+    return getattr(storage_of(tensor), "place", "host")
 
 
 def tensors_in(tree):
@@ -45,7 +51,7 @@ def tensors_in(tree):
 
 def placed(result, place):
     for tensor in tensors_in(result):
-        torch.func.debug_unwrap(tensor).untyped_storage().place = place
+        storage_of(tensor).place = place
     return result
 
 

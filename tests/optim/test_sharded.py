@@ -109,5 +109,6 @@ def on_each_rank(rank, folder):
     os._exit(0)  # the mesh keeps gloo's threads alive, and they can abort an interpreter that is finalising
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="its FSDP2 does not run on a CPU")
 def test_two_ranks_train_their_shards_as_one_process_trains_the_whole(tmp_path):
     torch.multiprocessing.spawn(on_each_rank, (tmp_path,), nprocs=2)
