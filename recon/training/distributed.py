@@ -94,6 +94,7 @@ def join_ranks(device: torch.device) -> Iterator[Ranks]:
             if not isinstance(error, dist.DistError) and "gloo" not in str(error):
                 raise
             raise ConnectionError(f"Rank {rank} lost touch with another rank: {error}") from error
+        time.sleep(0.1)  # torch 2.6 deadlocks if gloo's threads still need the GIL to free their last tensors
         dist.destroy_process_group()  # not after an error: it could wait for a dead rank
 
 
