@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -33,14 +34,8 @@ READS_BACK = {
 }
 
 
-def storage_of(tensor):
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
-    return tensor.untyped_storage()
-
-
 def place_of(tensor):
-    return getattr(storage_of(tensor), "place", "host")
+    return getattr(torch.func.debug_unwrap(tensor).untyped_storage(), "place", "host")
 
 
 def tensors_in(tree):
@@ -51,12 +46,14 @@ def tensors_in(tree):
 
 def placed(result, place):
     for tensor in tensors_in(result):
-        storage_of(tensor).place = place
+        torch.func.debug_unwrap(tensor).untyped_storage().place = place
     return result
 
 
 class PretendGpu(TorchFunctionMode):
     def __init__(self):
+        if torch.__version__ < "2.7":
+            pytest.skip("a garbage collection strips this torch's storages of their labels")
         super().__init__()
         self.waits = []  # where the host would have waited for the device
         self.uploads = 0  # copies from pinned memory
