@@ -271,3 +271,14 @@ def test_loading_keeps_pycolmap_and_its_openmp_out_of_the_process(tmp_path):
     code = "import sys, recon; recon.load_scene(recon.SceneSettings(path=sys.argv[1])); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True).split()
     assert "torch" in modules and "pycolmap" not in modules
+
+
+@pytest.mark.parametrize("model", [16, 17], ids=["EUCM", "EQUIRECTANGULAR"])
+def test_a_lens_that_pycolmap_4_0_lacks_is_unsupported_and_not_damage(tmp_path, model):
+    captures.write_colmap_binary(tmp_path, ring())
+    cameras = tmp_path / "sparse/0/cameras.bin"
+    content = bytearray(cameras.read_bytes())
+    content[12] = model  # after the count and the first camera's id
+    cameras.write_bytes(content)
+    with pytest.raises(InputError, match=r"is not one of .*image_undistorter"):
+        load(tmp_path)
