@@ -4,7 +4,6 @@ import math
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
@@ -16,6 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from recon.data.camera import Camera
+from recon.data.parallel import in_parallel
 from recon.errors import InputError
 
 DepthKind = Literal["metric", "relative", "inverse"]
@@ -198,13 +198,9 @@ class Scene:
         views = self.train + self.test
         totals = accumulate(view.nbytes for view in views)
         fitting = [view for view, total in zip(views, totals, strict=True) if total <= self.cache_bytes]
-        pool = ThreadPoolExecutor(min(8, max(2, torch.get_num_threads())))
-        try:
-            decoded = pool.map(lambda view: view.photo(), fitting)
-            for _ in tqdm(decoded, "Reading photos", len(fitting), leave=False, disable=None, delay=1):
-                pass
-        finally:
-            pool.shutdown(cancel_futures=True)
+        decoded = in_parallel(lambda view: view.photo(), fitting)
+        for _ in tqdm(decoded, "Reading photos", len(fitting), leave=False, disable=None, delay=1):
+            pass
 
     def describe(self) -> list[str]:
         """The lines that open a run's log. Bytes of a file name that are not UTF-8 are escaped."""
