@@ -21,6 +21,7 @@ from recon.data.depth.reading import read_depth
 from recon.data.files import relative_names
 from recon.data.formats import read_capture
 from recon.data.masks import with_masks
+from recon.data.memory import default_cache_bytes
 from recon.data.normalise import depth_range, estimate_up, fit_transform
 from recon.data.photos import Size, covers_picture, load_photo, read_header, read_orientation, same_shape
 from recon.data.pose_check import check_poses
@@ -160,7 +161,9 @@ class _ViewBuilder:
         self.settings, self.source, self.transform = settings, capture.source, transform
         self.masked_is_empty = masked_is_empty
         self.tracked: torch.Tensor | None = None  # the model's points, where they stand in for depth maps
-        self.cache = PhotoCache(settings.cache_mb * 2**20)
+        self.cache = PhotoCache(
+            default_cache_bytes() if settings.cache_mb is None else settings.cache_mb * 2**20
+        )
         self.resized: Counter[tuple[Size, Size]] = Counter()
         self.rescaled: Counter[tuple[Size, Size]] = Counter()
         self.too_wide = 0

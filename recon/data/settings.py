@@ -45,8 +45,9 @@ class SceneSettings(Section):
     0 trains on them all. Unless given, it is 8, or 0 for three photos or fewer."""
     max_train_views: Annotated[int, Field(ge=1)] | None = None
     """Trains on this many views, evenly spread over the list, and on the points that two of them see."""
-    cache_mb: float = Field(4096, ge=0, le=1e9)
-    """Memory for decoded photos. Photos beyond it are read again when they are needed."""
+    cache_mb: Annotated[float, Field(ge=0, le=1e9)] | None = None
+    """Memory for decoded photos, in each process. Photos beyond it are read again when they are needed.
+    Unless given, a quarter of the machine's or container's memory, divided among the ranks on it."""
 
     @property
     def background_color(self) -> tuple[float, float, float]:

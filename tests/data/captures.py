@@ -8,9 +8,16 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from recon.data import Camera, SceneSettings, load_scene
-from recon.data.formats.colmap_model import import_pycolmap
 
 CLOUD = np.random.default_rng(0).uniform(-0.5, 0.5, (12, 3))
+
+
+def import_pycolmap():
+    """Late, since it is slow, and after zlib: pycolmap 4.2.1 loaded first makes Pillow's PNG writer abort."""
+    import zlib  # noqa: F401, I001
+    import pycolmap
+
+    return pycolmap
 
 
 def load(path, **settings):

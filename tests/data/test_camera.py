@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recon.data import Camera, Lens
-from recon.data.formats.colmap_model import PARAMETERS, import_pycolmap, unposed_camera
+from recon.data.formats.colmap_model import PARAMETERS, unposed_camera
 from recon.errors import InputError
-from tests.data.captures import ring
+from tests.data.captures import import_pycolmap, ring
 
 quick = settings(derandomize=True, max_examples=30, deadline=None, database=None)
 radial, tangential = st.floats(-0.08, 0.08), st.floats(-0.01, 0.01)

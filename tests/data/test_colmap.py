@@ -7,10 +7,9 @@ import unicodedata
 import numpy as np
 import pytest
 
-from recon.data.formats.colmap_model import import_pycolmap
 from recon.errors import InputError
 from tests.data import captures
-from tests.data.captures import CLOUD, assert_cameras, load, number, ring
+from tests.data.captures import CLOUD, assert_cameras, import_pycolmap, load, number, ring
 
 both = pytest.mark.parametrize("write", [captures.write_colmap_text, captures.write_colmap_binary])
 

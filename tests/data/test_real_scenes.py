@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from recon.data.formats.colmap_model import import_pycolmap
 from recon.data.ply import read_points
-from tests.data.captures import load
+from tests.data.captures import import_pycolmap, load
 
 SCENES = Path(os.environ.get("RECON_SCENES", ""))
 pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_SCENES is not set")

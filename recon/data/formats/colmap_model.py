@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
@@ -101,11 +100,3 @@ def unposed_camera(model: str, width: int, height: int, parameters: list[float])
     fx, fy, cx, cy, *coefficients = [parameters[0], *parameters] if names[0] == "f" else parameters
     lens = Lens("fisheye" if "FISHEYE" in model else "opencv", tuple(coefficients))
     return Camera(width, height, fx, fy, cx, cy, np.eye(4), lens)
-
-
-def import_pycolmap() -> ModuleType:
-    """Late, since it is slow, and after zlib: pycolmap 4.2.1 loaded first makes Pillow's PNG writer abort."""
-    import zlib  # noqa: F401, I001
-    import pycolmap
-
-    return pycolmap

@@ -7,7 +7,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from recon.field import memory
+from recon.data import memory
+from recon.field.memory import usable_bytes
+from tests.data import captures
 
 GIB, CPU = 2**30, torch.device("cpu")
 
@@ -31,7 +33,7 @@ def test_the_tightest_limit_on_linux_counts(tmp_path, monkeypatch, groups, limit
             (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(memory, "ROOT", tmp_path)
     monkeypatch.setattr(sys, "platform", "linux")
-    assert memory.usable_bytes(CPU) == expected * GIB
+    assert usable_bytes(CPU) == expected * GIB
 
 
 def test_windows_has_no_sysconf(monkeypatch):
@@ -39,4 +41,21 @@ def test_windows_has_no_sysconf(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     psutil = SimpleNamespace(virtual_memory=lambda: SimpleNamespace(total=8 * GIB))
     monkeypatch.setitem(sys.modules, "psutil", psutil)
-    assert memory.usable_bytes(CPU) == 8 * GIB
+    assert usable_bytes(CPU) == 8 * GIB
+
+
+@pytest.mark.parametrize(
+    ("machine", "ranks", "settings", "cache"),
+    [
+        (2, 1, {}, 0.5),
+        (256, 1, {}, 64),
+        (256, 8, {}, 8),
+        (2, 8, {"cache_mb": 4096}, 4),
+        (2, 1, {"cache_mb": 0}, 0),
+    ],
+)
+def test_the_photo_cache_follows_the_machine(tmp_path, monkeypatch, machine, ranks, settings, cache):
+    monkeypatch.setattr(memory, "main_memory_bytes", lambda: machine * GIB)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+    captures.write_transforms(tmp_path, captures.ring())
+    assert captures.load(tmp_path, **settings).cache_bytes == cache * GIB
