@@ -10,6 +10,7 @@ from recon.errors import InputError
 from recon.export.exhibit import Exhibit
 from recon.extras import import_extra
 from recon.field.protocol import Field
+from recon.viewer.access import own_pages_only
 from recon.viewer.markup import ACCENT, page_title, paragraph
 from recon.viewer.photos import Album
 from recon.viewer.tab import Tab
@@ -23,7 +24,7 @@ class Viewer:
         if not 0 <= port <= 65535:
             raise InputError(f"--port {port} is not a port. Choose one from 1024 to 65535, or 0 for any.")
         viser = import_extra("viser", "viewer")
-        with redirect_stdout(io.StringIO()):  # its banner
+        with redirect_stdout(io.StringIO()), own_pages_only():  # the first hides its banner
             self._server = viser.ViserServer(HOST, port, label="recon", verbose=False)
         # A tab may close while its frame is being drawn.
         warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
