@@ -14,6 +14,7 @@ import argparse
 import json
 import logging
 import math
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
@@ -35,6 +36,7 @@ from recon.data import View
 from recon.errors import InputError
 from recon.export.files import refuse_folder, replacing, staging
 from recon.export.fusion import MAX_VIEWS, Fusion, NoSurface, with_margin
+from recon.export.ownership import QUICK_PNG, begins_with, refuse_foreign
 from recon.training import pictures
 from recon.training.geometry_scores import OFF, Geometry, surface_scores, view_depth_scores
 from recon.training.lpips import Lpips
@@ -53,6 +55,8 @@ VIEW_COLUMNS = {
     "depth_coverage": ("covered", ".1%"),
 }
 SURFACE_COLUMNS = {"chamfer": ("Chamfer", ".3g"), "f_score": ("F-score", ".3f")}
+# One report or a list of them, or an empty file, as mktemp makes.
+SCORES_SIGNATURE = rb'\Z|\[?\s*\{\s*"source": [^\n]*\s*"model": "\w+",\s*"primitives": '
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="for scores and images, instead of the run folder",
     )
+    parser.add_argument("--overwrite", action="store_true", help="also replace files that eval did not write")
     parser.add_argument("--lpips", action="store_true", help="also score LPIPS, with VGG-16")
     parser.add_argument(
         "--reference",
@@ -103,6 +108,8 @@ def run(args: argparse.Namespace) -> None:
             raise InputError(f"{path} does not exist. Give {HELP}.")
     if args.json:
         refuse_folder(args.json)
+        if not args.overwrite:
+            refuse_foreign([args.json], SCORES_SIGNATURE, "Choose another --json, or add --overwrite.")
     reference = Geometry.read(args.reference) if args.reference else None
     lpips = Lpips.pretrained() if args.lpips else None
     reports: list[dict[str, Any]] = []
@@ -114,9 +121,13 @@ def run(args: argparse.Namespace) -> None:
             folder /= f"{number}-{path.resolve().stem}"
         elif folder in folders:
             folder = folder.with_name(f"{folder.name}-{number}")
-        views = _views(source, args)
+        views, earlier = _views(source, args), _earlier_pictures(folder)
+        if not args.overwrite:
+            cure = "Choose another --output, or add --overwrite."
+            refuse_foreign([folder / "scores.json"], SCORES_SIGNATURE, cure)
+            refuse_foreign(sorted({render_path(folder, view.name) for view in views} - earlier), None, cure)
         shape = _shape_scores(source, reference, views[0], args) if reference else {}
-        with staging(folder) as partial:
+        with staging(folder, earlier=earlier) as partial:
             reports.append({**_report(source, views, args.split, lpips, partial), **shape})
             _write_json(reports[-1], partial / "scores.json")
         folders.append(folder)
@@ -127,6 +138,17 @@ def run(args: argparse.Namespace) -> None:
     if len({(tuple(view["name"] for view in r["views"]), r["width"], r["height"]) for r in reports}) > 1:
         log.warning("These were scored on different views or sizes. --scene and --downscale make them alike.")
     log.info("Scores and images are in %s", ", ".join(map(str, folders)))
+
+
+def _earlier_pictures(folder: Path) -> set[Path]:
+    """Those that the folder's scores.json lists, unless something else has taken their place."""
+    if begins_with(scores := folder / "scores.json", SCORES_SIGNATURE):
+        with suppress(ValueError, LookupError, TypeError):  # it has been edited
+            content = json.loads(scores.read_bytes())
+            views = (content[0] if isinstance(content, list) else content)["views"]
+            paths = (render_path(folder, view["name"]) for view in views)
+            return {path for path in paths if begins_with(path, QUICK_PNG)}
+    return set()
 
 
 def _views(source: Source, args: argparse.Namespace) -> list[View]:

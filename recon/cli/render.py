@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from tqdm import tqdm
 
 from recon.cli.source import (
@@ -33,6 +34,7 @@ from recon.data import Camera
 from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, staging
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, transforms_json
+from recon.export.ownership import begins_with
 from recon.export.paths import Tour
 from recon.export.pictures import ColorScale, fitted, paint_normals, to_bytes
 from recon.export.selection import selected
@@ -44,6 +46,7 @@ CHANNELS = ("color", "depth", "alpha", "normals")
 FPS = 30.0
 ORBIT_SECONDS = 6
 MOST_FRAMES = 99_999
+FRAME_SIGNATURE = rb"\x89PNG.{33}tEXtSoftware\0recon render"
 
 Frame = tuple[Rendering, dict[str, np.ndarray]]  # with a picture for each channel
 
@@ -124,7 +127,7 @@ def run(args: argparse.Namespace) -> None:
     if is_video:
         write_video((_side_by_side(pictures.values()) for _, pictures in frames), fps, output)
     else:
-        _write_images(frames, source.transform.scale, output)
+        _write_images(frames, args.channels, source.transform.scale, output)
     print(f"Wrote {output}: {len(cameras)} frames of {cameras[0].width} × {cameras[0].height}")
 
 
@@ -195,18 +198,24 @@ def _side_by_side(pictures: Iterable[np.ndarray]) -> np.ndarray:
     return np.hstack([picture if picture.ndim == 3 else np.dstack([picture] * 3) for picture in pictures])
 
 
-def _write_images(frames: Iterable[Frame], scale: float, folder: Path) -> None:
-    with staging(folder) as partial:
+def _earlier_frames(folder: Path, channels: list[str]) -> Iterator[Path]:
+    """Only a render's own: a capture may have numbered files in folders of the same names."""
+    for channel in channels:
+        for path in (folder / channel).glob("[0-9]" * 5 + ".png"):
+            if begins_with(path, FRAME_SIGNATURE):
+                yield from [path, path.with_suffix(".npy")] if channel == "depth" else [path]
+
+
+def _write_images(frames: Iterable[Frame], channels: list[str], scale: float, folder: Path) -> None:
+    (mark := PngInfo()).add_text("Software", "recon render")
+    with staging(folder, earlier=_earlier_frames(folder, channels)) as partial:
         for index, (rendering, pictures) in enumerate(frames):
             for channel, picture in pictures.items():
                 (partial / channel).mkdir(exist_ok=True)
-                Image.fromarray(picture).save(partial / channel / f"{index:05}.png", compress_level=3)
+                Image.fromarray(picture).save(
+                    partial / channel / f"{index:05}.png", compress_level=3, pnginfo=mark
+                )
             if "depth" in pictures:
                 # Given a file, numpy loses the error of its last write.
                 np.save(encoded := io.BytesIO(), (rendering.depth / scale).cpu().numpy())
                 (partial / "depth" / f"{index:05}.npy").write_bytes(encoded.getvalue())
-        written = {folder / path.relative_to(partial) for path in partial.glob("*/*")}
-    for channel_folder in {path.parent for path in written}:  # frames of a longer render that this replaces
-        for path in set(channel_folder.iterdir()) - written:
-            if re.fullmatch(r"[0-9]{5}\.(png|npy)", path.name):
-                path.unlink()

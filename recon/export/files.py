@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,10 +28,11 @@ WRONG_PLACE = {
 
 
 @contextmanager
-def staging(folder: Path, output: Path | None = None) -> Iterator[Path]:
+def staging(folder: Path, output: Path | None = None, earlier: Iterable[Path] = ()) -> Iterator[Path]:
     """Yields an empty folder. Its files take their places in `folder` only if the block succeeds.
 
-    An error names the `output` that they make up, which is by default the folder.
+    An error names the `output` that they make up, which is by default the folder. The files of an `earlier`
+    output then go too, so that the two do not mix.
     """
     created = []
     try:
@@ -39,7 +40,7 @@ def staging(folder: Path, output: Path | None = None) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".partial-", dir=folder) as name:
             yield Path(name)
-            _move_files(Path(name), folder)
+            _move_files(Path(name), folder, earlier)
     except OSError as error:
         message = f"Cannot write {output or folder}: {error.strerror or error}."
         if error.errno in WRONG_PLACE:
@@ -51,12 +52,14 @@ def staging(folder: Path, output: Path | None = None) -> Iterator[Path]:
                 path.rmdir()
 
 
-def _move_files(source: Path, target: Path) -> None:
+def _move_files(source: Path, target: Path, earlier: Iterable[Path]) -> None:
     moves = {path: target / path.relative_to(source) for path in source.rglob("*") if path.is_file()}
     for path, destination in moves.items():
         with path.open("r+b") as file:
             os.fsync(file.fileno())  # some file systems report a full disk only now
         destination.parent.mkdir(parents=True, exist_ok=True)
+    for path in set(earlier) - set(moves.values()):
+        path.unlink(missing_ok=True)
     for path, destination in moves.items():
         path.replace(destination)
 
@@ -70,10 +73,13 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def refuse_folder(path: Path) -> None:
-    if os.path.isdir(path):
-        raise InputError(f"{path} is a folder. Give the name of a file.")
+    """A device or a pipe too, since a file would take its place."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(
+            f"{path} is a {'folder' if path.is_dir() else 'device or pipe'}. Give the name of a file."
+        )
 
 
 def refuse_to_overwrite(path: Path) -> None:
-    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+    if any(path.iterdir()) if os.path.isdir(path) else os.path.lexists(path):
         raise InputError(f"{path} already exists. Add --overwrite to replace it, or choose another --output.")

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,10 +12,18 @@ from typing import Any, BinaryIO
 from filelock import FileLock, Timeout
 
 from recon.errors import InputError
+from recon.export.ownership import QUICK_PNG, begins_with, refuse_foreign
 
 CONFIG_HEADER = b"# The settings of this run, as recon resolved them.\n"
 ELSEWHERE = "choose another folder with --set output=..."
-RESULTS = ("checkpoints/*.pt", "metrics.json", "splats.ply", "renders/test/*")
+# What a run writes at its end, and the signature of each.
+RESULTS = {
+    "metrics.json": rb'\{\s*"psnr": .*"train_seconds": .*"primitives": ',
+    "transforms.json": rb'\{\s+(?:"camera_model": "\w+",\s+)?"frames": \[\r?\n  \{\r?\n   "file_path": ',
+    "splats.ply": rb"ply\n(?:[^\n]*\n){1,2}comment Vertical axis:(?: -?[01]\.[0-9]{6}){3}\n",
+    "renders/test/**/*.png": QUICK_PNG,
+}
+BARE_SPLATS = rb"ply\nformat binary_little_endian 1.0\nelement vertex "  # of runs with version 1 checkpoints
 
 
 @contextmanager
@@ -22,6 +31,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Whatever fails, be it the power, `path` holds either its old content or all of the new."""
     partial = path.with_name(".partial")  # one name, so that the next write clears a killed one away
     try:
+        partial.unlink(missing_ok=True)  # a link would be written through
         with partial.open("wb") as file:
             yield file
             file.flush()
@@ -40,12 +50,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def claim(folder: Path, resume: bool) -> Iterator[None]:
+def claim(folder: Path, resume: bool, capture: Path | None = None) -> Iterator[None]:
     """Makes this process the folder's only writer. The lock is the system's, so it dies with the process."""
     lock = FileLock(folder / ".lock", blocking=False)
     try:
         created = [path for path in (folder, *folder.parents) if not path.exists()]
         _refuse_to_overwrite(folder, resume)
+        if capture and folder == capture and not (folder / "checkpoints").is_dir():
+            raise InputError(
+                f"{folder} is the capture. A run's transforms.json would be read in place of its poses, "
+                f"so {ELSEWHERE}"
+            )
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
@@ -56,7 +71,8 @@ def claim(folder: Path, resume: bool) -> Iterator[None]:
     try:
         _refuse_to_overwrite(folder, resume)  # another run may have ended since the first look
         if launcher := _launcher():
-            (folder / ".launcher").write_text(launcher, encoding="utf-8")
+            with atomic_write(folder / ".launcher") as file:
+                file.write(launcher.encode())
         yield
     finally:
         lock.release()
@@ -103,14 +119,18 @@ def _launcher() -> str | None:
 
 
 def _refuse_to_overwrite(folder: Path, resume: bool) -> None:
-    if resume and any(folder.glob(RESULTS[0])):
-        return
-    if any(any(folder.glob(pattern)) for pattern in RESULTS):
-        offer = "It has no checkpoint to resume from, so" if resume else "Add --resume to continue it, or"
-        raise InputError(f"{folder} already holds a run. {offer} {ELSEWHERE}")
-    config = folder / "config.yaml"
-    if config.is_file() and not config.read_bytes().startswith(CONFIG_HEADER):
-        raise InputError(
-            f"{folder} has a config.yaml that a run would overwrite, and no checkpoint for --resume. "
-            f"Move the file, or {ELSEWHERE}"
+    has_checkpoint = any(re.fullmatch(r"step-[0-9]+\.pt", path.name) for path in folder.glob("checkpoints/*"))
+    continues = resume and has_checkpoint
+    if not continues and (has_checkpoint or begins_with(folder / "metrics.json", RESULTS["metrics.json"])):
+        offer = (
+            "Add --resume to continue it, or" if has_checkpoint else "It has no checkpoint to resume from, so"
         )
+        raise InputError(f"{folder} already holds a run. {offer} {ELSEWHERE}")
+    signatures = dict(RESULTS)
+    if (folder / "metrics.json").exists() and not (folder / "transforms.json").exists():
+        signatures["splats.ply"] = BARE_SPLATS
+    cure = f"Move it, or {ELSEWHERE}"
+    refuse_foreign([folder / "config.yaml"], re.escape(CONFIG_HEADER.strip()), cure)
+    for name, signature in signatures.items():
+        paths = folder.glob(name) if "*" in name else [folder / name]  # glob passes over a dangling link
+        refuse_foreign(paths, signature if continues else None, cure)

@@ -35,7 +35,7 @@ def contents():
         "render --overwrite --frames 3 -o a.mp4",
         "render --overwrite --frames 2 -o frames",
         "render --overwrite --frames 2 --channels color depth -o frames",
-        "eval -o scores --json all.json",
+        "eval --overwrite -o scores --json all.json",
     ],
 )
 def test_the_last_bytes_not_fitting_loses_nothing(recon_command, small_runs, arguments):
