@@ -11,7 +11,7 @@ from statistics import mean
 from typing import Any
 
 from contest import Contender, contest, mean_and_spread, print_header, print_row
-from validation import CASES, scene_settings
+from validation import CASES, add_cases_option, cases_named, scene_settings
 
 CONTROLS: dict[str, dict[str, Any]] = {
     "points": {
@@ -32,7 +32,7 @@ NO_SURVEY = {f"refine.{name}": False for name in ("poses", "lens", "exposure", "
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=CONTROLS)
-    parser.add_argument("--scenes", nargs="+", choices=CASES, default=list(CASES), metavar="SCENE")
+    add_cases_option(parser, "--scenes")
     parser.add_argument("--steps", type=int, nargs=2, default=[400, 2000], metavar=("SHORT", "LONG"))
     parser.add_argument("--shrink", type=int, default=1, help="the photos, beyond the suite's small size")
     parser.add_argument("--seeds", type=int, default=3)
@@ -44,7 +44,7 @@ def main() -> None:
         f"{scene}, {steps}": scene_settings(scene, small=True)
         | NO_SURVEY
         | {"model": args.model, "train.steps": steps, "scene.downscale": args.shrink * CASES[scene].small}
-        for scene in args.scenes
+        for scene in cases_named(args.scenes)
         for steps in args.steps
     }
     rules = [Contender("default"), Contender("control", overrides=CONTROLS[args.model])]
@@ -54,7 +54,7 @@ def main() -> None:
         *(f"{steps:,} steps: {each}" for steps in args.steps for each in ("default", "control", "gain")),
     )
     means = []
-    for scene in args.scenes:
+    for scene in cases_named(args.scenes):
         cells, row = [], []
         for _ in args.steps:
             ours, control = ([score.psnr for score in seeds] for seeds in next(results)[1])

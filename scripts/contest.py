@@ -31,10 +31,12 @@ def contest(
     seeds: int,
     side_by_side: bool,
     test_views: bool = False,
+    sheets: Path | None = None,
 ) -> Iterator[tuple[str, list[list[Score]]]]:
     """Yields each trial's name with its scores, by contender and then by seed.
 
     Runs `side_by_side` have a core each. That suits a fixed number of steps, and spoils their times.
+    Each run's contact sheet goes into the folder `sheets`.
     """
     with ExitStack() as stack:
         workers = {
@@ -49,7 +51,8 @@ def contest(
                 for contender, own in turns[:: -1 if seed % 2 else 1]:
                     run = settings | contender.overrides | {"train.seed": seed}
                     worker = workers[contender.checkout]
-                    own.append(worker.submit(train_and_score, run, test_views, contender.first_steps))
+                    sheet = sheets and sheets / f"{trial}-{run['model']}-{contender.name}-{seed}.jpg"
+                    own.append(worker.submit(train_and_score, run, test_views, contender.first_steps, sheet))
                     if not side_by_side:
                         own[-1].result()
             if not side_by_side:

@@ -2,7 +2,8 @@
 
 With --against, another checkout takes turns with this one: `git worktree add ../release <commit>` makes one.
 With --other, other settings do, in that checkout or in this one.
-Cells are the mean and standard deviation over seeds. Scenes are folders in RECON_SCENES.
+Cells are the mean and standard deviation over seeds. Scenes are folders in RECON_SCENES, on two lists:
+the papers' `benchmark` scenes, and `casual` captures. A default is judged on both.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from pathlib import Path
 from statistics import geometric_mean, mean, median, variance
 
 from contest import HERE, Contender, contest, mean_and_spread, parse_overrides, print_header, print_row
-from validation import CASES, Score, scene_settings
+from validation import CASES, Score, add_cases_option, cases_named, scene_settings
 
 QUICK_SECONDS, FULL_SECONDS = 10, 60
 
@@ -22,7 +23,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("model", choices=["points", "voxel"])
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     parser.add_argument("--full", action="store_true", help="full-size photos, a minute a run")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="SCENE")
+    add_cases_option(parser, "--cases")
+    parser.add_argument("--sheets", type=Path, metavar="FOLDER", help="saves a fly-through of each run")
     parser.add_argument("--seeds", type=int, default=3)
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--seconds", type=float, help=f"a run; {QUICK_SECONDS}, or {FULL_SECONDS} if full")
@@ -64,15 +66,16 @@ def main() -> None:
     common = {"model": args.model}
     common |= {"train.steps": args.steps} if args.steps else {"train.max_minutes": seconds / 60}
     common |= parse_overrides(args.set)
-    trials = {case: scene_settings(case, small=not args.full) | common for case in args.cases}
+    trials = {case: scene_settings(case, small=not args.full) | common for case in cases_named(args.cases)}
     compares = bool(args.against or args.other)
     other = Contender("other", args.against or HERE, parse_overrides(args.other))
     contenders = [Contender("this"), *([other] if compares else [])]
 
-    compared = ["other PSNR", "gain", "spread", "step time over other's"] if compares else []
+    compared = ["other PSNR", "gain", "spread", "step time over other's", "aligned gain"] if compares else []
     print_header("scene", "kind", "PSNR", "SSIM", "steps", "ms a step", "primitives", *compared)
-    means, gains, ratios = [], [], []
-    for case, (ours, *others) in contest(contenders, trials, args.seeds, args.side_by_side, args.test_views):
+    means, gains, ratios, aligned_gains = [], [], [], []
+    results = contest(contenders, trials, args.seeds, args.side_by_side, args.test_views, args.sheets)
+    for case, (ours, *others) in results:
         means.append(mean(psnrs(ours)))
         cells = [case, CASES[case].kind, mean_and_spread(psnrs(ours)), f"{mean(s.ssim for s in ours):.3f}"]
         cells += [f"{mean(s.steps for s in ours):,.0f}", f"{step_ms(ours):.1f}"]
@@ -81,9 +84,12 @@ def main() -> None:
             gains.append(means[-1] - mean(psnrs(theirs)))
             ratios.append(step_ms(ours) / step_ms(theirs))
             cells += [mean_and_spread(psnrs(theirs)), f"{gains[-1]:+.2f}", spread(ours, theirs)]
-            cells.append(f"{ratios[-1]:.3f}")
+            aligned_gains.append(mean(s.psnr_aligned for s in ours) - mean(s.psnr_aligned for s in theirs))
+            cells += [f"{ratios[-1]:.3f}", f"{aligned_gains[-1]:+.2f}"]
         print_row(*cells)
-    compared = ["", f"{mean(gains):+.2f}", "", f"{geometric_mean(ratios):.3f}"] if compares else []
+    if compares:
+        compared = ["", f"{mean(gains):+.2f}", "", f"{geometric_mean(ratios):.3f}"]
+        compared.append(f"{mean(aligned_gains):+.2f}")
     print_row("mean", "", f"{mean(means):.2f}", "", "", "", "", *compared)
 
 

@@ -116,11 +116,13 @@ def write_demo_scene(
     test_views: int = 6,
     depth: Collection[str] = (),
     reference: bool = False,
+    solids: list[Solid] | None = None,
 ) -> None:
     """Ray-traces square RGBA photos into `folder`: training views on a spiral, test views on a ring.
 
     The splits named in `depth`, "train" or "test", get true depth maps. With `reference`, the surface that
-    the training views see goes into `REFERENCE`, as points half a pixel apart.
+    the training views see goes into `REFERENCE`, as points half a pixel apart. `solids` replace the
+    still life.
     """
     low, high = math.sin(math.radians(4)), math.sin(math.radians(72))
     golden_angle = math.pi * (3 - math.sqrt(5))
@@ -135,7 +137,7 @@ def write_demo_scene(
         f"{split}/{split}_{i:03}": pose for split, poses in splits.items() for i, pose in enumerate(poses)
     }
     depth_files = {name: f"depth/{Path(name).name}.png" for name in photos if name.startswith(tuple(depth))}
-    tracer = Tracer(still_life(), TABLE_RADIUS, floor_texels=min(size, 224))
+    tracer = Tracer(solids or still_life(), TABLE_RADIUS, floor_texels=min(size, 224))
     focal = size / 2 / math.tan(FIELD_OF_VIEW / 2)
 
     def shoot(name: str) -> None:

@@ -1,0 +1,41 @@
+"""Writes the demo scene made glossy and thin: no table, every surface a half mirror, and a cage of wires.
+
+Few of its corners are points on a surface, so matches between its photos say little about the cameras.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from recon.demo import textures
+from recon.demo.scene import TARGET, still_life, write_demo_scene
+from recon.demo.shapes import Lathe
+from recon.demo.tracer import Solid
+
+GLOSS = 0.6
+WIRES, WIRE_RADIUS, WIRE_LENGTH = 24, 0.007, 1.2
+
+
+def wires() -> list[Solid]:
+    random, brass = np.random.default_rng(0), textures.plain(textures.GOLD)
+    shape = Lathe(WIRE_RADIUS, WIRE_RADIUS, WIRE_LENGTH / 2)
+    places = (TARGET + random.uniform(-0.5, 0.5, (WIRES, 3))).astype(np.float32)
+    turns = Rotation.from_quat(random.normal(size=(WIRES, 4))).as_matrix().astype(np.float32)
+    return [Solid(shape, place[:, None], turn, brass) for place, turn in zip(places, turns, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--size", type=int, default=320)
+    args = parser.parse_args()
+    on_table = [solid for solid in still_life() if solid.position[2, 0] > 0]
+    solids = [replace(solid, gloss=max(solid.gloss, GLOSS)) for solid in on_table + wires()]
+    write_demo_scene(args.folder, size=args.size, test_views=12, solids=solids)
+
+
+if __name__ == "__main__":
+    main()
