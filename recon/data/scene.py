@@ -177,7 +177,7 @@ def _moved(placed: Any, move: Callable[[np.ndarray], np.ndarray], scale: float, 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
-    """A capture in the normalised frame: its cameras look at the origin from a mean distance of 1."""
+    """A capture in the normalised frame: centred on what its cameras see, which is about 1 from them."""
 
     train: list[View]
     test: list[View] = field(default_factory=list)

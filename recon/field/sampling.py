@@ -8,7 +8,10 @@ from statistics import mean
 
 import torch
 
+from recon.data.covering import covering_views
 from recon.data.scene import View
+
+VIEWS_A_SUBJECT = 16  # more than it takes to cover one subject, or a room
 
 
 def seed_for(seed: int, purpose: str, number: int = 0) -> int:
@@ -36,11 +39,12 @@ def _shuffle(seed: int, epoch: int, count: int) -> list[int]:
 
 
 def subject_pixels(views: list[View]) -> float:
-    """How many pixels of a typical photo are not transparent."""
+    """How many pixels of a typical photo are not transparent, times the subjects that the capture spans."""
     photos = [view.photo().pixels for view in spread_views(views, 8)]
-    return mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
+    pixels = mean(int((p[..., 3] > 0).sum()) if p.shape[2] == 4 else p[..., 0].numel() for p in photos)
+    return pixels * max(len(covering_views(views, 1)) / VIEWS_A_SUBJECT, 1)
 
 
 def spread_views(views: list[View], most: int) -> list[View]:
-    """At most `most` of the views, evenly spaced."""
+    """At most `most` of the views, evenly spaced: enough for a typical value, but see `covering_views`."""
     return views[:: math.ceil(len(views) / most)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recon.data.normalise import capture_radius
 from recon.data.scene import Points, View
 from recon.field.sampling import spread_views
 from recon.field.sky import SKY_TERMS
@@ -21,9 +22,11 @@ def with_distant_points(points: Points, views: list[View], recipe: Recipe) -> Po
     """Adds points far behind the parts of the photos that show no point.
 
     Without them, the nearest points fill those parts by drifting towards the cameras, where they hide the
-    scene from other views.
+    scene from other views. They lie beyond the whole capture, where a few photos' worth serves all cameras.
     """
-    found = [_behind_gaps(points.positions, view, recipe) for view in spread_views(views, recipe.sky_views)]
+    depth = recipe.sky_depth * capture_radius([view.camera for view in views])
+    sample = spread_views(views, recipe.sky_views)
+    found = [_behind_gaps(points.positions, view, depth, recipe) for view in sample]
     return joined(points, *(Points(positions, colors) for positions, colors in found))
 
 
@@ -32,12 +35,12 @@ def dome_around(views: list[View], recipe: Recipe) -> Gaussians:
     plates = [plate_of(view, recipe.sky_side) for view in views]
     directions = torch.cat([normalize(plate.directions[plate.solid]) for plate in plates])
     colors = torch.cat([plate.color.permute(1, 2, 0)[plate.solid] for plate in plates])
-    black = dome(torch.zeros(SKY_TERMS, 3))
+    black = dome(torch.zeros(SKY_TERMS, 3), views)
     weights = (recipe.dome_sharpness * normalize(black.means) @ directions.T).softmax(1)
     return replace(black, sh_dc=(weights @ colors - 0.5) / SH_0)
 
 
-def _behind_gaps(positions: Tensor, view: View, recipe: Recipe) -> tuple[Tensor, Tensor]:
+def _behind_gaps(positions: Tensor, view: View, depth: float, recipe: Recipe) -> tuple[Tensor, Tensor]:
     camera, photo = view.camera, view.photo()
     cell = math.sqrt(camera.width * camera.height) / recipe.sky_side
     grid = camera.resized(math.ceil(camera.width / cell), math.ceil(camera.height / cell))
@@ -53,4 +56,4 @@ def _behind_gaps(positions: Tensor, view: View, recipe: Recipe) -> tuple[Tensor,
     if photo.ignore is not None:
         gaps &= ~photo.ignore[rows, columns]
     origins, directions = grid.rays()
-    return (origins + recipe.sky_depth * directions)[gaps], photo.pixels[rows, columns, :3][gaps] / 255
+    return (origins + depth * directions)[gaps], photo.pixels[rows, columns, :3][gaps] / 255

@@ -6,11 +6,12 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from recon.data.covering import covering_views
 from recon.data.scene import Points, View
-from recon.field.sampling import spread_views
 from recon.points.densify import spatial_order
 from recon.points.gaussians import SH_0, Gaussians
 from recon.points.recipe import Recipe
+from recon.points.shapes import camera_distances
 
 
 def confidence_of(points: Points) -> Tensor:
@@ -47,20 +48,22 @@ def trusted(points: Points, recipe: Recipe, generator: torch.Generator) -> Point
 
 
 def initial_gaussians(
-    points: Points, most: int, recipe: Recipe, generator: torch.Generator
+    points: Points, most: int, cameras: Tensor, recipe: Recipe, generator: torch.Generator
 ) -> tuple[Gaussians, Tensor]:
-    """At most `most` Gaussians, and each one's confidence."""
+    """At most `most` Gaussians, and each one's confidence. `cameras` are positions."""
+    remoteness = _remoteness(points.positions, cameras)
     # Where there are too many, crowded points are the first to go: they add least.
-    room = _spacing(points.positions, recipe) / points.positions.norm(dim=1).clamp(min=1)
+    room = _spacing(points.positions, recipe.largest_spacing * remoteness) / remoteness
     luck = torch.empty(len(points)).exponential_(generator=generator)
     chosen = (luck / room**recipe.thinning).argsort(stable=True)[:most]
     means, confidence, count = points.positions[chosen], confidence_of(points)[chosen], len(chosen)
     if points.splat is not None:
         return Gaussians(means, **{name: tensor[chosen] for name, tensor in points.splat.items()}), confidence
     colors = torch.full((count, 3), 0.5) if points.colors is None else points.colors[chosen]
+    spacing = _spacing(means, recipe.largest_spacing * remoteness[chosen])
     gaussians = Gaussians(
         means=means,
-        log_scales=(recipe.initial_size * _spacing(means, recipe)).log()[:, None].repeat(1, 3),
+        log_scales=(recipe.initial_size * spacing).log()[:, None].repeat(1, 3),
         quaternions=torch.nn.functional.normalize(torch.randn(count, 4, generator=generator), dim=1),
         opacity_logits=torch.full((count, 1), recipe.initial_opacity).logit(),
         sh_dc=(colors - 0.5) / SH_0,
@@ -69,19 +72,26 @@ def initial_gaussians(
     return gaussians, confidence
 
 
-def _spacing(means: Tensor, recipe: Recipe) -> Tensor:
-    """The RMS distance to three neighbours, kept to what a camera near the origin would call small."""
+def _remoteness(means: Tensor, cameras: Tensor) -> Tensor:
+    """(N,): 1 for a subject, 1 or 2 for the ground under a flight, and for a background its distance."""
+    order, distances = spatial_order(means), torch.empty(len(means))
+    distances[order] = camera_distances(means[order], cameras)[:, 0]
+    return means.norm(dim=1).minimum(distances + 1).clamp(min=1)
+
+
+def _spacing(means: Tensor, largest: Tensor) -> Tensor:
+    """The RMS distance to three neighbours."""
     order = spatial_order(means)  # in any other order, a large tree's time goes to cache misses
     ordered = means[order].numpy()
     distances = KDTree(ordered, balanced_tree=False).query(ordered, k=4, workers=torch.get_num_threads())[0]
     spacing = torch.empty(len(means))
     spacing[order] = torch.from_numpy(distances[:, 1:]).square().mean(1).sqrt().float()
-    return spacing.clamp(min=1e-4).minimum(recipe.largest_spacing * means.norm(dim=1).clamp(min=1))
+    return spacing.clamp(min=1e-4).minimum(largest)
 
 
 def random_points(views: list[View], count: int, recipe: Recipe, generator: torch.Generator) -> Points:
     """Points at random depths behind random opaque pixels, in those pixels' colours."""
-    views = spread_views(views, 32)
+    views = covering_views(views, 32)
     positions, colors = [], []
     for view in views:
         camera, photo, share = view.camera, view.photo(), math.ceil(count / len(views))

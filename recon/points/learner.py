@@ -40,7 +40,7 @@ from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
 from recon.points.recipe import Recipe
 from recon.points.settings import PointSettings
-from recon.points.shapes import Restraint, camera_distances, restrain
+from recon.points.shapes import Restraint, camera_distances, camera_positions, restrain
 
 _EVENTS = ("clones", "splits", "prunes")
 _CLEAR = -10.0  # an opacity's logit
@@ -71,6 +71,7 @@ class PointLearner:
         self._plan(expected_batches(job, 0, 0))
         self._budget = Budget(job, settings.max_points)
         self._focal = max(view.camera.fx for view in job.scene.train)
+        self._cameras = camera_positions(job.scene.train)
         self._batches = ImageBatches(job, settings, self._recipe)
         self._has_gaps = self._is_for_few_photos and are_few(job.scene.train)
         self._has_gaps &= self._batches.backdrop.kind == "none"
@@ -254,7 +255,7 @@ class PointLearner:
         self._statistics, self._gathered = torch.zeros_like(self._history), 0
         self._seen = torch.zeros_like(self._awaiting_harmonics)
         means, recipe = self._cloud.gaussians.means, self._recipe
-        distances = camera_distances(means, self._job.scene.train).clamp(min=1e-3)
+        distances = camera_distances(means, self._cameras).clamp(min=1e-3)
         if self._settings.point_rate == "densification":
             self._cloud.rate_by_age_and_shape(distances[:, 0], self._focal)
         limits = recipe.largest_scale * distances
@@ -315,9 +316,10 @@ class PointLearner:
 
     def _start(self) -> None:
         job, recipe, generator = self._job, self._recipe, generator_for(self._job.seed, "start")
-        gaussians, confidence = initial_gaussians(*self._first_points(generator), recipe, generator)
+        points, most = self._first_points(generator)
+        gaussians, confidence = initial_gaussians(points, most, self._cameras, recipe, generator)
         if self._batches.backdrop.sky is not None:
-            far = dome(self._batches.backdrop.sky.cpu(), self._budget.under(recipe) // 4)
+            far = dome(self._batches.backdrop.sky.cpu(), job.scene.train, self._budget.under(recipe) // 4)
             gaussians = Gaussians(
                 *map(torch.cat, zip(gaussians.tensors().values(), far.tensors().values(), strict=True))
             )

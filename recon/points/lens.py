@@ -9,7 +9,7 @@ from recon.data.camera import COEFFICIENT_COUNTS, Camera
 from recon.kernels.structs import Arguments, pack
 from recon.points import splats as s
 
-NEAR = 0.02  # in the normalised frame, where cameras are about 1 from the scene's centre
+NEAR = 0.02  # in the normalised frame, whose unit follows the depths that the cameras see
 
 
 @lru_cache(maxsize=8192)

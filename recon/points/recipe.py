@@ -65,11 +65,11 @@ class Recipe:
     thinning: float = 1.5  # how strongly the choice among too many favours points with room around them
     trusted_share: float = 0.25  # of a dense cloud with confidences
     trust_exponent: float = 4.0
-    sky_depth: float = 4.0  # cameras are 1 from the subject
+    sky_depth: float = 4.0  # in the capture's radii
     sky_side: int = 24  # of the grid over a photo whose empty cells get distant points
     sky_views: int = 16
     random_depths: tuple[float, float] = (0.6, 1.6)  # where a view's are unknown
-    largest_spacing: float = 0.05  # of the distance from the origin, or of 1
+    largest_spacing: float = 0.05  # of 1, or of a distant point's distance
     initial_opacity: float = 0.2
     initial_size: float = 0.5  # of the distance to the neighbours
 

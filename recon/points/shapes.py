@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from recon import cpu, cuda
+from recon.data.covering import covering_views
 from recon.data.scene import View
-from recon.field.sampling import spread_views
 from recon.kernels import backend_for
 from recon.kernels.structs import pack
 from recon.points import splats as s
@@ -23,10 +23,24 @@ class Restraint(NamedTuple):
     fading: float
 
 
-def camera_distances(means: Tensor, views: list[View]) -> Tensor:
-    """(N, 1): how far each point is from the nearest of up to 32 cameras."""
-    cameras = means.new_tensor([view.camera.position.tolist() for view in spread_views(views, 32)])
-    return torch.cat([torch.cdist(run, cameras).amin(1, keepdim=True) for run in means.split(1 << 15)])
+def camera_positions(views: list[View]) -> Tensor:
+    """(cameras, 3): enough of them that every part of the scene has one near."""
+    return torch.tensor([view.camera.position.tolist() for view in covering_views(views, 32)])
+
+
+def camera_distances(means: Tensor, cameras: Tensor) -> Tensor:
+    """(N, 1): how far each point is from the nearest of the `cameras` (V, 3).
+
+    Each run of points meets only the cameras around it, which are few if `means` are in `spatial_order`.
+    """
+    cameras, distances = cameras.to(means), []
+    for run in means.nan_to_num(0, 0, 0).split(1 << 13):
+        middle = run.mean(0)
+        points, others = run - middle, cameras - middle  # far from the origin, cdist's squares would cancel
+        away = others.norm(dim=1)
+        around = others[away <= away.min() + 2 * points.norm(dim=1).max()]
+        distances.append(torch.cdist(points, around).amin(1, keepdim=True))
+    return torch.cat(distances)
 
 
 def restrain(gaussians: Gaussians, limits: Tensor, history: Tensor, restraint: Restraint) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recon.data.covering import covering_views
 from recon.data.scene import Points, View
 from recon.field.backdrop import backdrop_of
 from recon.field.coverage import are_a_handful, scarcity
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.sampling import generator_for, spread_views
+from recon.field.sampling import generator_for
 from recon.field.schedule import expected_batches
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe as MatchingRecipe
@@ -60,7 +61,7 @@ def seed_points(job: Job) -> Points | None:
     """Points on the coarse surface, with the photos' colours and view counts as confidence; None if it
     is empty."""
     recipe = Recipe()
-    views = spread_views(job.scene.train, recipe.seed_views)
+    views = covering_views(job.scene.train, recipe.seed_views)
     plain = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), terms=())
     origins, directions, colors = map(
         torch.cat, zip(*(_rays(view, recipe.seed_side) for view in views), strict=True)

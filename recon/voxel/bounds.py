@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
+from recon.data.normalise import capture_radius, closest_depth, ranges_in_view
 from recon.data.scene import Scene
 from recon.field.backdrop import backdrop_of
 from recon.field.protocol import Color
@@ -21,15 +22,14 @@ log = logging.getLogger(__name__)
 def find_space(
     scene: Scene, settings: VoxelSettings, background: Color, recipe: Recipe, resolution: int
 ) -> Space:
-    kind = kind_of(scene, settings, background)
-    nearest = min(
-        (view.depth_range[0] for view in scene.train if view.depth_range), default=recipe.nearest_depth
-    )
+    kind, cameras = kind_of(scene, settings, background), [view.camera for view in scene.train]
+    nears = [view.depth_range[0] for view in scene.train if view.depth_range]
+    nearest = min(nears or [recipe.nearest_depth, closest_depth(ranges_in_view(cameras, scene.points))])
     near = (
         settings.near * scene.transform.scale
         if settings.near
         else {
-            "bounded": recipe.object_near,
+            "bounded": min(recipe.object_near, recipe.unbounded_near * nearest),
             "forward": recipe.forward_near * nearest,
             "unbounded": recipe.unbounded_near * nearest,
         }[kind]
@@ -37,12 +37,11 @@ def find_space(
     far = settings.far * scene.transform.scale if settings.far else FAR
     near = min(near, far / 2)
     if kind == "forward":
-        frame, shape = _perspective([view.camera for view in scene.train], near, far)
+        frame, shape = _perspective(cameras, near, far)
         near /= 1 if settings.near else 2  # the grid's own front plane does the clipping
     else:
-        half = torch.full(
-            (3,), recipe.inner_size if kind == "unbounded" else _object_radius(scene), dtype=torch.float64
-        )
+        size = recipe.inner_size * capture_radius(cameras) if kind == "unbounded" else _object_radius(cameras)
+        half = torch.full((3,), size, dtype=torch.float64)
         low, high = (
             torch.from_numpy(scene.transform.to_normalised(np.array(settings.bounds)))
             if settings.bounds
@@ -89,13 +88,13 @@ def _corner_directions(camera: Camera) -> Tensor:
     return camera.directions(torch.tensor(corners, dtype=torch.float64))
 
 
-def _object_radius(scene: Scene) -> float:
+def _object_radius(cameras: list[Camera]) -> float:
     """How far from the centre the cameras see, corner to corner."""
     reaches = [
-        float(_corner_directions(view.camera)[:, :2].norm(dim=1).max()) * np.linalg.norm(view.camera.position)
-        for view in scene.train
+        float(_corner_directions(camera)[:, :2].norm(dim=1).max()) * np.linalg.norm(camera.position)
+        for camera in cameras
     ]
-    return float(np.clip(np.median(reaches), 0.02, 1.5))
+    return float(np.clip(np.median(reaches), 0.02, 1.5 * capture_radius(cameras)))
 
 
 def _axes_along(direction: np.ndarray) -> Tensor:

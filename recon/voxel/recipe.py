@@ -18,10 +18,10 @@ class Recipe:
     replan_ratio: float = 1.5  # a run that turns out this much longer than planned gets a finer grid,
     replan_until: float = 0.7  # if it has not come further than this
 
-    # The space. Cameras are 1 from its centre.
+    # The space. What cameras see is about 1 from them.
     forward_degrees: float = 25  # a forward capture's cameras look within this of one direction,
     forward_slope: float = 1.5  # and see no further aside than this x/z
-    inner_size: float = 0.45  # half the side of an unbounded scene's box
+    inner_size: float = 0.45  # half the side of an unbounded scene's box, in the capture's radii
     object_near: float = 0.1
     forward_near: float = 0.8  # these two are shares of the nearest depth that any view has
     unbounded_near: float = 0.6

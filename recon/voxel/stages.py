@@ -7,9 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from recon.data.covering import covering_views
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.field.sampling import generator_for, spread_views
+from recon.field.sampling import generator_for
 from recon.voxel.bounds import find_space, log_space
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
@@ -148,7 +149,7 @@ class Stages:
             trainer.set_counts(self._visible_counts(trainer), self.recipe.count_exponent, TABLES)
 
     def _visible_counts(self, trainer: GridTrainer) -> Tensor:
-        cameras = [view.camera for view in spread_views(self.job.scene.train, self.recipe.recounted_views)]
+        cameras = [view.camera for view in covering_views(self.job.scene.train, self.recipe.recounted_views)]
         return (
             count_views(
                 trainer.grid,
