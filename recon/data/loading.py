@@ -22,7 +22,7 @@ from recon.data.files import relative_names
 from recon.data.formats import read_capture
 from recon.data.masks import with_masks
 from recon.data.memory import default_cache_bytes
-from recon.data.normalise import depth_range, estimate_up, fit_transform
+from recon.data.normalise import depth_range, estimate_up, fit_transform, ranges_in_view
 from recon.data.photos import Size, covers_picture, load_photo, read_header, read_orientation, same_shape
 from recon.data.pose_check import check_poses
 from recon.data.scene import DepthMap, PhotoCache, Points, Scene, Similarity, View
@@ -63,7 +63,7 @@ def load_scene(settings: SceneSettings, transform: Similarity | None = None) -> 
     check_poses([shot.camera for shot in shots], points, capture.source)
 
     cameras = [shot.camera for shot in train]
-    ranges = [shot.depth_range or _depths_in_view(shot, points) for shot in train]
+    ranges = [shot.depth_range for shot in train if shot.depth_range] or ranges_in_view(cameras, points)
     transform = transform or fit_transform(cameras, ranges)
     builder = _ViewBuilder(settings, capture, transform, masked_is_empty)
     if settings.depth_kind != "unused" and capture.points and not any(shot.depth for shot in train):
@@ -74,7 +74,7 @@ def load_scene(settings: SceneSettings, transform: Similarity | None = None) -> 
         points = points_from_depth(train_views)
         notes.append("Initial points: from the depth maps of the training views")
     notes += builder.notes()
-    up = estimate_up(cameras)
+    up = estimate_up(cameras, ranges)
     return Scene(train_views, test_views, points, transform, up, format_name, (*notes,), builder.cache.budget)
 
 
@@ -138,13 +138,6 @@ def _with_depth_range(shot: Shot, points: Points | None) -> Shot:
         return shot
     offsets = points.positions.numpy()[shot.observed] - shot.camera.position
     return replace(shot, depth_range=depth_range(offsets @ shot.camera.world_from_camera[:3, 2]))
-
-
-def _depths_in_view(shot: Shot, points: Points | None) -> tuple[float, float] | None:
-    """For points without tracks. They may be hidden from the view, so this only helps to find the centre."""
-    if not points:
-        return None
-    return depth_range(shot.camera.depths_in_view(points.positions[:: len(points) // 1000 + 1]).numpy())
 
 
 def _normalised_points(points: Points | None, transform: Similarity) -> Points | None:

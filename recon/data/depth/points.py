@@ -1,12 +1,11 @@
 """From metric depth to points, and from a model's points to sparse depth."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
+from recon.data.covering import covering_views
 from recon.data.scene import DepthMap, Points, View
 
 SEED_POINTS = 100_000
@@ -32,8 +31,7 @@ def sample(values: Tensor, camera: Camera, count: int) -> tuple[Tensor, Tensor]:
 
 def points_from_depth(views: list[View]) -> Points | None:
     """Points on what the views' metric depth maps show, in the photos' colours."""
-    views = [view for view in views if view.depth]
-    views = views[:: math.ceil(len(views) / SEED_VIEWS) or 1]
+    views = covering_views([view for view in views if view.depth], SEED_VIEWS)
     positions, colors = [], []
     for view in views:
         assert view.depth
