@@ -40,7 +40,7 @@ def _run_new_checks(device: torch.device) -> None:
         if problem := run_check(CHECKS[done], "cuda", device).problem:
             _failed.add(device)
             warnings.warn(
-                f"recon's CUDA kernels failed their self-check on {device}, so it falls back to plain "
+                f"recon's CUDA kernels failed their self-check on {device}. Any work there is left to plain "
                 f"PyTorch, which is far slower. Run `recon doctor` for more. {CHECKS[done].name}: {problem}",
                 stacklevel=3,
             )

@@ -6,16 +6,17 @@ import sys
 
 import torch
 
-from recon import cpu
+from recon import cpu, cuda, points, voxel  # noqa: F401 (the fields register their self-checks)
 from recon.cuda.diagnosis import why_unusable
 from recon.errors import InputError
+from recon.field.ranks import Ranks
 from recon.kernels.backends import Backend, backend_for
 
 log = logging.getLogger(__name__)
 
 
 def pick_device(name: str | torch.device) -> torch.device:
-    """`auto` is a GPU if there is one. Under torchrun, each process of a machine takes its own."""
+    """`auto` is a GPU if recon's kernels run on it. Under torchrun, each process takes its own."""
     if name == "auto":
         return _best_device()
     try:
@@ -23,7 +24,7 @@ def pick_device(name: str | torch.device) -> torch.device:
     except RuntimeError:
         raise InputError(f"There is no device {name!r}. Choose auto, cpu, cuda, cuda:N or mps.") from None
     if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
+        index = _own_gpu() if device.index is None else device.index
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         problem = f"PyTorch sees {count} GPUs." if 0 < count <= index else why_unusable(index)
         if problem or not count:
@@ -37,10 +38,37 @@ def pick_device(name: str | torch.device) -> torch.device:
     return device
 
 
+def _own_gpu() -> int:
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 def _best_device() -> torch.device:
-    if problem := why_unusable(0):
+    host, is_seen = torch.device("cpu"), torch.cuda.is_available()
+    if problem := why_unusable(min(_own_gpu(), torch.cuda.device_count() - 1) if is_seen else 0):
         log.warning("The GPU goes unused, and the CPU does the work. %s", problem)
-    return pick_device("cuda" if torch.cuda.is_available() and not problem else "cpu")
+    if problem or not is_seen:
+        return host
+    gpu = pick_device("cuda")
+    if cuda.available(gpu) or not cpu.available():
+        return gpu
+    log.warning(
+        "The GPU goes unused, and the CPU does the work. %s, so only the CPU has native kernels. "
+        "To run plain PyTorch on the GPU instead, choose the device cuda.",
+        "recon's GPU kernels are for NVIDIA's cards, and this PyTorch is for AMD's (ROCm)"
+        if torch.version.hip
+        else f"recon's CUDA kernels do not compile or fail their self-check on {gpu} (see `recon doctor`)",
+    )
+    return host
+
+
+def common_device(device: torch.device, ranks: Ranks, may_change: bool) -> torch.device:
+    """The CPU, unless every rank has a GPU: gloo cannot exchange tensors with NCCL."""
+    on_cpus = torch.tensor(int(device.type == "cpu"), device="cpu")
+    ranks.sum(on_cpus)
+    if not (on_cpus and may_change and device.type != "cpu"):
+        return device
+    log.warning("%d of %d ranks have no GPU to use, so all train on the CPU.", int(on_cpus), ranks.size)
+    return torch.device("cpu")
 
 
 def prepare(device: torch.device) -> Backend:
@@ -64,6 +92,11 @@ def prepare(device: torch.device) -> Backend:
 def synchronize(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def peak_reserved_mb(device: torch.device) -> float | None:
+    """The most that torch held of a GPU, for tensors and its cache together."""
+    return torch.cuda.max_memory_reserved(device) / 2**20 if device.type == "cuda" else None
 
 
 def peak_memory_mb(device: torch.device) -> float:

@@ -74,10 +74,12 @@ def train(settings: Settings, *, resume: bool = False, callback: Callback | None
     checkpoint and raises `KeyboardInterrupt`; `resume` continues from the newest checkpoint, if any.
     """
     settings = resolved(settings)
-    device = devices.pick_device(settings.train.device)
     budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
     advice = f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
-    with advice_on_memory(advice), join_ranks(device) as ranks, ExitStack() as cleanup:
+    with advice_on_memory(advice), ExitStack() as cleanup:
+        device = devices.pick_device(settings.train.device)
+        ranks = cleanup.enter_context(join_ranks(device))
+        device = devices.common_device(device, ranks, may_change=settings.train.device == "auto")
         trainer = _Trainer(settings, resume, device, ranks, cleanup)
         with StopRequest() as stop:
             if signal := trainer.fit(stop, callback):

@@ -7,12 +7,26 @@ import pytest
 import torch
 
 from recon.cli import doctor
-from recon.cuda import driver
+from recon.cuda import devices, driver
 from recon.errors import InputError
 from recon.kernels import use_backend
+from recon.kernels.checks import Outcome
 from recon.training.devices import pick_device, prepare
 
 CPU = torch.device("cpu")
+
+
+def show_cards(monkeypatch, built="sm_90", card=(9, 0), faulty=()):
+    """Two of them. The self-checks fail on the `faulty` ones."""
+    answers = {"is_available": True, "device_count": 2, "get_arch_list": built.split()}
+    for name, answer in (answers | {"get_device_capability": card, "get_device_name": "Mock"}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+
+    def run_check(check, backend, device):
+        return Outcome(0, "NVRTC does not load" if device.index in faulty else None)
+
+    for name, value in (("_passed", {}), ("_failed", set()), ("run_check", run_check)):
+        monkeypatch.setattr(devices, name, value)
 
 
 @pytest.fixture
@@ -65,11 +79,27 @@ def test_no_word_of_a_card_that_is_hidden_or_not_wanted(unseen_card, monkeypatch
     ],
 )
 def test_a_card_that_the_wheel_has_no_code_for(monkeypatch, caplog, built, card, cure):
-    answers = {"is_available": True, "device_count": 1, "get_arch_list": built.split()}
-    for name, answer in (answers | {"get_device_capability": card, "get_device_name": "Mock"}).items():
-        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    show_cards(monkeypatch, built, card)
     assert pick_device("auto") == (CPU if cure else torch.device("cuda", 0))
     assert cure in caplog.text if cure else not caplog.text
+
+
+def test_auto_prefers_the_cpus_kernels_to_plain_pytorch_on_an_amd_card(monkeypatch, caplog):
+    show_cards(monkeypatch, "gfx1100")
+    monkeypatch.setattr(torch.version, "hip", "6.2")
+    assert pick_device("cuda") == torch.device("cuda", 0) and not caplog.text
+    assert pick_device("auto") == CPU and "ROCm" in caplog.text
+    monkeypatch.setattr("recon.cpu.available", lambda: False)
+    assert pick_device("auto") == torch.device("cuda", 0)
+
+
+def test_auto_checks_the_kernels_on_this_ranks_own_card(monkeypatch, caplog):
+    show_cards(monkeypatch, faulty=[1])
+    assert pick_device("auto") == torch.device("cuda", 0) and not caplog.text
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with pytest.warns(UserWarning, match="NVRTC does not load"):
+        assert pick_device("auto") == CPU
+    assert "self-check on cuda:1" in caplog.text and pick_device("cuda") == torch.device("cuda", 1)
 
 
 def test_training_on_the_reference_is_a_warning_with_its_cost(caplog):

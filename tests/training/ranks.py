@@ -5,12 +5,14 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 from recon.errors import InputError
 from recon.training import loop
+from recon.training.devices import common_device
 from recon.training.distributed import join_ranks
 from recon.training.settings import load_settings
 from tests.training.support import SMALL, shrink_recipes
@@ -59,6 +61,11 @@ def together(scene, folder):
         wide[rows], flat[rows] = ranks.rank + 1.0, 1
         found["rows"] = ranks.sum_rows(rows, [wide, flat]), wide, flat, ranks.bytes_sent
         found["few rows"] = [ranks.sum_rows(rows[:n], [wide.clone()]) for n in (0, ranks.rank)]
+        own = torch.device(["cuda", "cpu"][ranks.rank])  # only rank 0 has a GPU
+        found["named device"] = common_device(own, ranks, may_change=False).type
+        with mock.patch("recon.training.devices.pick_device", return_value=own):
+            mixed = train(settings("points", scene, folder / "mixed", train__steps=1, train__device="auto"))
+        found["auto device"] = mixed.field.gaussians.means.device.type
     for model in SMALL:
         found[model] = train(settings(model, scene, folder / model)).field.state_dict()
         for name in ("stopped", "resumed"):

@@ -54,6 +54,11 @@ def agreement(first, second):
     return psnr(*(run.field.render(camera, run.background).color for run in (first, second)))
 
 
+def test_auto_puts_all_ranks_on_the_cpu_if_one_has_no_gpu(ranks):
+    assert [rank["auto device"] for rank in ranks] == ["cpu", "cpu"]
+    assert [rank["named device"] for rank in ranks] == ["cuda", "cpu"]
+
+
 def test_ranks_train_on_the_same_corrections(ranks):
     assert ranks[0]["corrections"]["rows"]
     assert not differences(ranks[0]["corrections"], ranks[1]["corrections"])
