@@ -135,6 +135,8 @@ class Checker:
             f"- test PSNR: {score:.2f} dB (at least {self.scale.least_psnr:g})",
             f"- against the reference's render: {agreement:.1f} dB (at least {LEAST_AGREEMENT:g})",
         ]
+        if reserved := run.metrics["peak_reserved_mb"]:
+            lines += [f"- peak so far: {run.metrics['peak_memory_mb']:,.0f} MB, and {reserved:,.0f} reserved"]
         if not (score >= self.scale.least_psnr and agreement >= LEAST_AGREEMENT):
             raise CheckFailed("\n".join(lines))
         return lines

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import torch
 
 from recon.cuda.compiler import cached_image, target_for
-from recon.cuda.errors import CudaError
+from recon.cuda.errors import CudaError, DriverOutOfMemory
 from recon.kernels.structs import Arguments
 
 Size = tuple[int, int, int]
+_OUT_OF_MEMORY = 2  # a CUresult
 
 
 class Launch(NamedTuple):
@@ -33,9 +34,14 @@ def _library() -> ctypes.CDLL:
 
 
 def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_library(), name)(*arguments):
+    function = getattr(_library(), name)
+    if (status := function(*arguments)) == _OUT_OF_MEMORY:
+        torch.cuda.empty_cache()  # torch does this when its own allocations fail, but not for the driver's
+        status = function(*arguments)
+    if status:
         _library().cuGetErrorName(status, byref(text := c_char_p()))
-        raise CudaError(text.value.decode() if text.value else f"CUDA error {status}")
+        error = DriverOutOfMemory if status == _OUT_OF_MEMORY else CudaError
+        raise error(text.value.decode() if text.value else f"CUDA error {status}")
 
 
 def first_card() -> tuple[str, tuple[int, int]]:

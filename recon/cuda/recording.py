@@ -26,6 +26,7 @@ class Recording:
         self._changed: set[int] = set()
         self._outputs: dict[int, Tensor] = {}
         self._graph: driver.Graph | None = None
+        self.refusal: str | None = None  # why the driver would not make a graph of it
 
     def __len__(self) -> int:
         return len(self._launches)
@@ -53,10 +54,18 @@ class Recording:
                 setattr(struct, member, value)
 
     def replay(self) -> None:
-        if self._graph is None:
-            self._graph = driver.Graph(self._launches)
+        """As a graph, or launch by launch if the driver will not make one."""
+        if self._graph is None and self.refusal is None:
             self._changed.clear()
-        self._graph.launch(self._changed)
+            try:
+                self._graph = driver.Graph(self._launches)
+            except CudaError as error:
+                self.refusal = str(error)
+        if self._graph is None:
+            for launch in self._launches:
+                driver.enqueue(*launch)
+        else:
+            self._graph.launch(self._changed)
         self._changed.clear()
         torch.autograd.graph.increment_version(self._outputs.values())
 
@@ -109,4 +118,6 @@ def _adam_steps(device: torch.device, replayed: bool) -> Tensor:
             recording.replay()
         else:
             launch_both(step_size)
+    if recording.refusal:
+        raise CudaError(recording.refusal)
     return tables

@@ -1,5 +1,6 @@
 """On a GPU, a steady step is taken once by plain launches, and then replayed with other numbers in it."""
 
+import logging
 from collections.abc import Callable, Hashable
 
 import torch
@@ -11,6 +12,8 @@ from recon.field.protocol import Job
 from recon.kernels import backend_for
 
 Losses = dict[str, Tensor]
+
+log = logging.getLogger(__name__)
 
 
 class Replays:
@@ -24,7 +27,7 @@ class Replays:
             and backend_for(torch.empty(0, device=job.device)) == "cuda"
             and replays_work(job.device)
         )
-        self._job = job
+        self._job, self._has_warned = job, False
         self._known: dict[Hashable, tuple[Recording, list[str]]] = {}
 
     def forget(self) -> None:
@@ -56,4 +59,7 @@ class Replays:
         recording.set("SumArgs", totals=values.data_ptr())
         edit(recording)
         recording.replay()
+        if recording.refusal and not self._has_warned:
+            self._has_warned = True
+            log.warning("A CUDA graph could not be made (%s), so some steps are slower.", recording.refusal)
         return dict(zip(names, values.unbind(), strict=True))

@@ -71,6 +71,7 @@ class Cloud:
         self.optimizer.select(rows)
         self.ages = self.ages[rows]
         self._take_views()
+        torch.cuda.empty_cache()  # the old tables' blocks are too small for any later ones, and would pile up
 
     def densify(self, plan: Plan, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Children keep their parent's moments and multipliers, and a little of its age.

@@ -20,7 +20,7 @@ from recon.field.protocol import Job, Learner
 from recon.training import pictures
 from recon.training.camera_plot import plot_cameras
 from recon.training.clock import Chore, Clock, Position, Schedule
-from recon.training.devices import peak_memory_mb
+from recon.training.devices import peak_memory_mb, peak_reserved_mb
 from recon.training.distributed import DistributedRanks
 from recon.training.events import EventFile
 from recon.training.metrics import ViewResult
@@ -136,8 +136,9 @@ class Monitor:
         done = now.progress - first.progress
         return (now.seconds - first.seconds) * (1 - now.progress) / done if done > 0 else 0.0
 
-    def peak_memory_mb(self) -> float:
-        return peak_memory_mb(self._job.device)
+    def memory(self) -> dict[str, float | None]:
+        device = self._job.device
+        return {"peak_memory_mb": peak_memory_mb(device), "peak_reserved_mb": peak_reserved_mb(device)}
 
     def show_result(self, tag: str, result: ViewResult) -> None:
         panel = pictures.comparison(result.rendering, result.target, f"{result.name}, {result.psnr:.2f} dB")
@@ -166,7 +167,7 @@ class Monitor:
             if values := [value for value in torch.stack(tensors).tolist() if math.isfinite(value)]:
                 scalars["loss/total" if name == "loss" else f"loss/{name}"] = fmean(values)
         scalars["run/step_ms"] = 1000 * (now.seconds - self._last.seconds) / steps
-        scalars["run/peak_memory_mb"] = self.peak_memory_mb()
+        scalars |= {f"run/{name}": size for name, size in self.memory().items() if size is not None}
         scalars["run/primitives"] = self._learner.field.primitives
         scalars["run/progress"] = now.progress
         if isinstance(ranks := self._job.ranks, DistributedRanks):

@@ -49,7 +49,7 @@ def write_results(
     metrics = summarize(rows) | {
         "steps": run.step,
         "train_seconds": checkpoint.position.seconds,
-        "peak_memory_mb": monitor.peak_memory_mb(),
+        **monitor.memory(),
         "backend": backend,
         "primitives": run.field.primitives,
     }

@@ -182,8 +182,10 @@ class VoxelLearner:
         return Rendered(ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
 
     def _resize_batches(self) -> None:
+        """Also follows each change of the grid or the pool."""
         self._room = None
         self._replays.forget()
+        torch.cuda.empty_cache()  # blocks of the old sizes would pile up
 
     def _variation(self, values: GridValues) -> Variation:
         density = self._recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train))
@@ -208,8 +210,8 @@ class VoxelLearner:
             self._replays.forget()
         if is_due(step, recipe.pool_interval) and self._turns > 1:
             self._turn = (self._turn + 1) % self._turns
-            self._resize_batches()
             del self._pool
+            self._resize_batches()
             self._pool = self._filled_pool()
 
     def _filled_pool(self) -> PixelPool:

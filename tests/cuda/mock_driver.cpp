@@ -8,9 +8,15 @@
 constexpr long FIRST_CONTEXT = 1L << 36;  // device d has this plus d, which no int holds
 static thread_local long contexts[8], depth;
 static long current() { return depth ? contexts[depth - 1] : 0; }
-constexpr int NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, DRIVER_MISMATCH = 803;
+constexpr int OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500, DRIVER_MISMATCH = 803;
+
+#define printf(...) (quiet ? 0 : printf(__VA_ARGS__))
 
 extern "C" {
+
+long quiet, graphs, replays;  // `graphs` are those alive, executable or not
+long refusals;  // this many more instantiations or launches run out of memory
+static bool refuses() { return refusals > 0 && refusals--; }
 
 int cuInit(unsigned) { return getenv("MOCK_STATUS") ? atoi(getenv("MOCK_STATUS")) : 0; }
 int cuDriverGetVersion(int* number) { return *number = 12040, 0; }
@@ -22,6 +28,7 @@ int cuCtxPopCurrent_v2(long*) { return printf("pop to depth %ld\n", --depth), 0;
 
 int cuGetErrorName(int status, const char** name) {
     *name = status == NO_DEVICE         ? "CUDA_ERROR_NO_DEVICE"
+            : status == OUT_OF_MEMORY   ? "CUDA_ERROR_OUT_OF_MEMORY"
             : status == NOT_FOUND       ? "CUDA_ERROR_NOT_FOUND"
             : status == DRIVER_MISMATCH ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"
                                         : nullptr;
@@ -50,11 +57,15 @@ static int show(const char* verb, long node, const KernelNode& content) {
     return content.function == current() && content.threads[0] == 256 && !content.shared && !content.extra ? 0 : INVALID_CONTEXT;
 }
 
-int cuGraphCreate(long* graph, unsigned) { return *graph = 1L << 37, 0; }
-int cuGraphDestroy(long graph) { return printf("destroy graph %ld\n", graph >> 37), 0; }
-int cuGraphExecDestroy(long executable) { return printf("destroy graph %ld\n", executable >> 37), 0; }
-int cuGraphInstantiateWithFlags(long* executable, long graph, u64 flags) { return *executable = 2 * graph, int(flags); }
-int cuGraphLaunch(long executable, long stream) { return printf("replay graph %ld on stream %ld\n", executable >> 37, stream), 0; }
+int cuGraphCreate(long* graph, unsigned) { return *graph = 1L << 37, nodes = 0, graphs++, 0; }
+int cuGraphDestroy(long graph) { return printf("destroy graph %ld\n", graph >> 37), graphs--, 0; }
+int cuGraphExecDestroy(long executable) { return printf("destroy graph %ld\n", executable >> 37), graphs--, 0; }
+int cuGraphLaunch(long executable, long stream) { return printf("replay graph %ld on stream %ld\n", executable >> 37, stream), replays++, 0; }
+
+int cuGraphInstantiateWithFlags(long* executable, long graph, u64 flags) {
+    if (refuses()) return OUT_OF_MEMORY;
+    return *executable = 2 * graph, graphs++, int(flags);
+}
 
 int cuGraphAddKernelNode(long* node, long graph, const long* earlier, size_t count, const KernelNode* content) {
     if (graph != 1L << 37 || count != (nodes > 0) || (count && *earlier != nodes)) return INVALID_CONTEXT;
@@ -67,6 +78,7 @@ int cuGraphExecKernelNodeSetParams(long executable, long node, const KernelNode*
 
 int cuLaunchKernel(long function, unsigned bx, unsigned by, unsigned bz, unsigned tx, unsigned ty, unsigned tz,
                    unsigned shared, long stream, void** parameters, void** extra) {
+    if (refuses()) return OUT_OF_MEMORY;
     const AdamArgs& a = *static_cast<AdamArgs*>(parameters[0]);
     printf("launch %u,%u,%u of %u,%u,%u on device %ld and stream %ld with width %lld\n", bx, by, bz, tx, ty, tz,
            current() - FIRST_CONTEXT, stream, a.width);

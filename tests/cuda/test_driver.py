@@ -4,13 +4,15 @@ import locale
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
 
 from recon import cuda
-from recon.cuda import compiler, nvrtc
+from recon.cuda import compiler, driver, nvrtc
 from recon.cuda.errors import CudaError
+from recon.cuda.recording import recorded
 from recon.kernels.structs import pack
 
 SET_UP = """
@@ -82,6 +84,38 @@ def test_launches_reach_the_driver_in_the_tensors_context_and_torchs_stream(mock
         "pop to depth 0",
     ]
     assert "CUDA_ERROR_NOT_FOUND" in result.stderr
+
+
+def launch_one():
+    cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device("cpu"), width=5), 1, 256)
+
+
+def test_a_graph_gets_the_memory_that_torch_has_cached(driver_state, monkeypatch):
+    with recorded() as recording:
+        launch_one()
+    driver_state["refusals"].value = 10
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: setattr(driver_state["refusals"], "value", 0))
+    recording.replay()
+    assert driver_state["replays"].value == 1 and recording.refusal is None
+
+
+def test_without_memory_for_a_graph_the_edited_launches_run_plainly(driver_state):
+    with recorded() as recording:
+        launch_one()
+    driver_state["refusals"].value = 2
+    with mock.patch.object(driver, "enqueue", wraps=driver.enqueue) as enqueue:
+        for width in (6, 7):
+            recording.set("AdamArgs", width=width)
+            recording.replay()
+            assert enqueue.call_args.args[2].struct.width == width
+    assert enqueue.call_count == 2 and recording.refusal == "CUDA_ERROR_OUT_OF_MEMORY"
+    assert driver_state["graphs"].value == driver_state["replays"].value == 0
+
+
+def test_a_launch_without_memory_is_torchs_kind_of_error(driver_state):
+    driver_state["refusals"].value = 2
+    with pytest.raises(torch.OutOfMemoryError):
+        launch_one()
 
 
 @pytest.mark.parametrize("built_for", ["12.4", "13.0"])

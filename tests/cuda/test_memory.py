@@ -1,8 +1,10 @@
-"""Default sizes on simulated cards."""
+"""Memory on simulated cards."""
 
+import weakref
 from dataclasses import replace
 
 import pytest
+import torch
 
 from recon.errors import InputError
 from recon.field.protocol import Job
@@ -11,7 +13,9 @@ from recon.points.recipe import Recipe as PointRecipe
 from recon.voxel import VoxelLearner, VoxelSettings
 from recon.voxel.recipe import Recipe as VoxelRecipe
 from recon.voxel.sizes import GridBudget, batch_factor, pool_turns
-from tests.cuda.pretend import GPU, pretend_gpu
+from tests.cuda.pretend import CPU, GPU, pretend_gpu
+from tests.cuda.test_replay import MODELS, learner_of
+from tests.emulator import emulate
 from tests.field.scenes import ball_scene
 
 GIB = 2**30
@@ -56,3 +60,26 @@ def test_a_run_resumes_where_the_pool_has_another_size(caches):
     assert len(resumed.state_dict()["pool"]["errors"]) != len(state["pool"]["errors"])
     assert resumed.field.values.log_density.equal(learner.field.values.log_density)
     assert resumed.step(3, 0)["loss"].isfinite()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("model", MODELS)
+def test_torchs_cache_is_released_once_outgrown_tables_are_free(model, monkeypatch):
+    """Only then can it give their blocks back. A recording would keep them in use."""
+    tables, released = [], set()
+
+    def empty_cache():
+        released.update(number for number, table in enumerate(tables) if table() is None)
+
+    def largest_table():
+        field = learner.field
+        return (field.gaussians.sh_rest if model == "points" else field.values.features).untyped_storage()
+
+    monkeypatch.setattr(torch.cuda, "empty_cache", empty_cache)
+    with emulate():
+        learner = learner_of(model, CPU)
+        for step in range(42):
+            if not tables or tables[-1]() is not largest_table():
+                tables.append(weakref.ref(largest_table()))
+            learner.step(step, step / 100)
+    assert len(tables) > 2 and released == set(range(len(tables) - 1))

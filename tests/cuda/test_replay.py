@@ -76,17 +76,26 @@ def numbers_of(state):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_replayed_steps_are_the_plain_ones_through_resizes_and_an_overflow(model):
+def test_replayed_steps_are_the_plain_ones_through_resizes_refusals_and_an_overflow(model, caplog):
     """Threads run in the same order in both runs, so that atomics round alike."""
-    runs = {}
+    runs, made, make = {}, [], Graph.__init__
+
+    def refusing_every_third(graph, launches):
+        made.append(graph)
+        if len(made) % 3 == 2:
+            raise CudaError("CUDA_ERROR_OUT_OF_MEMORY")
+        make(graph, launches)
+
     for replayed in (True, False):
         with (
             emulate(),
             mock.patch("recon.field.replay.replays_work", return_value=replayed),
+            mock.patch.object(Graph, "__init__", refusing_every_third),
             counting_replays() as replays,
         ):
             runs[replayed] = fit(model, CPU, overflow_at=29)
-        assert (replays.call_count > STEPS / 3) == replayed
+        assert (replays.call_count > STEPS / 4) == replayed
+    assert caplog.text.count("CUDA_ERROR_OUT_OF_MEMORY") == 1
     assert runs[True][0] == runs[False][0]
     torch.testing.assert_close(numbers_of(runs[True][1]), numbers_of(runs[False][1]), rtol=0, atol=0)
 
@@ -156,7 +165,7 @@ def test_a_step_is_replayed_only_while_no_further_loss_is_live():
     assert (plainly.call_count, recording.call_count) == (5, 2)
 
 
-@pytest.mark.parametrize("fault", [None, "stale", "reversed", "refused"])
+@pytest.mark.parametrize("fault", [None, "stale", "reversed", "refused", "unmade"])
 def test_faulty_graphs_are_given_up_with_a_warning(fault):
     def launch(graph, changed):
         if fault == "refused":
@@ -168,6 +177,7 @@ def test_faulty_graphs_are_given_up_with_a_warning(fault):
     with (
         emulate(),
         mock.patch.object(Graph, "launch", launch),
+        mock.patch.object(driver, "Graph", side_effect=CudaError("none") if fault == "unmade" else Graph),
         warnings.catch_warnings(record=True) as caught,
     ):
         assert recording.replays_work.__wrapped__(CPU) == (fault is None)

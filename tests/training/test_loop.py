@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from recon.errors import InputError
+from recon.refine.corrections import Corrections
 from recon.training import clock, loop
 from recon.training.checkpoint import checkpoint_paths
 from recon.training.loop import train
@@ -52,7 +54,7 @@ def test_the_run_folder(configure):
     run = train(configure())
     metrics = json.loads((run.folder / "metrics.json").read_text())
     keys = {"psnr", "ssim", "views", "steps", "train_seconds", "peak_memory_mb", "backend", "primitives"}
-    keys |= {"psnr_aligned", "ssim_aligned"}
+    keys |= {"psnr_aligned", "ssim_aligned", "peak_reserved_mb"}
     assert metrics.keys() == keys and (metrics["steps"], metrics["primitives"]) == (8, 1)
     assert metrics["psnr"] == pytest.approx(np.mean([view["psnr"] for view in metrics["views"]]))
     for view, row in zip(run.scene().test, metrics["views"], strict=True):
@@ -65,6 +67,20 @@ def test_the_run_folder(configure):
     assert {"scene/cameras", "test/preview", "test/final_1", "slice"} <= set(tags["images"])
     assert "test/preview_normals" in tags["images"]
     assert tags["histograms"] == ["colors"]
+
+
+def test_a_gpus_reserved_memory_is_reported_beside_its_tensors(configure, monkeypatch):
+    assert train(configure("host")).metrics["peak_reserved_mb"] is None
+    job = loop._job
+    monkeypatch.setattr(loop, "_job", lambda *given: replace(job(*given), device=torch.device("cuda", 0)))
+    monkeypatch.setattr(loop, "_surveyed", lambda *_: Corrections())
+    monkeypatch.setattr(loop.devices, "synchronize", lambda _: None)
+    monkeypatch.setattr(loop, "make_learner", lambda settings, job: ToyLearner(None, job))
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 3 * 2**20)
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda _: 5 * 2**20)
+    run = train(configure())
+    for key, megabytes in (("peak_memory_mb", 3), ("peak_reserved_mb", 5)):
+        assert run.metrics[key] == events(run.folder).Scalars(f"run/{key}")[-1].value == megabytes
 
 
 def test_the_learner_is_never_given_a_test_view(configure, monkeypatch):
