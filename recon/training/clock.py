@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from statistics import median
 
 ALMOST_DONE = math.nextafter(1.0, 0.0)
+ADVANCE = 0.15  # of an allowance, which is there from the start
+FULL_RUN_SECONDS, MOST_BOOST = 160.0, 2.5  # a shorter run gets this one's allowance, within that factor
 
 
 class Clock:
@@ -75,10 +77,10 @@ class Schedule:
 
 
 class Chore:
-    """Due every `interval` seconds, or less often where it would take more than `share` of the time."""
+    """Due every `interval` seconds, or up to `longest` where it would take more than `share` of the time."""
 
-    def __init__(self, clock: Clock, interval: float, share: float) -> None:
-        self._clock, self._interval, self._share = clock, interval, share
+    def __init__(self, clock: Clock, interval: float, share: float, longest: float = math.inf) -> None:
+        self._clock, self._interval, self._share, self._longest = clock, interval, share, longest
         self._next = clock.seconds + interval
         self._cost = interval / 8  # a guess, until it has been done once
 
@@ -93,4 +95,24 @@ class Chore:
         yield
         end = self._clock.seconds
         self._cost = end - start
-        self._next = end + max(self._interval, self._cost / self._share)
+        self._next = end + min(max(self._interval, self._cost / self._share), self._longest)
+
+
+class Allowance:
+    """A share of the run's time, saved up as it goes. Work that was slow once is not put off for long."""
+
+    def __init__(self, clock: Clock, share: float) -> None:
+        self._clock, self._share, self._start = clock, share, clock.seconds
+        self._spent = self.last_cost = 0.0
+
+    def saved(self, run_seconds: float) -> float:
+        boost = min(max(FULL_RUN_SECONDS / max(run_seconds, 1), 1), MOST_BOOST)
+        earning = ADVANCE * run_seconds + (1 - ADVANCE) * (self._clock.seconds - self._start)
+        return boost * self._share * earning - self._spent
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        start = self._clock.seconds
+        yield
+        self.last_cost = self._clock.seconds - start
+        self._spent += self.last_cost

@@ -19,18 +19,19 @@ from recon.data.scene import Scene
 from recon.field.protocol import Job, Learner
 from recon.training import pictures
 from recon.training.camera_plot import plot_cameras
-from recon.training.clock import Chore, Clock, Position, Schedule
+from recon.training.clock import Allowance, Chore, Clock, Position, Schedule
 from recon.training.devices import peak_memory_mb, peak_reserved_mb
 from recon.training.distributed import DistributedRanks
 from recon.training.events import EventFile
 from recon.training.metrics import ViewResult
 from recon.training.probe import Probe, spread_probes
+from recon.training.recent_losses import RecentLosses
 
 HISTOGRAM_SAMPLES = 20_000
 SCORED_VIEWS, SCORED_PIXELS = 4, 1000  # of each split, and of each view
 PREVIEW_PIXELS, LAST_PREVIEW_PIXELS = 10_000, 250_000
-PROBING_SHARE = 0.008
-PROBING_ADVANCE = 0.15  # of the run, whose share may be spent early
+SCORING_SHARE, PREVIEW_SHARE = 0.006, 0.002
+RETRY_AFTER = 0.05  # of the run, when scoring would take too long, as in a grid's early fog
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def psnr_text(scores: Mapping[str, float]) -> str:
 
 
 class Monitor:
-    """Each chore has a share of the time, 1.3% in all, and comes less often rather than exceed it."""
+    """Each chore has a share of the time, and comes less often rather than exceed it."""
 
     def __init__(
         self,
@@ -81,7 +82,8 @@ class Monitor:
     ) -> None:
         self._events, self._learner, self._job = events, learner, job
         self._deadline, self._position = schedule.seconds, position
-        self._clock, self._probing_seconds, self._next_probe = clock, 0.0, 0.0
+        self._clock, self._next_probe = clock, 0.0
+        self._scoring, self._previewing = Allowance(clock, SCORING_SHARE), Allowance(clock, PREVIEW_SHARE)
         self._probes = [
             (split, probe)
             for split, views in (("train", scene.train), ("test", scene.test))
@@ -93,13 +95,14 @@ class Monitor:
         self._preview_tag = "test/preview" if scene.test else "train_view/preview"
         self.psnr: dict[str, float] = {}  # the latest, by split
         self._first = self._last = replace(position, seconds=clock.seconds)
-        self._losses: list[Mapping[str, Tensor]] = []
+        self._losses = RecentLosses()
         self._bytes_sent = 0.0
         length = schedule.seconds or 60.0
         self._chores = [
-            (Chore(clock, max(0.25, length / 1000), share=0.002), self._log_losses),
+            (Chore(clock, max(0.25, length / 1000), 0.002, longest=max(4.0, length / 100)), self._log_losses),
             (Chore(clock, max(1.0, length / 200), share=0.002), self._log_report),
-            (Chore(clock, max(1.0, length / 100), PROBING_SHARE), self._probe),
+            (Chore(clock, max(0.5, length / 100), share=math.inf), self._probe),
+            (Chore(clock, 0.25 if sys.stderr.isatty() else 10.0, share=0.001), self._draw_bar),
         ]
         self._bar = tqdm(
             total=1.0,
@@ -107,12 +110,12 @@ class Monitor:
             bar_format="{percentage:3.0f}%|{bar}| {desc}",
             dynamic_ncols=True,
         )
-        self._bar_chore = Chore(clock, 0.25 if sys.stderr.isatty() else 10.0, share=0.001)
 
     def after_step(self, losses: Mapping[str, Tensor]) -> None:
-        self._losses.append(losses)
-        for chore, action in [*self._chores, (self._bar_chore, self._draw_bar)]:
+        self._losses.add(losses)
+        for chore, action in self._chores:
             if chore.due(self._deadline):
+                losses["loss"].item()  # the wait for a GPU's queued steps is no cost of the chore
                 with chore.doing():
                     action()
 
@@ -154,18 +157,11 @@ class Monitor:
             log.info("%s on %d test views", shown, len(metrics["views"]))
 
     def _log_losses(self) -> None:
-        """Means since the last call. This is the only place where losses are read from the device."""
-        now, steps = self._position, len(self._losses)
+        now, steps = self._position, self._losses.steps
         if steps == 0:
             return
-        series = defaultdict(list)
-        for losses in self._losses:
-            for name, value in losses.items():
-                series[name].append(value)
-        scalars = {}
-        for name, tensors in series.items():
-            if values := [value for value in torch.stack(tensors).tolist() if math.isfinite(value)]:
-                scalars["loss/total" if name == "loss" else f"loss/{name}"] = fmean(values)
+        means = self._losses.means()
+        scalars = {"loss/total" if name == "loss" else f"loss/{name}": mean for name, mean in means.items()}
         scalars["run/step_ms"] = 1000 * (now.seconds - self._last.seconds) / steps
         scalars |= {f"run/{name}": size for name, size in self.memory().items() if size is not None}
         scalars["run/primitives"] = self._learner.field.primitives
@@ -174,7 +170,7 @@ class Monitor:
             scalars["run/sent_mb_a_step"] = (ranks.bytes_sent - self._bytes_sent) / 1e6 / steps
             self._bytes_sent = ranks.bytes_sent
         self._events.scalars(now.step, scalars)
-        self._last, self._losses = replace(now), []
+        self._last, self._losses = replace(now), RecentLosses()
 
     def _log_report(self) -> None:
         step, report = self._position.step, self._learner.report()
@@ -189,17 +185,18 @@ class Monitor:
             self._events.image(step, tag, pictures.heat_map(image))
 
     def _probe(self) -> None:
-        """Spends little ahead of its share, or one look into a grid's early fog would cost all the rest."""
-        start, progress = self._clock.seconds, self._position.progress
-        if progress < self._next_probe:
+        """The preview costs several times the scores, so it has an allowance of its own."""
+        run_seconds = self._deadline or self._position.seconds + self.seconds_left
+        progress, saved = self._position.progress, self._scoring.saved(run_seconds)
+        if progress < self._next_probe or saved < self._scoring.last_cost:
             return
-        whole_run = self._deadline or self._position.seconds + self.seconds_left
-        saved = PROBING_SHARE * whole_run * min(progress + PROBING_ADVANCE, 1) - self._probing_seconds
-        if self._log_scores(most_seconds=saved / 2):  # the preview costs up to as much again
-            self._log_preview(self._preview)
-        else:
-            self._next_probe = progress + PROBING_ADVANCE / 3
-        self._probing_seconds += self._clock.seconds - start
+        with self._scoring.spending():
+            is_scored = self._log_scores(most_seconds=1.25 * saved)  # the field has grown since the last time
+        if not is_scored:
+            self._next_probe = progress + RETRY_AFTER
+        elif self._previewing.saved(run_seconds) >= self._previewing.last_cost:
+            with self._previewing.spending():
+                self._log_preview(self._preview)
 
     def _log_scores(self, most_seconds: float = math.inf) -> bool:
         """Gives up as soon as the pace shows that it would take longer."""

@@ -24,7 +24,7 @@ int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char* name, int length, int) { return snprintf(name, length, "Mock 4090"), 0; }
 int cuDevicePrimaryCtxRetain(long* context, int device) { return *context = FIRST_CONTEXT + device, 0; }
 int cuCtxPushCurrent_v2(long context) { return contexts[depth++] = context, 0; }
-int cuCtxPopCurrent_v2(long*) { return printf("pop to depth %ld\n", --depth), 0; }
+int cuCtxPopCurrent_v2(long*) { return --depth, printf("pop to depth %ld\n", depth), 0; }
 
 int cuGetErrorName(int status, const char** name) {
     *name = status == NO_DEVICE         ? "CUDA_ERROR_NO_DEVICE"

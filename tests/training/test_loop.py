@@ -16,6 +16,7 @@ from recon.errors import InputError
 from recon.refine.corrections import Corrections
 from recon.training import clock, loop
 from recon.training.checkpoint import checkpoint_paths
+from recon.training.events import EventFile
 from recon.training.loop import train
 from recon.training.metrics import psnr
 from recon.training.results import render_path
@@ -149,6 +150,32 @@ def test_scores_and_the_preview_stay_fresh_in_a_short_run(configure, time, monke
     assert [event.step for event in logged.Images("test/preview")] == steps
     assert states[749].seconds_left == pytest.approx(15, abs=0.5)
     assert states[-2].psnr["test"] == pytest.approx(logged.Scalars("psnr/test")[-2].value)
+
+
+@pytest.mark.parametrize("length", [{"train__max_minutes": 1}, {"train__steps": 600}])
+@pytest.mark.parametrize("render_seconds", [0.004, 0.009])
+def test_a_costly_preview_leaves_a_one_minute_run_its_curve(configure, time, length, render_seconds):
+    time.charge(ToyLearner, "step", 0.1)
+    time.charge(ToyField, "render", render_seconds)
+    time.charge(ToyField, "render_surface", 0.13)
+    run = train(configure(**length))
+    logged = events(run.folder)
+    steps = [event.step for event in logged.Scalars("psnr/test")]
+    assert len(steps) > 12 and np.diff([0, *steps]).max() < 60 and len(logged.Images("test/preview")) > 2
+    assert time.spent["step"] > 0.975 * run.metrics["train_seconds"]
+
+
+def test_one_slow_write_does_not_silence_the_log(configure, time, monkeypatch):
+    time.charge(ToyLearner, "step", 0.1)
+    scalars = EventFile.scalars
+
+    def stalling(file, step, values):
+        time.now += 2 * ("loss/total" in values and step < 5)
+        scalars(file, step, values)
+
+    monkeypatch.setattr(EventFile, "scalars", stalling)
+    logged = events(train(configure(train__steps=100)).folder).Scalars("loss/total")
+    assert np.diff([event.step for event in logged]).max() < 50
 
 
 @pytest.mark.parametrize(("step_seconds", "steps"), [(0.01, 50), (2.0, 29)])
