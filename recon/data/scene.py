@@ -5,7 +5,7 @@ import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -58,16 +58,22 @@ Decoded = TypeVar("Decoded", Photo, DepthMap)
 
 
 class PhotoCache:
-    """Keeps the photos and depth maps used most recently, within `budget` bytes. Threads may share it."""
+    """Keeps photos and depth maps within `budget` bytes. Threads may share it."""
+
+    RECENT = 64  # these are kept for work that moves among neighbouring photos
 
     def __init__(self, budget: float) -> None:
         self.budget = budget
         self.nbytes = 0
-        self._photos: OrderedDict[Hashable, Any] = OrderedDict()
+        self._photos: OrderedDict[Hashable, Any] = OrderedDict()  # by last use
+        self._uses = 0
+        self._last_use: dict[Hashable, int] = {}  # of all that were ever asked for
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, decode: Callable[[], Decoded]) -> Decoded:
         with self._lock:
+            self._uses += 1
+            self._last_use[key] = self._uses
             if key in self._photos:
                 self._photos.move_to_end(key)
                 return self._photos[key]
@@ -77,8 +83,16 @@ class PhotoCache:
                 self._photos[key] = photo
                 self.nbytes += photo.nbytes
                 while self.nbytes > self.budget:
-                    self.nbytes -= self._photos.popitem(last=False)[1].nbytes
+                    self.nbytes -= self._photos.pop(self._least_needed()).nbytes
         return photo
+
+    def _least_needed(self) -> Hashable:
+        """Training goes over all photos in passes, so the oldest is the next to be needed, and one that has
+        just had its turn is the last. But one that two passes have left out is no longer in use."""
+        oldest = next(iter(self._photos))
+        if self._uses - self._last_use[oldest] > 2 * len(self._last_use):
+            return oldest
+        return next(islice(reversed(self._photos), self.RECENT, None), oldest)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """What each step trains on: a view, at a size that rises as the run goes, over a background."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import torch
 
 from recon.cuda.recording import Recording
 from recon.data.camera import Camera
-from recon.data.scene import Photo
+from recon.data.scene import Photo, View
 from recon.field.backdrop import Backdrop
 from recon.field.batch import ImageBatch
 from recon.field.image_loss import make_target, target_members
@@ -58,7 +59,8 @@ class Choice(NamedTuple):
 class ImageBatches:
     def __init__(self, job: Job, settings: PointSettings, recipe: Recipe) -> None:
         self._job, self._blur = job, screen_blur(settings.antialiased)
-        self._photos = DevicePhotos(job.device)
+        self._photos, self._all_fit = DevicePhotos(job.device), job.scene.fits_in_memory
+        self._unread = set(range(len(job.scene.train)))  # a photo is corrected when it is first read
         self.backdrop = Backdrop(job, recipe.random_background_until)
         cameras = [view.camera for view in job.scene.train]
         self.side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
@@ -71,8 +73,10 @@ class ImageBatches:
         index = shuffled_index(job.seed, number, len(job.scene.train))
         view = job.scene.train[index]
         red, green, blue, across, down = uniform_numbers(job.seed, "batch", number, 5)
-        photo, background = self._photos.get(view), self.backdrop.behind_image(progress, (red, green, blue))
-        common = index, background, stride
+        self._unread.discard(index)
+        upcoming = self._views_after(number) if self._unread or not self._all_fit else ()
+        photo = self._photos.get(view, upcoming)
+        common = index, self.backdrop.behind_image(progress, (red, green, blue)), stride
         if progress < recipe.sharp_from or stride == 1:
             camera, first = _averaged(view.camera, stride), (stride / 2, stride / 2)
             return Choice(*common, camera, photo, stride, first, self._blur)
@@ -81,6 +85,15 @@ class ImageBatches:
         photo = Photo(photo.pixels[top::stride, left::stride], ignore)
         camera, first = _strided(view.camera, stride, left, top), (left + 0.5, top + 0.5)
         return Choice(*common, camera, photo, 1, first, self._blur / stride**2)
+
+    def _views_after(self, number: int) -> Iterator[View]:
+        """This rank's, for as many steps as there are views."""
+        job, views = self._job, self._job.scene.train
+        first = number // job.batches_of_all_ranks
+        for step in range(first, first + len(views)):
+            for later in job.batches(step):
+                if later > number:
+                    yield views[shuffled_index(job.seed, later, len(views))]
 
     def stride(self, progress: float, recipe: Recipe) -> int:
         risen = min(progress / recipe.full_size_at, 1) ** recipe.size_power

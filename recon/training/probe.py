@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
+from recon.data.parallel import in_parallel
 from recon.data.scene import Photo, View
 from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Field, Rendering
@@ -78,4 +79,5 @@ class Probe:
 def spread_probes(views: list[View], count: int, pixels: int) -> list[Probe]:
     """From the middles of equal parts of the list."""
     count = min(count, len(views))
-    return [Probe.of(views[(2 * part + 1) * len(views) // (2 * count)], pixels) for part in range(count)]
+    chosen = (views[(2 * part + 1) * len(views) // (2 * count)] for part in range(count))
+    return list(in_parallel(lambda view: Probe.of(view, pixels), chosen))

@@ -20,15 +20,16 @@ from recon.kernels import backend_for
 from recon.kernels.workspace import Workspace
 from recon.voxel.field import VoxelField
 from recon.voxel.marching import Room
-from recon.voxel.pixels import DrawnRays, PixelPool
+from recon.voxel.pixels import DrawnRays
 from recon.voxel.recipe import Recipe
 from recon.voxel.samples import Rays
 from recon.voxel.scatter import Variation
 from recon.voxel.settings import VoxelSettings
-from recon.voxel.sizes import GridBudget, batch_factor, pool_turns
+from recon.voxel.sizes import GridBudget, batch_factor
 from recon.voxel.space import BRICK
 from recon.voxel.stages import Stages
 from recon.voxel.trainer import GridTrainer
+from recon.voxel.turns import Turns
 from recon.voxel.values import GridValues, RayPass
 
 _TALLIES = ("events", "batch_rays", "event_rays", "recent_rays", "recent_samples")
@@ -51,14 +52,14 @@ class VoxelLearner:
             GridBudget(settings, job),
         )
         self._step = Step(job, Objective())
-        self._turns, self._batch_factor = pool_turns(job, self._pixels), batch_factor(job, recipe)
-        self._turn = 0 if state is None else stored_count(state, "turn", len(views) - 1) % self._turns
+        turn = 0 if state is None else stored_count(state, "turn", len(views) - 1)
+        self._turns, self._batch_factor = Turns(job, self._pixels, turn), batch_factor(job, recipe)
         if state is None:
             self._plan(expected_batches(job, 0, 0))
         else:
             self._restore_plan(state)
         self._budget.check(self._stages.sizes)
-        self._pool = self._filled_pool()
+        self._pool = self._turns.filled_pool(self._recipe)
         if state is None:
             self._trainer = self._stages.start()
             self._tallies = dict.fromkeys(_TALLIES, 0) | {"batch_rays": recipe.first_rays}
@@ -109,7 +110,7 @@ class VoxelLearner:
         return VoxelField(values, self._trainer.tables.multipliers("density"), fills_gaps, self._backdrop.sky)
 
     def step(self, step: int, progress: float) -> dict[str, Tensor]:
-        self._keep_house(step)
+        self._keep_house(step, progress)
         grid, batches = self._trainer.grid, expected_batches(self._job, step, progress)
         self._follow_the_work(batches, progress)
         self._change_grid(progress)
@@ -120,7 +121,7 @@ class VoxelLearner:
 
     def coarse_step(self, step: int, progress: float) -> dict[str, Tensor]:
         """A step of a run that is all coarse stage: at the full rate, on the first grid."""
-        self._keep_house(step)
+        self._keep_house(step, progress)
         return self._learn(step, progress, rate_factor=1)
 
     def _learn(self, step: int, progress: float, rate_factor: float) -> Losses:
@@ -191,7 +192,7 @@ class VoxelLearner:
         density = self._recipe.density_variation_for(values.grid.space.kind, len(self._job.scene.train))
         return Variation(values.log_density, values.features, density, self._recipe.feature_variation)
 
-    def _keep_house(self, step: int) -> None:
+    def _keep_house(self, step: int, progress: float) -> None:
         """What happens between steps: batch sizes, chances and turns of photos."""
         job, recipe, tallies = self._job, self._recipe, self._tallies
         if is_due(step, recipe.batch_interval):
@@ -208,15 +209,10 @@ class VoxelLearner:
         if is_due(step, recipe.chance_interval):
             self._pool.refresh(job.ranks, recipe)
             self._replays.forget()
-        if is_due(step, recipe.pool_interval) and self._turns > 1:
-            self._turn = (self._turn + 1) % self._turns
+        if self._turns.advance(step, progress, recipe):
             del self._pool
             self._resize_batches()
-            self._pool = self._filled_pool()
-
-    def _filled_pool(self) -> PixelPool:
-        views = self._job.scene.train
-        return PixelPool(views, range(self._turn, len(views), self._turns), self._job.device, self._recipe)
+            self._pool = self._turns.filled_pool(recipe)
 
     def _change_grid(self, progress: float) -> None:
         job, recipe, tallies = self._job, self._recipe, self._tallies
@@ -271,7 +267,7 @@ class VoxelLearner:
             "resolution": self._stages.sizes.resolution,
             "max_voxels": self._stages.sizes.max_voxels,
         }
-        return {**parts, **plan, **self._tallies, "turn": self._turn}
+        return {**parts, **plan, **self._tallies, "turn": self._turns.turn}
 
 
 def _restepped(values: GridValues, factor: float) -> GridValues:

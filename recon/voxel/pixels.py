@@ -1,6 +1,7 @@
 """The training pixels, from which batches of rays are drawn where the error is."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from recon.cpu.memory import on_huge_pages
 from recon.data.camera import Camera
-from recon.data.scene import View
+from recon.data.parallel import in_parallel
+from recon.data.scene import Photo, View
 from recon.field.batch import RayBatch
 from recon.field.dispatch import dispatch
 from recon.field.protocol import State
@@ -35,7 +37,14 @@ class DrawnRays(RayBatch):
 class PixelPool:
     """The `chosen` views' photos, still 8-bit, in blocks that each keep a running error."""
 
-    def __init__(self, all_views: list[View], chosen: range, device: torch.device, recipe: Recipe) -> None:
+    def __init__(
+        self,
+        all_views: list[View],
+        chosen: range,
+        device: torch.device,
+        recipe: Recipe,
+        read: Callable[[View], Photo] = lambda view: view.photo(),
+    ) -> None:
         self._recipe, views = recipe, [all_views[number] for number in chosen]
         counts = [
             math.ceil(view.camera.height / SIDE) * math.ceil(view.camera.width / SIDE) for view in views
@@ -45,14 +54,15 @@ class PixelPool:
         planes: dict[object, int] = {}
         tables: list[Tensor] = []
         plane_rows = []
-        for view, pixels, valid in zip(
-            views, self._pixels.split(counts), self._valid.split(counts), strict=True
+        photos = in_parallel(lambda view: _blocks_of(read(view)), views)
+        for view, photo, pixels, valid in zip(
+            views, photos, self._pixels.split(counts), self._valid.split(counts), strict=True
         ):
             if view.camera.intrinsics not in planes:
                 planes[view.camera.intrinsics] = sum(map(len, tables))
                 tables.append(_block_planes(view.camera))
             plane_rows.append(planes[view.camera.intrinsics] + torch.arange(len(pixels), dtype=torch.int32))
-            for total, part in zip((pixels, valid), _blocks_of(view), strict=True):
+            for total, part in zip((pixels, valid), photo, strict=True):
                 total.copy_(part)
         self._planes = torch.cat(tables).to(device)
         view_rows = torch.tensor(chosen, dtype=torch.int32).repeat_interleave(torch.tensor(counts))
@@ -202,9 +212,8 @@ def _block_planes(camera: Camera) -> Tensor:
     return torch.cat([planes[:, :1] - slopes.sum(1, keepdim=True), slopes, first], 1).float()
 
 
-def _blocks_of(view: View) -> tuple[Tensor, Tensor]:
+def _blocks_of(photo: Photo) -> tuple[Tensor, Tensor]:
     """A photo as (blocks, 64) packed RGBA, and a bit for each pixel that is to be trained on."""
-    photo = view.photo()
     height, width, channels = photo.pixels.shape
     down, across = math.ceil(height / SIDE), math.ceil(width / SIDE)
     pixels = torch.full((down * SIDE, across * SIDE, 4), 255, dtype=torch.uint8)

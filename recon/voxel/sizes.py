@@ -45,11 +45,14 @@ class GridBudget:
         check_fits(self.bytes_for(sizes), self._job.device, "voxel.resolution or voxel.max_voxels")
 
 
+def host_room(job: Job) -> float:
+    """The bytes of a pool in main memory."""
+    return min(HOST_POOL_BYTES, job.scene.cache_bytes or 1)
+
+
 def pool_turns(job: Job, pixels: int) -> int:
     """Photos that do not all fit in the pool take turns."""
-    room: float = min(HOST_POOL_BYTES, job.scene.cache_bytes or 1)
-    if job.device.type == "cuda":
-        room = SHARED.photo_share * least_usable_bytes(job)
+    room = SHARED.photo_share * least_usable_bytes(job) if job.device.type == "cuda" else host_room(job)
     return min(math.ceil(4 * pixels / room), len(job.scene.train))
 
 

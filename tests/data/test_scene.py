@@ -85,13 +85,34 @@ def test_a_similarity_scales_splats_and_survives_plain_values():
             Similarity.from_dict(damaged)
 
 
-def test_the_cache_drops_the_photo_used_longest_ago():
+def test_a_small_cache_drops_the_photo_used_longest_ago():
     cache, decoded = PhotoCache(60), []
     for key in "abacab":
         cache.get(key, lambda key=key: decoded.append(key) or blank())
     assert decoded == ["a", "b", "c", "b"]
     assert cache.get("huge", lambda: blank(90)).nbytes == 90
     assert cache.nbytes == 60
+
+
+def decodes(cache, keys):
+    decoded = []
+    for key in keys:
+        cache.get(key, lambda key=key: decoded.append(key) or blank())
+    return len(decoded)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_cache_for_half_the_photos_spares_nearly_half_of_each_pass(shuffled):
+    cache, generator = PhotoCache(750 * blank().nbytes), np.random.default_rng(0)
+    counts = [decodes(cache, generator.permutation(1500) if shuffled else range(1500)) for _ in range(5)]
+    assert max(counts[1:]) < 0.55 * 1500
+
+
+def test_photos_that_are_no_longer_asked_for_make_room():
+    """As those do that a GPU keeps."""
+    cache = PhotoCache(200 * blank().nbytes)
+    decodes(cache, range(300))
+    assert [decodes(cache, range(100, 300)) for _ in range(6)][-1] == 0
 
 
 def test_threads_share_the_cache_within_its_budget():
