@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from recon.field.memory import check_fits, least_usable_bytes, model_bytes
+from recon.field.memory import check_fits, least_of_ranks, least_usable_bytes, model_bytes, usable_bytes
 from recon.field.protocol import Job
 from recon.field.recipe import SHARED
 from recon.field.sampling import subject_pixels
@@ -47,13 +47,13 @@ class GridBudget:
 
 def host_room(job: Job) -> float:
     """The bytes of a pool in main memory."""
-    return min(HOST_POOL_BYTES, job.scene.cache_bytes or 1)
+    return min(HOST_POOL_BYTES, max(job.scene.cache_bytes, 1))
 
 
 def pool_turns(job: Job, pixels: int) -> int:
-    """Photos that do not all fit in the pool take turns."""
-    room = SHARED.photo_share * least_usable_bytes(job) if job.device.type == "cuda" else host_room(job)
-    return min(math.ceil(4 * pixels / room), len(job.scene.train))
+    """Photos that do not all fit in the pool take turns, the same ones on every rank."""
+    room = SHARED.photo_share * usable_bytes(job.device) if job.device.type == "cuda" else host_room(job)
+    return min(math.ceil(4 * pixels / least_of_ranks(job, room)), len(job.scene.train))
 
 
 def batch_factor(job: Job, recipe: Recipe) -> int:

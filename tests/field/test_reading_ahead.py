@@ -14,6 +14,7 @@ from recon.points import PointLearner, PointSettings
 from recon.points.batches import ImageBatches
 from recon.points.recipe import Recipe as PointRecipe
 from recon.voxel import VoxelLearner, VoxelSettings
+from recon.voxel.sizes import pool_turns
 from recon.voxel.turns import Turns
 from tests.field.scenes import SMALL_GRID, ball_scene
 from tests.training.support import differences
@@ -95,6 +96,12 @@ def test_under_a_time_limit_slow_fillings_take_a_tenth_of_it(scene, length, fill
         fills = turns.advance(step, seconds / 100, TURNING)
         step, seconds, filled = step + 1, seconds + 0.1 + 2 * fills, filled + fills
     assert filled == fillings
+
+
+def test_the_rank_with_the_smallest_cache_sizes_every_pool(scene):
+    ranks = Ranks()
+    ranks.size, ranks.sum = 2, lambda sizes: sizes[1:].fill_(2 * PHOTO_BYTES)
+    assert pool_turns(Job(scene, steps=1, ranks=ranks), VIEWS * 24**2) == VIEWS / 2
 
 
 def test_a_damaged_photo_raises_only_when_it_is_needed(scene):
