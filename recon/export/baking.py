@@ -13,13 +13,14 @@ from recon.data.camera import Camera
 from recon.data.scene import Photo
 from recon.export.exhibit import Exhibit
 from recon.export.meshing import Mesh, unit_rows
-from recon.export.pictures import fitted, progress, spread, to_bytes
+from recon.export.pictures import fitted, progress, to_bytes
 from recon.export.surfaces import Surface, Texture
 from recon.export.triangles import cover
 from recon.export.unwrapping import Atlas, unwrapped
+from recon.export.viewpoints import covering_numbers
 from recon.field.protocol import Field
 
-MOST_PHOTOS = 100
+USUAL_PHOTOS = 100
 PROBE_SIDE = 320  # of the renders that a photo's exposure and occluders are found by
 LONGEST_SIDE = 2048  # of a photo as it is used
 OCCLUDED = 0.05  # where the field is nearer than the mesh by this share, a photo shows something else
@@ -49,8 +50,8 @@ def textured(surface: Surface, exhibit: Exhibit, photos: Photos, longest_side: i
     assert surface.faces is not None
     views: list[tuple[Camera, Callable[[], Photo] | None]]
     views = [(camera, photos[name]) for name, camera in exhibit.cameras.items() if name in photos]
-    views = views or [(camera, None) for camera in exhibit.viewpoints(MOST_PHOTOS)]
-    views = [views[index] for index in spread(len(views), MOST_PHOTOS)]
+    views = [views[n] for n in covering_numbers(exhibit.field, [camera for camera, _ in views], USUAL_PHOTOS)]
+    views = views or [(camera, None) for camera in exhibit.viewpoints(USUAL_PHOTOS)]
     footprints = np.array([_footprint(surface.points, camera) for camera, _ in views])
     if photos and np.isnan(footprints).all():
         return textured(surface, exhibit, {}, longest_side)

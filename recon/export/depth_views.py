@@ -37,9 +37,9 @@ class DepthView:
             camera, depth, (255 * color / alpha.clamp_min(0.5)[..., None]).round().clamp(0, 255).byte()
         )
 
-    def hits(self) -> Tensor:
-        """(N, 3): where its pixels end."""
-        rows, columns = self.depth.isfinite().nonzero().unbind(1)
+    def hits(self, farthest: float = torch.inf) -> Tensor:
+        """(N, 3): where its pixels end, if that is at less than this depth."""
+        rows, columns = (self.depth < farthest).nonzero().unbind(1)
         local = (
             self.camera.directions(torch.stack([columns, rows], 1) + 0.5) * self.depth[rows, columns, None]
         )

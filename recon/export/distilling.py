@@ -1,5 +1,6 @@
 """Gaussians that look like a voxel field: they start on its surface and train on its renders."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -8,17 +9,18 @@ from tqdm import trange
 from recon.data.scene import Photo, Points, Scene, View
 from recon.errors import InputError
 from recon.export.exhibit import Exhibit
-from recon.export.pictures import progress
+from recon.export.pictures import fitted, progress
 from recon.field.protocol import Job
 from recon.points import PointField, PointLearner, PointSettings
 
 STEPS = 2000
-MOST_VIEWS, SIDE = 200, 1000
+USUAL_VIEWS, SIDE = 200, 1000  # more views share as many pixels
 FIRST_POINTS = 200_000  # the learner keeps as many as it has the steps for
 
 
 def distilled(exhibit: Exhibit, steps: int) -> PointField:
-    cameras, generator = exhibit.viewpoints(MOST_VIEWS, SIDE), torch.Generator().manual_seed(0)
+    cameras, generator = exhibit.viewpoints(USUAL_VIEWS), torch.Generator().manual_seed(0)
+    cameras = [fitted(camera, SIDE * math.sqrt(min(USUAL_VIEWS / len(cameras), 1))) for camera in cameras]
     views, positions, colors = [], [], []
     for number, camera in enumerate(progress(cameras, "Rendering the voxels")):
         rendering = exhibit.field.render(camera, (0.0, 0.0, 0.0))

@@ -9,8 +9,10 @@ from recon.data.camera import Camera
 from recon.data.scene import Similarity
 from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
 from recon.export.pictures import fitted, spread
+from recon.export.viewpoints import covering_numbers
 from recon.field.protocol import Color, Field
 
+FAR_OUT = 3  # from the origin; no camera of an orbit is
 AXES = {
     sign + name: float(f"{sign}1") * axis
     for sign in ("", "-")
@@ -30,10 +32,19 @@ class Exhibit:
     cameras: dict[str, Camera]  # those of training; a splat file without a scene has none
     focus: tuple[np.ndarray, float] | None = None  # the centre and radius of what a crop has left
 
-    def viewpoints(self, most: int, longest_side: float = math.inf) -> list[Camera]:
-        """Training cameras, evenly spread over their list, or without any, cameras all around."""
-        cameras = list(self.cameras.values()) or surrounding(self.up)
+    def viewpoints(self, usual: int, longest_side: float = math.inf) -> list[Camera]:
+        """Cameras that show all of the field: a `sample`, and more if the scene is too large for that."""
+        cameras = self._all_cameras()
+        return [fitted(cameras[n], longest_side) for n in covering_numbers(self.field, cameras, usual)]
+
+    def sample(self, most: int, longest_side: float = math.inf) -> list[Camera]:
+        """Cameras evenly spread over their list, which is enough for a typical value."""
+        cameras = self._all_cameras()
         return [fitted(cameras[index], longest_side) for index in spread(len(cameras), most)]
+
+    def _all_cameras(self) -> list[Camera]:
+        """Those of training, or without any, cameras all around."""
+        return list(self.cameras.values()) or surrounding(self.up)
 
     def framing(self) -> Framing:
         return Framing.like(list(self.cameras.values())) if self.cameras else Framing(800, 600, 45)
@@ -68,6 +79,6 @@ class Exhibit:
 
 
 def pivot(camera: Camera) -> np.ndarray:
-    """The point ahead that is level with the subject."""
-    forward = camera.world_from_camera[:3, 2]
-    return camera.position + forward * max(-camera.position @ forward, 0.1)
+    """The point ahead that is level with the subject, or far out in a large capture at the usual depth."""
+    forward, is_far_out = camera.world_from_camera[:3, 2], np.linalg.norm(camera.position) > FAR_OUT
+    return camera.position + forward * (1 if is_far_out else max(-camera.position @ forward, 0.1))

@@ -1,5 +1,6 @@
 """The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -9,21 +10,28 @@ from scipy import ndimage
 from torch import Tensor
 
 from recon.data.camera import Camera
+from recon.data.covering import targets
 from recon.errors import InputError
 from recon.export.depth_views import DepthView
 from recon.export.meshing import Mesh, unit_rows, without_cavities, without_floaters, zero_crossing
-from recon.export.pictures import fitted, progress, spread
+from recon.export.pictures import fitted, progress
 from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import Surface
+from recon.export.viewpoints import Cones, typical_depths
 from recon.field.protocol import Field
+from recon.points.densify import spatial_order
 
 COARSEST, RESOLUTION, FINEST = 16, 384, 4096
-MAX_VIEWS = 100
+MAX_VIEWS = 100  # unless it takes more to cover the scene
+WIDE = 2  # a capture has no one subject if its cameras, and what they look at, span this many depths
+LONGEST_SPAN = 8  # depths, which get the whole resolution in a wide capture
+BACKGROUND = 3  # depths
+SMALLEST_SIDE, SMALLEST_WIDE_SIDE = 256, 160  # of a depth render
 VOXELS_A_PIXEL = 0.6  # the resolution over the longer side of a depth render
 BAND = 3  # voxels on either side of a surface that hold a distance
 PASSING = 0.4  # the weight of a view that sees far past a voxel, as it often does next to an edge
 SIGHT = 4  # truncation widths from a view's surface within which the hull may fill a hole
-CHUNK = 2**10  # bricks that are projected at once
+CHUNK = 2**10  # bricks, or as many points as they have, that are projected at once
 BLOCK = 32  # voxels along the side of a cube that is meshed at once
 HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from empty space
 NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
@@ -40,28 +48,62 @@ def with_margin(box: np.ndarray) -> np.ndarray:
     return box + 0.04 * max(np.ptp(box, axis=0).max(), 1e-3) * np.array([[-1], [1]])
 
 
-def _subject_bounds(hits: np.ndarray) -> np.ndarray:
-    """(2, 3): around what the cameras see, without a distant background that would take all the voxels."""
+def _bounds_of(hits: np.ndarray) -> np.ndarray:
+    return with_margin(np.percentile(hits, [0.02, 99.98], axis=0))
+
+
+def _on_the_subject(hits: np.ndarray) -> np.ndarray:
+    """Without a distant background, which would take all the voxels."""
     distances = np.linalg.norm(hits, axis=1)
     has_subject = (distances < 1).mean() > 0.1  # or else the cameras look outwards, at a room
-    near = hits[distances < (1 if has_subject else 1.5 * np.median(distances))]
-    return with_margin(np.percentile(near, [0.02, 99.98], axis=0))
+    return hits[distances < (1 if has_subject else 1.5 * np.median(distances))]
+
+
+def _wide_capture(field: Field, cameras: Sequence[Camera]) -> tuple[float, float] | None:
+    """The typical depth and the length of a flight or a walk; None if the cameras keep to one place."""
+    sample = cameras[:: -(-len(cameras) // 32)]
+    depths = typical_depths(field, sample)
+    if not (seeing := np.isfinite(depths)).any():
+        return None
+    places = np.array([camera.position for camera in sample]), targets(sample, depths)
+    length, depth = min(np.ptp(each[seeing], axis=0).max() for each in places), np.median(depths[seeing])
+    return (float(depth), float(length + depth)) if length > WIDE * depth else None
+
+
+def _voxels_along(length: float, depth: float, resolution: int) -> float:
+    return min(resolution * max(length / (LONGEST_SPAN * depth), 1), FINEST)
+
+
+def _as_needed(
+    cameras: list[Camera], depth: float, length: float, resolution: int, bounds: np.ndarray | None
+) -> list[Camera]:
+    """Those of a wide capture that may see the bounds, with no more pixels than their voxels need."""
+    if bounds is not None:
+        cameras, length = [cameras[n] for n in Cones(cameras).meeting(bounds)], np.ptp(bounds, axis=0).max()
+    focal = depth / length * _voxels_along(length, depth, resolution) / VOXELS_A_PIXEL
+    return [fitted(c, max(max(c.width, c.height) * focal / c.fx, SMALLEST_WIDE_SIDE)) for c in cameras]
 
 
 class Fusion:
-    """`resolution` voxels span the longest side of `bounds` (2, 3). All is in the normalised frame."""
+    """`resolution` voxels span the longest side of `bounds` (2, 3), or in a wide capture at most
+    `LONGEST_SPAN` of its depths. All is in the normalised frame."""
 
     def __init__(
         self, field: Field, cameras: Sequence[Camera], resolution: int, bounds: np.ndarray | None = None
     ) -> None:
-        chosen = spread(len(cameras), MAX_VIEWS)
-        cameras = [fitted(cameras[index], max(resolution / VOXELS_A_PIXEL, 256)) for index in chosen]
+        wide = _wide_capture(field, cameras)
+        cameras = [fitted(camera, max(resolution / VOXELS_A_PIXEL, SMALLEST_SIDE)) for camera in cameras]
+        if wide:
+            cameras = _as_needed(cameras, *wide, resolution, bounds)
         self._views = [DepthView.of(field, camera) for camera in progress(cameras, "Rendering depth")]
-        sample = torch.cat([view.hits()[::13] for view in self._views])
+        farthest = BACKGROUND * wide[0] if wide and bounds is None else math.inf
+        sample = torch.cat([torch.empty(0, 3), *(view.hits(farthest)[::13].clone() for view in self._views)])
         if len(sample) == 0:
             raise NoSurface(NO_SURFACE)
-        self.bounds = bounds = _subject_bounds(sample.numpy()) if bounds is None else bounds
-        self._voxel = float((bounds[1] - bounds[0]).max()) / resolution
+        if bounds is None:
+            bounds = _bounds_of(sample.numpy() if wide else _on_the_subject(sample.numpy()))
+        self.bounds, self._cones, length = bounds, Cones(cameras), float(np.ptp(bounds, axis=0).max())
+        self._voxel = length / (_voxels_along(length, wide[0], resolution) if wide else resolution)
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
         # Views can only be averaged where they agree to within the truncation.
         self._truncation = max(BAND * self._voxel, 4 * self._disagreement(sample))
@@ -79,6 +121,15 @@ class Fusion:
     def _positions(self, cells: np.ndarray) -> np.ndarray:
         return (self.bounds[0] + self._voxel * cells).astype(np.float32)
 
+    def _runs(
+        self, points: np.ndarray, size: int, label: str
+    ) -> Iterator[tuple[np.ndarray, list[DepthView]]]:
+        """Rows of points that lie together, each time with the views that may see them or their bricks."""
+        order, slack = spatial_order(torch.from_numpy(points)).numpy(), BRICK * self._voxel
+        for start in progress(range(0, len(order), size), label, unit="block"):
+            run = points[rows := order[start : start + size]]
+            yield rows, [self._views[n] for n in self._cones.meeting(np.vstack([run, run + slack]))]
+
     def _fuse(self, shape: np.ndarray) -> SparseGrid:
         """Visits only the voxels near some view's surface, so the cost grows with area, not volume."""
         grid = SparseGrid(
@@ -86,15 +137,15 @@ class Fusion:
         )
         if len(grid.values) == 0:
             raise NoSurface(NO_SURFACE)
-        for start in progress(range(0, len(grid.values), CHUNK), "Fusing", unit="block"):
-            voxels = grid.voxels(rows := slice(start, start + CHUNK))
-            distances = self._mean_distances(torch.from_numpy(self._positions(voxels)).flatten(0, 1))
+        for rows, views in self._runs(self._positions(grid.origins()), CHUNK, "Fusing"):
+            voxels = grid.voxels(rows)
+            distances = self._mean_distances(torch.from_numpy(self._positions(voxels)).flatten(0, 1), views)
             grid.values[rows] = np.where((voxels < shape).all(2), distances.view(-1, BRICK**3), np.nan)
         return grid
 
-    def _mean_distances(self, points: Tensor) -> Tensor:
+    def _mean_distances(self, points: Tensor, views: list[DepthView]) -> Tensor:
         totals, weights = torch.zeros(2, len(points))
-        for view in self._views:
+        for view in views:
             distance = (view.clearance(points)[0] / self._truncation).nan_to_num_(-1).clamp_(-1, 1)
             trust = torch.where(distance < 1, distance > -1, PASSING)
             totals.addcmul_(trust, distance)
@@ -171,19 +222,24 @@ class Fusion:
 
     def _in_sight(self, places: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """(N,) bool: whether each point faces a view that sees about as far."""
-        points, seen = torch.from_numpy(places), np.zeros(len(places), bool)
-        for view in self._views:
-            faces_it = np.einsum("ni,ni->n", view.camera.position - places, normals) > 0
-            seen |= faces_it & (view.clearance(points)[0].abs() < SIGHT * self._truncation).numpy()
+        seen = np.zeros(len(places), bool)
+        for rows, views in self._runs(places, CHUNK * BRICK**3, "Filling holes"):
+            points, ways = torch.from_numpy(places[rows]), normals[rows]
+            for view in views:
+                faces_it = np.einsum("ni,ni->n", view.camera.position - points.numpy(), ways) > 0
+                seen[rows] |= faces_it & (view.clearance(points)[0].abs() < SIGHT * self._truncation).numpy()
         return seen
 
     def _surface(self, points: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
         if len(points) == 0:
             raise NoSurface(NO_SURFACE)
         points, normals = points.astype(np.float32), normals.astype(np.float32)
-        return Surface(
-            points, normals, self._colors(torch.from_numpy(points), torch.from_numpy(normals)), faces
-        )
+        colors = np.empty_like(points)
+        for rows, views in self._runs(points, CHUNK * BRICK**3, "Colouring"):
+            colors[rows] = self._colors(
+                torch.from_numpy(points[rows]), torch.from_numpy(normals[rows]), views
+            )
+        return Surface(points, normals, colors, faces)
 
     def _normals(self, places: np.ndarray) -> np.ndarray:
         """The distance's gradient in the two by two by two voxels around each place."""
@@ -191,10 +247,10 @@ class Fusion:
         corners = (np.nan_to_num(self._distances.at(first + corner)) for corner in CORNERS)
         return unit_rows(np.stack(list(corners), 1) @ (2 * CORNERS - 1))
 
-    def _colors(self, points: Tensor, normals: Tensor) -> np.ndarray:
+    def _colors(self, points: Tensor, normals: Tensor, views: list[DepthView]) -> np.ndarray:
         """A mean over the views, led by those that see the point itself, and see it head on."""
         totals, weights = torch.zeros(len(points), 3), torch.zeros(len(points))
-        for view in progress(self._views, "Colouring"):
+        for view in views:
             clearance, index = view.clearance(points)
             towards = torch.nn.functional.normalize(points.new_tensor(view.camera.position) - points, dim=1)
             facing = (towards * normals).sum(1).clamp_min(0.05)

@@ -16,7 +16,7 @@ TRIALS, SAMPLES = 6000, 6000
 def ground_normal(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -> np.ndarray | None:
     """Of the plane that holds the most `hits` (N, 3), by RANSAC, or None if none holds enough.
 
-    Photos that are stored on their side, or shot straight down, suggest no vertical. Then any tilt will do.
+    Photos that are stored on their side suggest no vertical. Then any tilt will do.
     """
     random = np.random.default_rng(0)
     distances = np.linalg.norm(hits, axis=1)
@@ -28,7 +28,7 @@ def ground_normal(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -
     normals = np.cross(b - a, c - a)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
     plausible = np.abs(normals @ up) > math.cos(math.radians(MOST_TILT))
-    if cameras and np.median([-camera.world_from_camera[:3, 1] @ up for camera in cameras]) < 0.3:
+    if cameras and _are_on_their_side(cameras, up):
         plausible = normals.any(1)
         up = np.mean([-camera.world_from_camera[:3, 2] for camera in cameras], axis=0)
     if not plausible.any():
@@ -49,3 +49,9 @@ def ground_normal(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -
     if len(on_plane) < max(LEAST_SHARE * len(near), 3.3 * beside) or spreads[1] < (3 * THICKNESS) ** 2:
         return None
     return normal * math.copysign(1, normal @ up)
+
+
+def _are_on_their_side(cameras: Sequence[Camera], up: np.ndarray) -> bool:
+    """Their tops do not point up, and not because they look straight down."""
+    _, downs, forwards = np.median([up @ camera.world_from_camera[:3, :3] for camera in cameras], axis=0)
+    return -downs < 0.3 and -forwards < 0.9

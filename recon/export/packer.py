@@ -18,7 +18,7 @@ from recon.errors import InputError
 from recon.export.exhibit import Exhibit
 from recon.export.sog import encode_sog, write_sog
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
-from recon.export.usage import MOST_VIEWS, Usage
+from recon.export.usage import USUAL_VIEWS, Usage
 from recon.export.web_page import write_web_page
 from recon.points import Gaussians, PointField
 
@@ -88,7 +88,7 @@ class Packer:
 
     @cached_property
     def _usage(self) -> Usage:
-        return Usage.of(self._field, self._exhibit.viewpoints(MOST_VIEWS), self._exhibit.background)
+        return Usage.of(self._field, self._exhibit.viewpoints(USUAL_VIEWS), self._exhibit.background)
 
     def _reduced(self, count: int, quality: Quality) -> tuple[PointField, Usage]:
         rows = self._usage.most_needed(count)
@@ -152,7 +152,7 @@ class Packer:
         )
 
     def _pictures(self, field: PointField) -> Tensor:
-        cameras = self._exhibit.viewpoints(JUDGED_VIEWS, JUDGED_SIDE)
+        cameras = self._exhibit.sample(JUDGED_VIEWS, JUDGED_SIDE)
         return torch.cat(
             [field.render(camera, self._exhibit.background).color.flatten() for camera in cameras]
         )

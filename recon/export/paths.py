@@ -1,4 +1,4 @@
-"""Camera paths in the normalised frame, where the capture's cameras look at the origin from about 1 away."""
+"""Camera paths in the normalised frame, where what the capture's cameras see is about 1 from them."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,11 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation, RotationSpline
 
 from recon.data.camera import Camera
+from recon.data.normalise import capture_radius
+from recon.data.scene import Similarity
 
 KEY_SPACING = 0.25  # in `_places`; cameras that are nearer than this to the last one would only add shake
+ORBIT_RADIUS = 1.5  # a capture that reaches further is circled only in its middle
 TOUR_SPEED = 0.9  # in `_places` a second: about 35° around the subject
 
 
@@ -103,6 +106,17 @@ def orbit(cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: i
     """A closed loop that keeps to where the capture's cameras were, as other places were never learnt."""
     if not cameras:
         return circle(cameras, up, framing, frames)
+    if capture_radius(cameras) <= ORBIT_RADIUS:
+        return _orbit_of_origin(cameras, up, framing, frames)
+    middle = min(cameras, key=lambda camera: float(np.linalg.norm(camera.position)))
+    local = Similarity(middle.position + middle.world_from_camera[:3, 2])
+    near = [c for c in map(local.to_normalised, cameras) if np.linalg.norm(c.position) < ORBIT_RADIUS]
+    return list(map(local.to_input, _orbit_of_origin(near, up, framing, frames)))
+
+
+def _orbit_of_origin(
+    cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: int
+) -> list[Camera]:
     poses = np.array([camera.world_from_camera for camera in cameras])
     positions, forwards = poses[:, :3, 3], poses[:, :3, 2]
 

@@ -14,7 +14,7 @@ from recon.export.exhibit import Exhibit
 from recon.export.ground import ground_normal
 from recon.export.regions import Box
 from recon.export.subject import find_subject
-from recon.export.usage import MOST_VIEWS, supporting_views
+from recon.export.usage import USUAL_VIEWS, supporting_views
 from recon.field.protocol import Field
 from recon.points import PointField
 from recon.points.gaussians import rotation_matrices
@@ -43,13 +43,13 @@ def selected(exhibit: E, selection: Selection, level: bool = False) -> E:
         exhibit = _cleaned(exhibit)
     regions = [selection.box] if selection.box else []
     if level or selection.subject:
-        hits = surface_points(exhibit.field, exhibit.viewpoints(DEPTH_VIEWS, DEPTH_SIDE))
+        hits = surface_points(exhibit.field, exhibit.sample(DEPTH_VIEWS, DEPTH_SIDE))
         normal = ground_normal(hits, list(exhibit.cameras.values()), exhibit.up)
         if level:
             _log_vertical(exhibit, normal)
         exhibit = replace(exhibit, up=exhibit.up if normal is None else normal)
         if selection.subject:
-            regions.append(find_subject(hits, exhibit.viewpoints(MOST_VIEWS), exhibit.up))
+            regions.append(find_subject(hits, exhibit.sample(USUAL_VIEWS), exhibit.up))
             log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), exhibit))
     if not regions:
         return exhibit
@@ -94,7 +94,7 @@ def only(field: Field, kept: Tensor) -> Field:
 
 
 def _cleaned(exhibit: E) -> E:
-    field, cameras = exhibit.field, exhibit.viewpoints(MOST_VIEWS)
+    field, cameras = exhibit.field, exhibit.viewpoints(USUAL_VIEWS)
     assert isinstance(field, PointField | VoxelField)
     views = supporting_views(field, cameras)
     kept = views >= min(FEWEST_VIEWS, 1 + len(cameras) / 10)

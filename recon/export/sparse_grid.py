@@ -45,7 +45,7 @@ class SparseGrid:
         """(bricks, 3): the first voxel of each."""
         return BRICK * self._place(self._keys)
 
-    def voxels(self, rows: slice = slice(None)) -> np.ndarray:
+    def voxels(self, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """(bricks, BRICK³, 3): where those rows of `values` lie."""
         return BRICK * self._place(self._keys[rows])[:, None] + IN_BRICK
 

@@ -19,7 +19,7 @@ from recon.points.gaussians import SH_0
 from recon.points.projector import Projection
 from recon.voxel import VoxelField, march_rays
 
-MOST_VIEWS = 150
+USUAL_VIEWS = 150
 SIDE, VOXEL_SIDE = 640, 256  # of the pictures
 
 
