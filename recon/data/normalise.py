@@ -13,6 +13,7 @@ MIN_SPREAD = 0.01  # the mean sin² between optical axes, about 6°, below which
 BASELINES_AWAY = 4.0  # where parallel cameras are taken to look, when nothing else says
 UNIT_LIMITS = 0.5, 1.5  # in typical depths
 CLOSE_UP_LIMIT = 12  # the largest unit, in depths of the closest views, which near planes must not cut
+WIDE = 1.5
 MEASURED_VIEWS, POINTS_A_VIEW, MOST_POINTS, CELLS = 128, 50, 200_000, 8
 LEAST_TRAVEL, LONG_TRAVEL = 0.4**2 / 12, 4**2 / 12  # variances along tracks of 0.4 and 4 depths
 
@@ -53,6 +54,11 @@ def capture_radius(cameras: Sequence[Camera]) -> float:
     return max(round(float(np.linalg.norm([camera.position for camera in cameras], axis=1).mean()), 1), 1)
 
 
+def is_wide(cameras: Sequence[Camera]) -> bool:
+    """Whether normalised cameras reach well beyond what one of them sees, as a flight or a walk does."""
+    return capture_radius(cameras) > WIDE
+
+
 def middle_depth(bounds: DepthRange) -> float:
     """Half way in disparity."""
     return 2 / (1 / bounds[0] + 1 / bounds[1])
@@ -84,9 +90,9 @@ def ranges_in_view(cameras: list[Camera], points: Points | None) -> list[DepthRa
     ranges = []
     for camera in cameras[:: math.ceil(len(cameras) / MEASURED_VIEWS)]:
         grid = camera.resized(CELLS, CELLS)
-        places, depths = grid.project(positions)
-        seen = grid.contains(places) & (depths > 0)
-        cells, depths = (places[seen].long() * torch.tensor([1, CELLS])).sum(1).numpy(), depths[seen].numpy()
+        places, ahead = grid.project(positions)
+        seen = grid.contains(places) & (ahead > 0)
+        cells, depths = (places[seen].long() * torch.tensor([1, CELLS])).sum(1).numpy(), ahead[seen].numpy()
         counts = np.unique(cells, return_counts=True)[1]
         fronts = depths[np.lexsort((depths, cells))][counts.cumsum() - counts + counts // 10]
         ranges.append(depth_range(fronts.repeat(counts.clip(max=5))))

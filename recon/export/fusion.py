@@ -23,7 +23,7 @@ from recon.points.densify import spatial_order
 
 COARSEST, RESOLUTION, FINEST = 16, 384, 4096
 MAX_VIEWS = 100  # unless it takes more to cover the scene
-WIDE = 2  # a capture has no one subject if its cameras, and what they look at, span this many depths
+ONE_PLACE = 2  # a capture has no one subject if its cameras, and what they look at, span this many depths
 LONGEST_SPAN = 8  # depths, which get the whole resolution in a wide capture
 BACKGROUND = 3  # depths
 SMALLEST_SIDE, SMALLEST_WIDE_SIDE = 256, 160  # of a depth render
@@ -67,7 +67,7 @@ def _wide_capture(field: Field, cameras: Sequence[Camera]) -> tuple[float, float
         return None
     places = np.array([camera.position for camera in sample]), targets(sample, depths)
     length, depth = min(np.ptp(each[seeing], axis=0).max() for each in places), np.median(depths[seeing])
-    return (float(depth), float(length + depth)) if length > WIDE * depth else None
+    return (float(depth), float(length + depth)) if length > ONE_PLACE * depth else None
 
 
 def _voxels_along(length: float, depth: float, resolution: int) -> float:

@@ -10,11 +10,10 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation, RotationSpline
 
 from recon.data.camera import Camera
-from recon.data.normalise import capture_radius
+from recon.data.normalise import WIDE, is_wide
 from recon.data.scene import Similarity
 
 KEY_SPACING = 0.25  # in `_places`; cameras that are nearer than this to the last one would only add shake
-ORBIT_RADIUS = 1.5  # a capture that reaches further is circled only in its middle
 TOUR_SPEED = 0.9  # in `_places` a second: about 35° around the subject
 
 
@@ -103,14 +102,17 @@ def circle(
 
 
 def orbit(cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: int) -> list[Camera]:
-    """A closed loop that keeps to where the capture's cameras were, as other places were never learnt."""
+    """A closed loop that keeps to where the capture's cameras were, as other places were never learnt.
+
+    Of a wide capture, it circles only the middle.
+    """
     if not cameras:
         return circle(cameras, up, framing, frames)
-    if capture_radius(cameras) <= ORBIT_RADIUS:
+    if not is_wide(cameras):
         return _orbit_of_origin(cameras, up, framing, frames)
     middle = min(cameras, key=lambda camera: float(np.linalg.norm(camera.position)))
     local = Similarity(middle.position + middle.world_from_camera[:3, 2])
-    near = [c for c in map(local.to_normalised, cameras) if np.linalg.norm(c.position) < ORBIT_RADIUS]
+    near = [c for c in map(local.to_normalised, cameras) if np.linalg.norm(c.position) < WIDE]
     return list(map(local.to_input, _orbit_of_origin(near, up, framing, frames)))
 
 

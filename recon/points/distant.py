@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recon.data.normalise import capture_radius
-from recon.data.scene import Points, View
+from recon.data.normalise import capture_radius, is_wide
+from recon.data.scene import Points, Scene, View
 from recon.field.sampling import spread_views
 from recon.field.sky import SKY_TERMS
 from recon.matching.plates import plate_of
@@ -18,16 +18,21 @@ from recon.points.initial import joined
 from recon.points.recipe import Recipe
 
 
-def with_distant_points(points: Points, views: list[View], recipe: Recipe) -> Points:
+def with_distant_points(points: Points, scene: Scene, recipe: Recipe) -> Points:
     """Adds points far behind the parts of the photos that show no point.
 
     Without them, the nearest points fill those parts by drifting towards the cameras, where they hide the
     scene from other views. They lie beyond the whole capture, where a few photos' worth serves all cameras.
+    A flight gets none below it, where they would only show through the ground.
     """
-    depth = recipe.sky_depth * capture_radius([view.camera for view in views])
-    sample = spread_views(views, recipe.sky_views)
-    found = [_behind_gaps(points.positions, view, depth, recipe) for view in sample]
-    return joined(points, *(Points(positions, colors) for positions, colors in found))
+    cameras, found = [view.camera for view in scene.train], []
+    depth = recipe.sky_depth * capture_radius(cameras)
+    lowest = recipe.lowest_sky if is_wide(cameras) else -math.inf
+    for view in spread_views(scene.train, recipe.sky_views):
+        origins, directions, colors = _gaps(points.positions, view, recipe)
+        is_sky = normalize(directions) @ directions.new_tensor(scene.up) > lowest
+        found.append(Points(origins + depth * directions, colors).select(is_sky))
+    return joined(points, *found)
 
 
 def dome_around(views: list[View], recipe: Recipe) -> Gaussians:
@@ -40,7 +45,8 @@ def dome_around(views: list[View], recipe: Recipe) -> Gaussians:
     return replace(black, sh_dc=(weights @ colors - 0.5) / SH_0)
 
 
-def _behind_gaps(positions: Tensor, view: View, depth: float, recipe: Recipe) -> tuple[Tensor, Tensor]:
+def _gaps(positions: Tensor, view: View, recipe: Recipe) -> tuple[Tensor, Tensor, Tensor]:
+    """The origins, directions and colours of rays that pass no point."""
     camera, photo = view.camera, view.photo()
     cell = math.sqrt(camera.width * camera.height) / recipe.sky_side
     grid = camera.resized(math.ceil(camera.width / cell), math.ceil(camera.height / cell))
@@ -56,4 +62,4 @@ def _behind_gaps(positions: Tensor, view: View, depth: float, recipe: Recipe) ->
     if photo.ignore is not None:
         gaps &= ~photo.ignore[rows, columns]
     origins, directions = grid.rays()
-    return (origins + depth * directions)[gaps], photo.pixels[rows, columns, :3][gaps] / 255
+    return origins[gaps], directions[gaps], photo.pixels[rows, columns, :3][gaps] / 255

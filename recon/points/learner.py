@@ -304,7 +304,7 @@ class PointLearner:
         if points.splat is not None:  # already trained
             return points, self._budget.most
         if self._batches.backdrop.kind == "none":
-            return with_distant_points(points, views, recipe), most
+            return with_distant_points(points, self._job.scene, recipe), most
         return points, most
 
     def _first_surround(self) -> Gaussians | None:

@@ -68,6 +68,7 @@ class Recipe:
     sky_depth: float = 4.0  # in the capture's radii
     sky_side: int = 24  # of the grid over a photo whose empty cells get distant points
     sky_views: int = 16
+    lowest_sky: float = -0.3  # in a wide capture: the sine of its angle above the horizon
     random_depths: tuple[float, float] = (0.6, 1.6)  # where a view's are unknown
     largest_spacing: float = 0.05  # of 1, or of a distant point's distance
     initial_opacity: float = 0.2

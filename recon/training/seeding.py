@@ -1,4 +1,4 @@
-"""First points: matched between few photos, or from a few seconds of the coarse voxel stage."""
+"""First points: matched between photos, or from a few seconds of the coarse voxel stage."""
 
 import logging
 import math
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from recon.data.covering import covering_views
+from recon.data.normalise import is_wide
+from recon.data.parallax import Parallax
 from recon.data.scene import Points, View
 from recon.field.backdrop import backdrop_of
 from recon.field.coverage import are_a_handful, scarcity
@@ -59,8 +61,11 @@ def _matched(job: Job, recipe: MatchingRecipe) -> Points | None:
 
 def seed_points(job: Job) -> Points | None:
     """Points on the coarse surface, with the photos' colours and view counts as confidence; None if it
-    is empty."""
+    is empty. A wide capture would have a cell or two for each photo, so its photos are matched instead."""
     recipe = Recipe()
+    cameras = [view.camera for view in job.scene.train]
+    if is_wide(cameras) and (points := _parallax_points(job.scene.train, recipe)):
+        return points
     views = covering_views(job.scene.train, recipe.seed_views)
     plain = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), terms=())
     origins, directions, colors = map(
@@ -73,6 +78,16 @@ def seed_points(job: Job) -> Points | None:
     depths *= 1 + recipe.seed_spread * torch.randn(len(depths), generator=generator_for(job.seed, "seeds"))
     confidence = recipe.seed_confidence * (rates[hit] / rates[hit].median()).log()
     return Points((origins + directions * depths[:, None])[hit], colors[hit], confidence=confidence)
+
+
+def _parallax_points(views: list[View], recipe: Recipe) -> Points | None:
+    parallax = Parallax([view.camera for view in views], lambda number: views[number].photo())
+    chosen = set(covering_views(views, recipe.seed_views))
+    found = [parallax.matches(number) for number, view in enumerate(views) if view in chosen]
+    if len(matched := list(filter(None, found))) < len(found) / 2:
+        return None
+    positions, colors, _ = map(torch.cat, zip(*matched, strict=True))
+    return Points(positions.float(), colors)
 
 
 def _rays(view: View, side: int) -> tuple[Tensor, Tensor, Tensor]:

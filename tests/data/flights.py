@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 from scipy.spatial.transform import Rotation
 
 from recon.data import Camera
@@ -31,3 +32,12 @@ def flight(rows, columns, step=0.3, height=1.0, pitch=90, headings=(0,), wobble=
 def turned(cameras, rotation):
     poses = (np.vstack([rotation @ camera.world_from_camera[:3], [0, 0, 0, 1]]) for camera in cameras)
     return [replace(camera, world_from_camera=pose) for camera, pose in zip(cameras, poses, strict=True)]
+
+
+def ground_photo(camera, grain=1.0):
+    """(H, W, 3) bytes: mottled ground that never repeats, with blotches about a tenth of `grain` wide."""
+    origins, directions = camera.rays()
+    places = origins - origins[..., 2:] / directions[..., 2:] * directions
+    waves = 14 / grain * torch.randn(3, 36, generator=torch.Generator().manual_seed(0))
+    colors = 0.5 + 0.06 * (places @ waves).sin().unflatten(2, (3, 12)).sum(3)
+    return (255 * colors.clamp(0, 1)).byte().numpy()

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from recon.data.scene import Points
+from recon.data.scene import Points, Scene
 from recon.field.optimizer import OptimizerSettings
 from recon.field.protocol import Job
 from recon.points import PointLearner, PointSettings
@@ -62,7 +62,7 @@ def test_distant_points_fill_only_what_shows_no_point():
     view = ball_view(0, size=48)
     origins, directions = view.camera.rays()
     lower_half = (origins + directions)[24:].flatten(0, 1)
-    points = with_distant_points(Points(lower_half), [view], Recipe(sky_depth=4.0))
+    points = with_distant_points(Points(lower_half), Scene([view]), Recipe(sky_depth=4.0))
     assert torch.equal(points.positions[: len(lower_half)], lower_half)
     pixels, depths = view.camera.project(points.positions[len(lower_half) :])
     assert len(pixels) == 11 * 24 and pixels[:, 1].max() < 22  # 12 rows of cells, less one as a margin
