@@ -23,6 +23,7 @@ from recon.data.formats import read_capture
 from recon.data.masks import with_masks
 from recon.data.memory import default_cache_bytes
 from recon.data.normalise import depth_range, estimate_up, fit_transform, ranges_in_view
+from recon.data.parallax import ranges_in_photos
 from recon.data.photos import Size, covers_picture, load_photo, read_header, read_orientation, same_shape
 from recon.data.pose_check import check_poses
 from recon.data.scene import DepthMap, PhotoCache, Points, Scene, Similarity, View
@@ -64,6 +65,7 @@ def load_scene(settings: SceneSettings, transform: Similarity | None = None) -> 
 
     cameras = [shot.camera for shot in train]
     ranges = [shot.depth_range for shot in train if shot.depth_range] or ranges_in_view(cameras, points)
+    ranges = ranges if any(ranges) else ranges_in_photos(train)
     transform = transform or fit_transform(cameras, ranges)
     builder = _ViewBuilder(settings, capture, transform, masked_is_empty)
     if settings.depth_kind != "unused" and capture.points and not any(shot.depth for shot in train):
