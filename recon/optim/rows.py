@@ -17,6 +17,7 @@ from recon.optim.lookahead import SLOW, Lookahead
 from recon.optim.masked import SHARED_RATES, MaskedAdam
 from recon.optim.reference import per_row
 from recon.optim.row_adam import RowAdam
+from recon.optim.visible import bytes_as_mask
 
 Optimizers = Optimizer | Iterable[Optimizer]
 Params = MutableMapping[str, Any] | nn.ParameterDict
@@ -135,6 +136,7 @@ def _row_count(tensors: Mapping[str, Tensor] | nn.ParameterDict) -> int:
 
 
 def _indices(rows: Tensor, count: int) -> Tensor:
+    rows = bytes_as_mask(rows)
     if rows.ndim != 1 or rows.is_floating_point() or (rows.dtype == torch.bool and len(rows) != count):
         raise ValueError(
             f"rows must be a mask or a list of {count} rows; got {rows.dtype} {tuple(rows.shape)}"

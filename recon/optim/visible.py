@@ -15,6 +15,11 @@ from recon.optim.sharded import whole
 Visible = Tensor | Mapping[Tensor, Tensor]
 
 
+def bytes_as_mask(rows: Tensor) -> Tensor:
+    """As torch's indexing takes them."""
+    return rows.bool() if rows.dtype == torch.uint8 else rows
+
+
 def visibility_mask(visibility: Tensor) -> Tensor:
     if not isinstance(visibility, Tensor) or visibility.dtype in (torch.int32, torch.int64):
         found = getattr(visibility, "dtype", type(visibility))
@@ -52,10 +57,11 @@ def rows_by_param(
 
 
 def _checked(rows: Tensor, param: Tensor, distinct: bool, to_mask: bool) -> Tensor:
-    if not isinstance(rows, Tensor) or rows.dtype not in (torch.bool, torch.int32, torch.int64):
+    if not isinstance(rows, Tensor) or rows.dtype not in (torch.bool, torch.uint8, torch.int32, torch.int64):
         raise TypeError(
             f"visible must hold bools or integer indices; got {getattr(rows, 'dtype', type(rows))}"
         )
+    rows = bytes_as_mask(rows)
     if rows.ndim != 1 or param.ndim == 0 or (rows.dtype == torch.bool and rows.shape != param.shape[:1]):
         raise ValueError(
             f"visible has shape {tuple(rows.shape)}; it must be one mask or list "

@@ -147,3 +147,21 @@ def test_resampling_a_channel_first_grid():
     assert torch.equal(optimizer.per_lr, upsample(count / 7))
     step([optimizer], params)
     assert after["row_steps"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [keep_rows, clone_rows, reset_rows, lambda optimizers, _, rows: optimizers[0].step(visible=rows)],
+    ids=["keep", "clone", "reset", "step"],
+)
+def test_a_mask_of_bytes_is_a_mask(change):
+    def outcome(rows):
+        optimizers, params = cloud("per point")
+        change(optimizers, params, rows)
+        step(optimizers, params)
+        return params["means"].tolist()
+
+    mask = torch.tensor([0, 0, 1, 255, 0], dtype=torch.uint8)
+    assert outcome(mask) == outcome(mask != 0)
+    with pytest.raises(ValueError, match="mask"):
+        outcome(mask[:3])
