@@ -55,6 +55,7 @@ VIEW_COLUMNS = {
     "depth_coverage": ("covered", ".1%"),
 }
 SURFACE_COLUMNS = {"chamfer": ("Chamfer", ".3g"), "f_score": ("F-score", ".3f")}
+FEWER_PIXELS = "Scoring ran out of memory. Raise --downscale."
 # One report or a list of them, or an empty file, as mktemp makes.
 SCORES_SIGNATURE = rb'\Z|\[?\s*\{\s*"source": [^\n]*\s*"model": "\w+",\s*"primitives": '
 
@@ -101,7 +102,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser, up=False)
 
 
-@advice_on_memory("Scoring ran out of memory. Raise --downscale, or lower --resolution.")
+@advice_on_memory(FEWER_PIXELS)
 def run(args: argparse.Namespace) -> None:
     for path in args.sources:
         if not path.exists():  # before the others are scored
@@ -127,7 +128,8 @@ def run(args: argparse.Namespace) -> None:
             refuse_foreign([folder / "scores.json"], SCORES_SIGNATURE, cure)
             refuse_foreign(sorted({render_path(folder, view.name) for view in views} - earlier), None, cure)
         shape = _shape_scores(source, reference, views[0], args) if reference else {}
-        with staging(folder, earlier=earlier) as partial:
+        advice = source.memory_advice(views[0].camera, FEWER_PIXELS)
+        with advice_on_memory(advice), staging(folder, earlier=earlier) as partial:
             reports.append({**_report(source, views, args.split, lpips, partial), **shape})
             _write_json(reports[-1], partial / "scores.json")
         folders.append(folder)
@@ -210,6 +212,7 @@ def _further_scores(source: Source, view: View, result: ViewResult, lpips: Lpips
     return {key: value for key, value in scores.items() if not math.isnan(value)}
 
 
+@advice_on_memory("Scoring the shape ran out of memory. Lower --resolution.")
 def _shape_scores(
     source: Source, reference: Geometry, view: View, args: argparse.Namespace
 ) -> dict[str, float]:

@@ -18,6 +18,7 @@ from statistics import fmean
 
 from recon.cli.source import (
     HELP,
+    TOO_LARGE,
     Source,
     add_resolution_option,
     add_selection_options,
@@ -108,9 +109,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
 
 
-@advice_on_memory(
-    "The export ran out of memory. Lower --resolution or --texture-size, or keep less with --bounds."
-)
+@advice_on_memory(TOO_LARGE)
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     suffix = args.output.suffix.lower() if args.output else ".ply"
@@ -144,7 +143,10 @@ def run(args: argparse.Namespace) -> None:
         refuse_folder(file)
         if not args.overwrite:
             refuse_to_overwrite(file)
-    sent = send(source, request, output, _photos(source) if request.has_texture(output) else None)
+    lower = "--resolution or --texture-size" if request.has_texture(output) else "--resolution"
+    cure = "Allow it more" if kind == "splats" else f"Lower {lower}"
+    with advice_on_memory(f"The export ran out of memory. {cure}, or keep less with --bounds."):
+        sent = send(source, request, output, _photos(source) if request.has_texture(output) else None)
     if args.max_mb and sent.fields:
         _log_cost(source, sent)
     if kind == "mesh" and source.run and not source.run.settings.train.geometry:

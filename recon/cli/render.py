@@ -22,6 +22,7 @@ from tqdm import tqdm
 from recon.cli.source import (
     COORDINATE,
     HELP,
+    TOO_LARGE,
     Source,
     add_selection_options,
     add_source_options,
@@ -110,7 +111,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
 
 
-@advice_on_memory("Rendering ran out of memory. Lower --size.")
+@advice_on_memory(TOO_LARGE)
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     cameras, fps = _cameras(source, args)  # before the work, so that a mistake shows at once
@@ -124,10 +125,11 @@ def run(args: argparse.Namespace) -> None:
     if source.focus and args.path == "orbit":
         cameras, fps = _cameras(source, args)
     frames = _frames(source, cameras, args.channels)
-    if is_video:
-        write_video((_side_by_side(pictures.values()) for _, pictures in frames), fps, output)
-    else:
-        _write_images(frames, args.channels, source.transform.scale, output)
+    with advice_on_memory(source.memory_advice(cameras[0], "Rendering ran out of memory. Lower --size.")):
+        if is_video:
+            write_video((_side_by_side(pictures.values()) for _, pictures in frames), fps, output)
+        else:
+            _write_images(frames, args.channels, source.transform.scale, output)
     print(f"Wrote {output}: {len(cameras)} frames of {cameras[0].width} × {cameras[0].height}")
 
 

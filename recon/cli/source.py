@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.data import Points, Scene, SceneSettings, Similarity, load_scene
+from recon.data import Camera, Points, Scene, SceneSettings, Similarity, load_scene
+from recon.data.limits import FEWER_SPLATS
 from recon.data.splats import is_splat_file, read_splats
 from recon.data.splats.sog import META
 from recon.errors import InputError
@@ -23,10 +24,13 @@ from recon.export.turning import turned_gaussians
 from recon.field.protocol import Color
 from recon.points import Gaussians, PointField
 from recon.training.devices import pick_device
+from recon.training.out_of_memory import advice_on_memory
 from recon.training.run import Run, load_run
 
 BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat)"
+TOO_LARGE = f"recon ran out of memory with this model. {FEWER_SPLATS}"  # where no option can help
+SMALL_MODEL = 100_000  # primitives, which take less than Python and torch do
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,10 @@ class Source(Exhibit):
     def default_output(self, name: str) -> Path:
         """In the run folder, or for a splat file in the working directory."""
         return self.run.folder / name if self.run else Path(f"{self.title}-{Path(name).name}")
+
+    def memory_advice(self, camera: Camera, advice: str) -> str:
+        """`advice` is to draw fewer pixels, which cannot help where the model outweighs them."""
+        return TOO_LARGE if self.field.primitives > max(camera.width * camera.height, SMALL_MODEL) else advice
 
     def photos(self, downscale: float | None = None) -> Scene | None:
         """The capture with its cameras in this frame, or None if it is not to be found."""
@@ -131,6 +139,7 @@ def selection_of(source: Source, args: argparse.Namespace) -> Selection:
     return Selection(args.subject, args.clean, box)
 
 
+@advice_on_memory(TOO_LARGE)
 def open_source(path: Path, args: argparse.Namespace, dataparser_transforms: Path | None = None) -> Source:
     """`dataparser_transforms` takes a splat file from nerfstudio's frame to its capture's."""
     if dataparser_transforms and not (is_splat_file(path) and args.scene):
@@ -159,7 +168,8 @@ def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Pa
     file = read_splats(path)
     if file.points.splat is None or len(file.points) == 0:
         raise InputError(
-            f"{path} holds no Gaussians. Give a splat file; a PLY has f_dc_0, opacity and rot_0."
+            f"{path} holds no Gaussians. Give a splat file. A PLY of them has scale_0, rot_0 and opacity, "
+            "and colours as f_dc_0 or red."
         )
     settings, cameras = args.scene and SceneSettings.model_validate({"path": args.scene}), {}
     if settings:

@@ -12,7 +12,8 @@ import argparse
 from contextlib import closing
 from functools import partial
 
-from recon.cli.source import HELP, add_source_options, open_source, photos_if_sound, user_path
+from recon.cli.source import HELP, TOO_LARGE, add_source_options, open_source, photos_if_sound, user_path
+from recon.training.out_of_memory import advice_on_memory
 from recon.viewer.page import Viewer
 from recon.viewer.photos import Album
 
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_options(parser)
 
 
+@advice_on_memory(TOO_LARGE)
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     album = Album(

@@ -4,24 +4,27 @@ import json
 import re
 import tokenize
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
 
+from recon.data.memory import main_memory_bytes
 from recon.errors import InputError
 
 MAX_PIXELS = 2**27  # an image: 134 megapixels
 MAX_VIEWS = 100_000
 MAX_POINTS = 100_000_000
-MAX_SPLATS = 30_000_000  # in a packed file; unpacked, each takes 260 bytes
+MAX_SPLATS = 30_000_000  # in a packed file
+SPLAT_BYTES = 600  # the most that one takes while it is read, beside its file's own bytes
 MAX_JSON_BYTES = 128 * 2**20
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 20_000  # with every alias expanded
 MAX_NESTING = 32
 MAX_HEADER_BYTES = 2**20  # a PLY's header, or a file that holds one matrix
+FEWER_SPLATS = "Allow it more memory, or shrink the model on a larger machine with `recon export --max-mb`."
 
 
 def check_pixels(width: int, height: int, what: object) -> None:
@@ -46,6 +49,19 @@ def check_splats(count: int, file_bytes: int, source: object) -> None:
         raise InputError(
             f"{source} declares {count:,} Gaussians in only {file_bytes:,} bytes. Export or copy it again."
         )
+    check_splat_memory(count, file_bytes, source)
+
+
+def check_splat_memory(count: int, file_bytes: int, source: object) -> None:
+    needed = count * SPLAT_BYTES + file_bytes
+    if needed <= main_memory_bytes():
+        with suppress(MemoryError):
+            np.empty(needed, np.uint8)  # it touches no page, and fails under a limit such as `ulimit -v`
+            return
+    raise InputError(
+        f"{source} holds {count:,} Gaussians. Reading them takes about {needed / 2**30:.1f} GiB of memory, "
+        f"which this process cannot get. {FEWER_SPLATS}"
+    )
 
 
 @contextmanager

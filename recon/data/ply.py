@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from scipy.special import expit, logit
 
-from recon.data import limits
+from recon.data import limits, reduced_ply
 from recon.data.compressed_ply import Columns, decompressed
-from recon.data.packing import SH_DC
+from recon.data.packing import HARMONICS, SH_DC
 from recon.data.scene import Points
 from recon.errors import InputError
 
@@ -34,8 +34,10 @@ SPLAT_COLUMNS = {
     "log_scales": ["scale_0", "scale_1", "scale_2"],
     "quaternions": ["rot_0", "rot_1", "rot_2", "rot_3"],
     "opacity_logits": ["opacity"],
-    "sh_dc": ["f_dc_0", "f_dc_1", "f_dc_2"],
 }
+SH_DC_COLUMNS = ["f_dc_0", "f_dc_1", "f_dc_2"]
+# CloudCompare, and converters for it, put these before a Gaussian's properties.
+SCALAR_PREFIX = r"^(?:scalar_|scal_)+(?=(?:f_dc|f_rest|scale|rot)_[0-9]+$|opacity$)"
 ANTIALIASED_COMMENT = "SplatRenderMode: mip"  # as Brush writes and reads it
 FLATNESS = 1e-3  # a disc's thickness, over its shorter axis
 NO_THICKNESS = -80  # the log of a scale that float32 hardly holds
@@ -77,7 +79,7 @@ def read_annotated_points(path: Path) -> tuple[Points, bool, np.ndarray | None, 
 
 def _standard(columns: Columns) -> Columns:
     """Other trainers' Gaussians, in the properties of 3DGS."""
-    columns = {name.lower(): values for name, values in columns.items()}
+    columns = {re.sub(SCALAR_PREFIX, "", name.lower()): values for name, values in columns.items()}
     if "opacity_linear" in columns:  # as splat-transform writes merged Gaussians, whose opacity may pass 1
         columns["opacity"] = logit(columns["opacity_linear"].clip(0, 1))
     if not {"scale_0", "opacity"} <= columns.keys():
@@ -120,6 +122,10 @@ def _read(path: Path) -> tuple[Columns, list[str]]:
                     body.seek(start)
                     return _read_element(body, encoding, elements, name, path)
 
+            _check_memory(elements, path.stat().st_size - start, path)
+            if groups := list(takewhile(names.__contains__, reduced_ply.GROUPS)):
+                codebooks = columns(reduced_ply.CODEBOOKS) if reduced_ply.CODEBOOKS in names else {}
+                return reduced_ply.joined(list(map(columns, groups)), codebooks), comments
             vertices = columns("vertex")
             if "packed_position" in vertices:
                 vertices = decompressed(vertices, columns("chunk"), columns("sh") if "sh" in names else {})
@@ -130,6 +136,17 @@ def _read(path: Path) -> tuple[Columns, list[str]]:
             raise InputError(f"{path} cannot be read as PLY: {error}. Export or copy it again.") from error
 
 
+def _check_memory(elements: list[_Element], body_bytes: int, path: Path) -> None:
+    """For Gaussians. A count that the file cannot hold is damage, which reading reports."""
+    count = sum(
+        element.count
+        for element in elements
+        if any(name.endswith(("rot_0", "packed_rotation")) for name, _ in element.properties)
+    )
+    if count <= body_bytes:
+        limits.check_splat_memory(count, body_bytes, path)
+
+
 def _points(columns: Columns, path: Path) -> Points:
     def stacked(names: list[str] | tuple[str, ...], dtype: torch.dtype = torch.float32) -> torch.Tensor:
         if missing := [name for name in names if name not in columns]:
@@ -137,23 +154,25 @@ def _points(columns: Columns, path: Path) -> Points:
         return torch.stack([torch.from_numpy(columns[name].copy()).to(dtype) for name in names], 1)
 
     positions, colors, splat = stacked(("x", "y", "z"), torch.float64), None, None
-    if all(name in columns for names in SPLAT_COLUMNS.values() for name in names):
-        splat = {key: stacked(names) for key, names in SPLAT_COLUMNS.items()}
-        splat["opacity_logits"] = splat["opacity_logits"].clamp(-30, 30)  # alpha 1 is stored as infinity
-        splat["sh_rest"] = torch.zeros(len(positions), 3, 15, device="cpu")
-        count = sum(name.startswith("f_rest_") for name in columns)
-        if count not in (0, 9, 24, 45):
-            raise InputError(f"{path} has {count} f_rest properties. Export it with SH degree 0 to 3.")
-        if count:
-            rest = stacked([f"f_rest_{i}" for i in range(count)])
-            splat["sh_rest"][..., : count // 3] = rest.unflatten(1, (3, count // 3))
     if "f_dc_0" in columns:
-        colors = stacked(SPLAT_COLUMNS["sh_dc"]) * SH_DC + 0.5
+        colors = stacked(SH_DC_COLUMNS) * SH_DC + 0.5
     elif names := next((names for names in COLOR_NAMES if names[0] in columns), None):
         colors = stacked(names).nan_to_num()
         brightest = float(colors.max()) if len(colors) else 0.0
         if columns[names[0]].dtype.kind != "f" or brightest > 2:
             colors /= 65535 if brightest > 255 else 255
+    if colors is not None and all(name in columns for names in SPLAT_COLUMNS.values() for name in names):
+        splat = {key: stacked(names) for key, names in SPLAT_COLUMNS.items()}
+        splat["opacity_logits"] = splat["opacity_logits"].clamp(-30, 30)  # alpha 1 is stored as infinity
+        splat["sh_dc"] = stacked(SH_DC_COLUMNS) if "f_dc_0" in columns else (colors - 0.5) / SH_DC
+        splat["sh_rest"] = torch.zeros(len(positions), 3, 15, device="cpu")
+        count = sum(name.startswith("f_rest_") for name in columns)
+        if count / 3 not in HARMONICS:
+            raise InputError(f"{path} has {count} f_rest properties. Export it with SH degree 0 to 4.")
+        if count > 45:
+            log.warning("%s has harmonics of degree 4. Those past 3 are left out.", path)
+        for channel, band in np.ndindex(3, min(count // 3, 15)):
+            splat["sh_rest"][:, channel, band] = stacked([f"f_rest_{channel * count // 3 + band}"])[:, 0]
     confidence = stacked(["confidence"])[:, 0] if "confidence" in columns else None
     return Points(
         positions, None if colors is None else colors.clamp(0, 1), confidence=confidence, splat=splat
@@ -164,7 +183,8 @@ def finite_points(points: Points, path: Path) -> Points:
     finite = points.positions.isfinite().all(1)
     for values in (points.colors, points.confidence, *(points.splat or {}).values()):
         if values is not None:
-            finite &= values.isfinite().unsqueeze(-1).flatten(1).all(1)
+            rows = values.unsqueeze(-1).flatten(1)  # testing every number would take more than they do
+            finite &= rows.amin(1).isfinite() & rows.amax(1).isfinite()
     if finite.all():
         return points
     log.warning(

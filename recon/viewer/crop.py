@@ -15,6 +15,7 @@ from recon.export.regions import Box
 from recon.export.selection import Selection, only, positions
 from recon.export.sending import SUFFIXES, Request, send
 from recon.field.protocol import Field
+from recon.training.out_of_memory import advice_on_memory
 from recon.viewer.markup import encodable, paragraph
 from recon.viewer.visitor import Visitor
 
@@ -22,6 +23,7 @@ FIRST_SIZE = 0.6  # in the normalised frame
 CORNERS = np.array(list(product([-0.5, 0.5], repeat=3)))
 EDGES = np.array([pair for pair in combinations(CORNERS, 2) if np.abs(pair[0] - pair[1]).sum() == 1])
 FORMATS = [".html", *(suffix for suffix in SUFFIXES["splats"] if suffix != ".html"), ".glb"]
+TOO_MUCH = "The export ran out of memory. Keep less with the crop box."
 
 
 class CropPanel:
@@ -82,7 +84,7 @@ class CropPanel:
         self._note.content = paragraph("Exporting. The picture stands still until it is done.")
         client.flush()
         try:
-            with TemporaryDirectory() as folder:
+            with advice_on_memory(TOO_MUCH), TemporaryDirectory() as folder:
                 sent = send(exhibit, request, path := Path(folder, "export" + suffix))
                 content = path.read_bytes()
         except (InputError, OSError) as error:

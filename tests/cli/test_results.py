@@ -195,6 +195,18 @@ def test_running_out_of_memory_names_the_cure(recon_command, small_runs, monkeyp
     assert not any(Path().iterdir())
 
 
+@pytest.mark.parametrize("words", ["render -o a.mp4", "eval -o out", "export -o a.ply", "view --port 0"])
+def test_a_model_that_fills_the_memory_is_not_blamed_on_an_option(
+    recon_command, small_runs, monkeypatch, words
+):
+    run, (command, *options) = small_runs("points"), words.split()
+    monkeypatch.setattr(PointField, "primitives", 10**7)
+    for name in ("points.PointField.render", "export.packer.Packer.write", "viewer.page.Viewer.serve"):
+        monkeypatch.setattr(f"recon.{name}", lambda *_: np.empty(2**60, np.uint8))
+    printed = recon_command(command, run, *options, status=2)
+    assert "Allow it more" in printed and not re.search("size|--resolution|--downscale", printed)
+
+
 def test_our_splat_file_knows_its_vertical(small_runs):
     run = load_run(small_runs("points"))
     assert read_splats(run.folder / "splats.ply").up == pytest.approx(run.up, abs=1e-5)

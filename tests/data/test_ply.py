@@ -48,10 +48,10 @@ def test_colours_and_confidence(write, encoding, dtype, full):
     assert points.confidence.tolist() == list(range(12))
 
 
-@pytest.mark.parametrize("per_channel", [0, 3, 8, 15])
+@pytest.mark.parametrize("per_channel", [0, 3, 8, 15, 24])
 def test_splats_of_each_degree_are_padded_channel_by_channel(write, per_channel):
     points = read_points(write(ply_bytes(splat_columns(3 * per_channel))))
-    expected = np.pad(np.arange(3 * per_channel).reshape(3, per_channel), [(0, 0), (0, 15 - per_channel)])
+    expected = np.pad(np.arange(3 * per_channel).reshape(3, per_channel), [(0, 0), (0, 15)])[:, :15]
     assert points.splat["sh_rest"][5].tolist() == expected.tolist()
     assert points.splat["quaternions"][5].tolist() == [0, 1, 2, 3]
     assert points.splat["opacity_logits"].tolist() == [[9]] * 12
@@ -126,3 +126,67 @@ def test_mip_splattings_filter_is_folded_in(write):
     file = read_splats(write(gaussian(**scales, filter_3D=4)))
     assert file.antialiased and file.points.splat["log_scales"].exp()[0].tolist() == pytest.approx([5, 5, 5])
     assert file.points.splat["opacity_logits"].sigmoid().item() == pytest.approx(0.5 * (3 / 5) ** 3)
+
+
+@pytest.mark.parametrize("names", [("red", "green", "blue"), ("r", "g", "b")])
+@pytest.mark.parametrize(("dtype", "full"), [("u1", 255), ("f4", 1)])
+def test_splats_with_plain_colours(write, names, dtype, full):
+    columns = {name: values for name, values in splat_columns(0).items() if not name.startswith("f_dc")}
+    assert read_points(write(ply_bytes(columns))).splat is None
+    columns |= {name: np.full(12, x * full, dtype) for name, x in zip(names, (1, 0.2, 0), strict=True)}
+    splat = read_points(write(ply_bytes(columns))).splat
+    assert (0.5 + 0.2820948 * splat["sh_dc"][3]).tolist() == pytest.approx([1, 0.2, 0], abs=1e-6)
+
+
+def splat_lists(path):
+    return {name: values.tolist() for name, values in read_points(path).splat.items()}
+
+
+@pytest.mark.parametrize("prefix", ["scalar_", "scal_", "scalar_scal_"])
+def test_splats_that_went_through_cloudcompare(write, prefix):
+    columns = splat_columns(9)
+    renamed = {name if name in "xyz" else prefix + name: values for name, values in columns.items()}
+    renamed |= dict.fromkeys(("red", "green", "blue"), np.zeros(12, "u1"))
+    assert splat_lists(write(ply_bytes(renamed))) == splat_lists(write(ply_bytes(columns)))
+
+
+def reduced_ply(quantised, half):
+    """12 Gaussians each of degrees 0, 1 and 3. In codebook number n, code c stands for 64 n + c."""
+    books = [
+        "features_dc",
+        "scaling",
+        "rotation_re",
+        "rotation_im",
+        *(f"features_rest_{i}" for i in range(15)),
+    ]
+    codebooks = {name: 64.0 * n + np.arange(256) for n, name in enumerate(["opacity", *books])}
+    elements = {f"vertex_{degree}": splat_columns(3 * (degree + 1) ** 2 - 3) for degree in range(4)}
+    elements["vertex_2"] = {name: values[:0] for name, values in elements["vertex_2"].items()}
+    header, body = "ply\nformat binary_little_endian 1.0\n", b""
+    for element, columns in (elements | ({"codebook_centers": codebooks} if quantised else {})).items():
+        coded = columns.keys() - set("xyz") if quantised and columns is not codebooks else ()
+        number = ("short", "<f2") if half else ("float", "<f4")
+        kinds = {name: ("uchar", "u1") if name in coded else number for name in columns}
+        rows = np.rec.fromarrays([values.astype(kinds[name][1]) for name, values in columns.items()])
+        header += f"element {element} {len(rows)}\n"
+        header += "".join(f"property {kind} {name}\n" for name, (kind, _) in kinds.items())
+        body += rows.tobytes()
+    return f"{header}end_header\n".encode() + body
+
+
+@pytest.mark.parametrize(("quantised", "half"), [(False, False), (True, False), (True, True)])
+def test_reduced_3dgs(write, quantised, half):
+    points, book = read_points(write(reduced_ply(quantised, half))), 64 * quantised
+    splat = {name: values.numpy() for name, values in points.splat.items()}
+    np.testing.assert_allclose(points.positions, np.tile(CLOUD, (3, 1)), rtol=1e-3)
+    assert (splat["opacity_logits"] == 9).all() and (splat["sh_dc"] == book + np.arange(3)).all()
+    assert (splat["log_scales"] == 2 * book + np.arange(3)).all()
+    assert (splat["quaternions"] == book * np.array([3, 4, 4, 4]) + np.arange(4)).all()
+    for row, bands in ((0, 0), (12, 3), (24, 15)):
+        expected = np.arange(3 * bands).reshape(3, bands) + book * (5 + np.arange(bands))
+        assert (splat["sh_rest"][row] == np.pad(expected, [(0, 0), (0, 15 - bands)])).all()
+
+
+def test_reduced_3dgs_without_a_codebook(write):
+    with pytest.raises(InputError, match=r"codebooks do not agree.*scaling"):
+        read_points(write(reduced_ply(True, False).replace(b"scaling", b"scalene")))

@@ -269,6 +269,21 @@ def test_oversized_files_are_refused_unread(tmp_path):
             read_splats(tmp_path / name)
 
 
+@pytest.mark.parametrize("suffix", [".ply", ".spz", ".sog", ".splat"])
+def test_a_file_that_cannot_fit_is_refused_with_its_need(ours, monkeypatch, suffix):
+    monkeypatch.setattr(limits, "SPLAT_BYTES", 2**30)
+    monkeypatch.setattr(limits, "main_memory_bytes", lambda: 299 * 2**30)
+    with pytest.raises(InputError, match=r"300 Gaussians.* 300\.0 GiB.*more memory"):
+        read_splats(ours / f"a{suffix}")
+
+
+def test_a_limit_on_the_address_space_counts(ours, monkeypatch):
+    monkeypatch.setattr(limits, "SPLAT_BYTES", 2**52)
+    monkeypatch.setattr(limits, "main_memory_bytes", lambda: 2**62)
+    with pytest.raises(InputError, match="more memory"):
+        read_splats(ours / "a.spz")
+
+
 def test_a_file_with_no_gaussians_has_no_points(tmp_path):
     write_spz(random_splats(0), TRANSFORM, tmp_path / "a.spz")
     assert len(read_splats(tmp_path / "a.spz").points) == 0
