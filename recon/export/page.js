@@ -102,7 +102,7 @@ uniform vec2 halfSize;
 uniform float focal;
 layout(location = 0) in uint index;
 out vec2 offset; // in standard deviations
-flat out vec4 paint;
+out vec4 paint; // alike at all four corners, but Apple's WebGL only emulates uninterpolated outputs
 
 vec4 texel(highp sampler2D table, uint number) {
   return texelFetch(table, ivec2(number % ${4 * ROW}u, number / ${4 * ROW}u), 0);
@@ -151,7 +151,7 @@ void main() {
 const FRAGMENT_SHADER = `#version 300 es
 precision highp float;
 in vec2 offset;
-flat in vec4 paint;
+in vec4 paint;
 out vec4 color;
 
 void main() {
