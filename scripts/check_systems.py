@@ -1,5 +1,6 @@
 """Runs check_install.py for other systems and compilers, on an x86-64 Debian machine.
 
+  wheels    only asks whether all that recon needs has a wheel for each system
   clang     with clang's kernels; needs the package clang
   aarch64   with ARM's Python and torch; needs micromamba, qemu-user and libc6-arm64-cross
   windows   with Windows' Python, torch and ninja, and the host's Zig; needs micromamba, wine and wine64
@@ -14,7 +15,7 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -27,9 +28,10 @@ from recon.cpu.library import SOURCES
 
 ROOT = Path(__file__).resolve().parents[1]
 CHECK = ROOT / "scripts" / "check_install.py"
-PYTHON = "3.11"
-# pip takes markers to be about this machine, so torch's needs and Windows' are named here.
-ALSO_NEEDED = ["colorama", "fsspec", "jinja2", "networkx", "psutil", "sympy", "typing-extensions"]
+PYTHON, NEWEST_PYTHON = "3.11", "3.15"
+# As uv names them.
+LINUX, ARM_LINUX = "x86_64-manylinux_2_28", "aarch64-manylinux_2_28"
+WINDOWS, MACOS = "x86_64-pc-windows-msvc", "aarch64-apple-darwin"
 ARM_TORCH = "torch==2.9.1"  # the last without CUDA; it also has the older way to torch's threads
 # Rust's libraries, such as pydantic's, need a function that wine 8 lacks.
 PROCESS_PRNG = """
@@ -48,9 +50,22 @@ def pip_install(target: Path, *arguments: object) -> None:
     run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", f"--target={target}", *arguments)
 
 
-def make_python(prefix: Path, system: str, site: str, torch: str, platforms: list[str]) -> None:
-    """Another system's Python, with all that training needs."""
-    if (done := prefix / "complete").exists():
+def resolved(target: str, torch: str = "torch", python: str = PYTHON) -> list[str]:
+    """All that installing recon takes on that system. It fails if any of it has no wheel.
+
+    pip cannot tell, since it takes markers to be about this machine.
+    """
+    command = [sys.executable, "-m", "uv", "pip", "compile", str(ROOT / "pyproject.toml"), "--constraint=-"]
+    command += [f"--python-platform={target}", f"--python-version={python}", "--only-binary=:all:"]
+    command += ["--no-header", "--no-annotate", "--no-python-downloads"]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    return subprocess.check_output(command, input=torch, env=environment, text=True).split()
+
+
+def make_python(prefix: Path, system: str, site: str, needs: list[str], platforms: list[str]) -> None:
+    """Another system's Python. The host's Zig compiles for it."""
+    needs = [need for need in needs if not need.startswith("ziglang==")]
+    if (done := prefix / "complete").exists() and done.read_text(encoding="utf-8").split() == needs:
         return
     run(
         "micromamba",
@@ -64,12 +79,14 @@ def make_python(prefix: Path, system: str, site: str, torch: str, platforms: lis
         "conda-forge",
         f"python={PYTHON}",
     )
-    needs = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
-    needs = [need for need in needs if not re.match("torch|pycolmap|ziglang", need)]
-    wheels = ["--only-binary=:all:", f"--python-version={PYTHON}", *(f"--platform={p}" for p in platforms)]
-    pip_install(prefix / site, *wheels, *needs, *ALSO_NEEDED)
-    pip_install(prefix / site, *wheels, "--no-deps", torch)
-    done.touch()
+    tags = ["--only-binary=:all:", f"--python-version={PYTHON}", *(f"--platform={p}" for p in platforms)]
+    pip_install(prefix / site, *tags, "--no-deps", "--upgrade", *needs)
+    done.write_text("\n".join(needs), encoding="utf-8")
+
+
+def wheels(work: Path) -> None:
+    for target, python in product((LINUX, ARM_LINUX, WINDOWS, MACOS), (PYTHON, NEWEST_PYTHON)):
+        print(f"{target}, Python {python}: all {len(resolved(target, python=python))} packages have wheels.")
 
 
 def clang(work: Path) -> None:
@@ -78,10 +95,9 @@ def clang(work: Path) -> None:
 
 def aarch64(work: Path) -> None:
     """The compiler and ninja run on the host; Python, torch and the kernels are emulated."""
-    platforms = ["manylinux_2_28_aarch64", "manylinux2014_aarch64"]
-    make_python(
-        prefix := work / "aarch64", "linux-aarch64", f"lib/python{PYTHON}/site-packages", ARM_TORCH, platforms
-    )
+    platforms = [*(f"manylinux_2_{minor}_aarch64" for minor in range(17, 29)), "manylinux2014_aarch64"]
+    site, needs = f"lib/python{PYTHON}/site-packages", resolved(ARM_LINUX, ARM_TORCH)
+    make_python(prefix := work / "aarch64", "linux-aarch64", site, needs, platforms)
     run(
         *(
             "qemu-aarch64",
@@ -100,7 +116,9 @@ def aarch64(work: Path) -> None:
 
 def windows(work: Path) -> None:
     torch = re.search("torch==.*", (ROOT / "constraints.txt").read_text(encoding="utf-8"))[0]
-    make_python(prefix := work / "windows", "win-64", "Lib/site-packages", torch, ["win_amd64"])
+    make_python(
+        prefix := work / "windows", "win-64", "Lib/site-packages", resolved(WINDOWS, torch), ["win_amd64"]
+    )
     if not (shim := prefix / "bcryptprimitives.dll").exists():
         (source := prefix / "process_prng.c").write_text(PROCESS_PRNG, encoding="utf-8")
         target = ["-target", "x86_64-windows-gnu", "-O2", "-shared", "-nostdlib", "-Wl,--entry=start"]
@@ -140,7 +158,7 @@ def macos(work: Path) -> None:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (clang, aarch64, windows, macos)}
+    checks = {check.__name__: check for check in (wheels, clang, aarch64, windows, macos)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

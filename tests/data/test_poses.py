@@ -136,6 +136,14 @@ def test_an_interrupted_run_keeps_its_work(photos, jobs, monkeypatch, tmp_path):
     assert len(jobs) == 1 and len(load(tmp_path / "scene").train) == 4
 
 
+def test_only_new_poses_need_pycolmap(photos, jobs, tmp_path, monkeypatch, capsys):
+    assert main(["poses", str(photos), "-o", str(tmp_path / "posed")]) == 0
+    monkeypatch.setitem(sys.modules, "pycolmap", None)
+    assert main(["poses", str(photos), "-o", str(tmp_path / "posed")]) == 0 and load(tmp_path / "posed").train
+    assert main(["poses", str(photos), "-o", str(tmp_path / "new")]) == 2
+    assert "needs pycolmap" in capsys.readouterr().err and not (tmp_path / "new").exists()
+
+
 def test_refusals_leave_everything_untouched(photos, jobs, tmp_path, capsys):
     (tmp_path / "taken").mkdir()
     (tmp_path / "taken" / "thesis.txt").write_text("mine")

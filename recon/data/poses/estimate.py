@@ -13,6 +13,7 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +42,11 @@ MAX_PAIRS = 125_000  # that a second attempt matches: all those of 500 photos
 MOST = 0.75  # with this share placed, the rest are more likely strays than worth matching everything again
 MIN_PHOTOS = 3
 ADVICE = "Neighbouring photos need to overlap by two thirds, show texture, and be taken from different spots."
+NO_PYCOLMAP = (
+    "`pip install pycolmap` works with Python up to 3.14, on x86-64 Linux or Windows and on macOS 14 or "
+    "later. Elsewhere, run COLMAP itself, or `recon poses --output FOLDER` on such a machine, and train on "
+    "the folder that it makes."
+)
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,10 @@ def estimate_poses(
     recipe = {"footage": footage.fingerprint(), **asdict(options)}
     folder = output or cache_folder() / "poses" / hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]
     _check_ours(folder, recipe)
+    if not (folder / "sparse").exists() and not find_spec("pycolmap"):
+        raise InputError(
+            f"Estimating poses for {footage} needs pycolmap, which is not installed. {NO_PYCOLMAP}"
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock")
