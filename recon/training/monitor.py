@@ -30,7 +30,7 @@ from recon.training.recent_losses import RecentLosses
 HISTOGRAM_SAMPLES = 20_000
 SCORED_VIEWS, SCORED_PIXELS = 4, 1000  # of each split, and of each view
 PREVIEW_PIXELS, LAST_PREVIEW_PIXELS = 10_000, 250_000
-SCORING_SHARE, PREVIEW_SHARE = 0.006, 0.002
+SCORING_SHARE, PREVIEW_SHARE = 0.006, 0.003
 RETRY_AFTER = 0.05  # of the run, when scoring would take too long, as in a grid's early fog
 
 log = logging.getLogger(__name__)
@@ -194,7 +194,7 @@ class Monitor:
             is_scored = self._log_scores(most_seconds=1.25 * saved)  # the field has grown since the last time
         if not is_scored:
             self._next_probe = progress + RETRY_AFTER
-        elif self._previewing.saved(run_seconds) >= self._previewing.last_cost:
+        elif self._previewing.saved(run_seconds) > 0:
             with self._previewing.spending():
                 self._log_preview(self._preview)
 

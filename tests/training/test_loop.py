@@ -161,8 +161,8 @@ def test_a_costly_preview_leaves_a_one_minute_run_its_curve(configure, time, len
     run = train(configure(**length))
     logged = events(run.folder)
     steps = [event.step for event in logged.Scalars("psnr/test")]
-    assert len(steps) > 12 and np.diff([0, *steps]).max() < 60 and len(logged.Images("test/preview")) > 2
-    assert time.spent["step"] > 0.975 * run.metrics["train_seconds"]
+    assert len(steps) > 12 and np.diff([0, *steps]).max() < 60 and len(logged.Images("test/preview")) > 3
+    assert time.spent["step"] > 0.97 * run.metrics["train_seconds"]
 
 
 def test_one_slow_write_does_not_silence_the_log(configure, time, monkeypatch):
