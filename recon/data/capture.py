@@ -42,6 +42,10 @@ class Shot:
     depth: DepthFile | None = None
     rim: float = 0.0  # a border of the photo to ignore, as a share of its long side
     original: Path | None = None  # the user's file, where `photo` is an upright copy of it
+    distorted: Camera | None = None  # its intrinsics before it was undistorted
+    mask_is_empty: bool = False  # rather than ignored
+    mask_is_inverted: bool = False  # white marks the masked pixels
+    alpha_is_ignored: bool = False  # rather than empty
 
     @property
     def source(self) -> Path:

@@ -24,7 +24,15 @@ from recon.data.masks import with_masks
 from recon.data.memory import default_cache_bytes
 from recon.data.normalise import depth_range, estimate_up, fit_transform, ranges_in_view
 from recon.data.parallax import ranges_in_photos
-from recon.data.photos import Size, covers_picture, load_photo, read_header, read_orientation, same_shape
+from recon.data.photos import (
+    Header,
+    Size,
+    check_shape,
+    covers_picture,
+    load_photo,
+    read_header,
+    refuse_panoramas,
+)
 from recon.data.pose_check import check_poses
 from recon.data.scene import DepthMap, PhotoCache, Points, Scene, Similarity, View
 from recon.data.settings import SceneSettings
@@ -45,7 +53,12 @@ def load_scene(settings: SceneSettings, transform: Similarity | None = None) -> 
     """
     format_name, capture = read_capture(settings.path, settings.format)
     notes = [f"Poses: {capture.source}", *capture.notes]
-    shots, masked_is_empty = with_masks(capture, settings, notes)
+    headers = _checked_headers(capture)
+    if (
+        transform and settings.mask_color == "auto"
+    ):  # a run has been trained on them, so it is too late to ask
+        settings = settings.model_copy(update={"mask_color": "black"})
+    shots = with_masks(capture, headers, settings, notes)
     shots = with_depth(_split(shots, settings, capture.source, notes), capture, settings, notes)
     train, test = [shot for shot in shots if not shot.is_test], [shot for shot in shots if shot.is_test]
 
@@ -67,7 +80,7 @@ def load_scene(settings: SceneSettings, transform: Similarity | None = None) -> 
     ranges = [shot.depth_range for shot in train if shot.depth_range] or ranges_in_view(cameras, points)
     ranges = ranges if any(ranges) else ranges_in_photos(train)
     transform = transform or fit_transform(cameras, ranges)
-    builder = _ViewBuilder(settings, capture, transform, masked_is_empty)
+    builder = _ViewBuilder(settings, headers, transform)
     if settings.depth_kind != "unused" and capture.points and not any(shot.depth for shot in train):
         builder.tracked = transform.to_normalised(capture.points.positions)
     train_views, test_views = builder.views(train), builder.views(test)
@@ -78,6 +91,16 @@ def load_scene(settings: SceneSettings, transform: Similarity | None = None) -> 
     notes += builder.notes()
     up = estimate_up(cameras, ranges)
     return Scene(train_views, test_views, points, transform, up, format_name, (*notes,), builder.cache.budget)
+
+
+def _checked_headers(capture: Capture) -> dict[Path, Header]:
+    with tqdm(capture.shots, "Checking photos", leave=False, disable=None, delay=1) as progress:
+        headers = {shot.photo: read_header(shot.photo) for shot in progress}
+    refuse_panoramas(headers)
+    for shot in capture.shots:
+        declared = shot.camera.width, shot.camera.height
+        check_shape(shot.photo, headers[shot.photo].size, f"its camera in {capture.source}", declared)
+    return headers
 
 
 def _split(shots: list[Shot], settings: SceneSettings, source: Path, notes: list[str]) -> list[Shot]:
@@ -150,11 +173,8 @@ def _normalised_points(points: Points | None, transform: Similarity) -> Points |
 
 
 class _ViewBuilder:
-    def __init__(
-        self, settings: SceneSettings, capture: Capture, transform: Similarity, masked_is_empty: bool
-    ) -> None:
-        self.settings, self.source, self.transform = settings, capture.source, transform
-        self.masked_is_empty = masked_is_empty
+    def __init__(self, settings: SceneSettings, headers: dict[Path, Header], transform: Similarity) -> None:
+        self.settings, self.headers, self.transform = settings, headers, transform
         self.tracked: torch.Tensor | None = None  # the model's points, where they stand in for depth maps
         self.cache = PhotoCache(
             default_cache_bytes() if settings.cache_mb is None else settings.cache_mb * 2**20
@@ -164,9 +184,7 @@ class _ViewBuilder:
         self.too_wide = 0
 
     def views(self, shots: list[Shot]) -> list[View]:
-        named = zip(_view_names(shots), shots, strict=True)
-        with tqdm(named, "Checking photos", len(shots), leave=False, disable=None, delay=1) as progress:
-            return [self._view(name, shot) for name, shot in progress]
+        return [self._view(name, shot) for name, shot in zip(_view_names(shots), shots, strict=True)]
 
     def notes(self) -> list[str]:
         def changes(counts: Counter[tuple[Size, Size]]) -> str:
@@ -187,15 +205,7 @@ class _ViewBuilder:
         return notes
 
     def _view(self, name: str, shot: Shot) -> View:
-        header = read_header(shot.photo)
-        declared = shot.camera.width, shot.camera.height
-        _check_shape(shot.photo, header.size, f"its camera in {self.source}", declared)
-        if shot.mask:
-            stored = read_header(shot.mask).size
-            turns = (
-                shot.original and not same_shape(stored, header.size) and read_orientation(shot.original) > 4
-            )
-            _check_shape(shot.mask, stored[::-1] if turns else stored, f"its photo {shot.photo}", header.size)
+        header, declared = self.headers[shot.photo], (shot.camera.width, shot.camera.height)
         factor = self.settings.downscale or math.ceil(max(header.size) / AUTOMATIC_LONG_SIDE)
         size = max(1, int(header.size[0] / factor)), max(1, int(header.size[1] / factor))
         camera = self.transform.to_normalised(shot.camera).resized(*size)
@@ -210,7 +220,7 @@ class _ViewBuilder:
         return View(
             name,
             camera,
-            partial(self.cache.get, shot, partial(load_photo, shot, camera, self.masked_is_empty)),
+            partial(self.cache.get, shot, partial(load_photo, shot, camera)),
             bounds and (bounds[0] * scale, bounds[1] * scale),
             size[0] * size[1] * (3 + header.has_alpha + bool(shot.mask) + bool(too_wide or shot.rim))
             + (shot.depth.nbytes if shot.depth else 0),
@@ -224,18 +234,3 @@ class _ViewBuilder:
         if self.tracked is None or shot.is_test or shot.observed is None or not len(shot.observed):
             return None
         return partial(sparse_depth, camera, self.tracked, shot.observed)  # too quick to be worth the cache
-
-
-def _check_shape(path: Path, size: Size, other: str, expected: Size) -> None:
-    """Any scale will do, but another shape is a crop or a turn."""
-    if same_shape(size, expected):
-        return
-    facts = f"{path} is {size[0]} × {size[1]}, but {other} is {expected[0]} × {expected[1]}"
-    if same_shape(size[::-1], expected):
-        raise InputError(
-            f"{facts}: width and height are swapped. Pixels are read as stored, without EXIF orientation. "
-            "Rotate the stored pixels, or estimate poses from these files with `recon poses`."
-        )
-    raise InputError(
-        f"{facts}, which is another shape. Use the uncropped files that the poses were made from."
-    )

@@ -5,21 +5,26 @@ Colours are converted to sRGB.
 """
 
 import io
+import math
 import struct
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
 from scipy.sparse import csr_array
 
-from recon.data import limits
+from recon.data import limits, panoramas
 from recon.data.camera import Camera
-from recon.data.capture import Shot
+from recon.data.capture import Shot, some
+from recon.data.deep_tiff import SIGNATURES, DeepTiff
+from recon.data.distorted import Size, undistorted
 from recon.data.files import HEIF_SUFFIXES, marks_movers
 from recon.data.orientation import as_stored, upright
 from recon.data.scene import Photo
@@ -27,7 +32,7 @@ from recon.errors import InputError
 from recon.extras import import_extra
 
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM")
-Size = tuple[int, int]  # width, height
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error, zlib.error)
 
 if Image.MAX_IMAGE_PIXELS:  # Pillow warns from 89 megapixels, which cameras exceed; our own limit refuses
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.MAX_PIXELS)
@@ -37,14 +42,26 @@ if Image.MAX_IMAGE_PIXELS:  # Pillow warns from 89 megapixels, which cameras exc
 class Header:
     size: Size
     has_alpha: bool
+    is_panorama: bool  # by its tags
 
 
 def read_header(path: Path) -> Header:
     with open_image(path) as image:
+        size = image.size
         if isinstance(image, TiffImagePlugin.TiffImageFile):  # its `size` is the upright one
             size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-            return Header(size, image.has_transparency_data)
-        return Header(image.size, image.has_transparency_data)
+        return Header(size, image.has_transparency_data, panoramas.is_tagged(image))
+
+
+def refuse_panoramas(headers: dict[Path, Header]) -> None:
+    found = [path for path, header in headers.items() if header.is_panorama]
+    wide = [path for path, header in headers.items() if panoramas.is_two_to_one(header.size)]
+    if wide and not found:
+        sample = wide[:: math.ceil(len(wide) / panoramas.SAMPLED)]
+        found = wide if panoramas.look_spherical(map(read_pixels, sample)) else []
+    if found:
+        rest = "" if len(found) == len(headers) else ". Remove them to go on with the others"
+        raise panoramas.refusal(f"{len(found)} of {len(headers)} photos are panoramas ({some(found)}){rest}")
 
 
 def read_orientation(path: Path) -> int:
@@ -54,6 +71,8 @@ def read_orientation(path: Path) -> int:
 
 def stored_pixels(image: Image.Image, mode: str) -> np.ndarray:
     """Pillow turns a TIFF upright as it loads it, and no other format."""
+    if isinstance(image, DeepTiff):
+        return image.values()
     turn = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "TIFF" else 1
     return as_stored(np.array(image if image.mode == mode else image.convert(mode)), turn)
 
@@ -61,14 +80,57 @@ def stored_pixels(image: Image.Image, mode: str) -> np.ndarray:
 def read_pixels(path: Path) -> np.ndarray:
     """(H, W, 3) uint8, or (H, W, 4) if some pixel is not opaque."""
     with open_image(path) as image:
-        if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these instead of scaling
-            grey = np.nan_to_num(stored_pixels(image, image.mode).astype(np.float32))
-            return _to_bytes(grey * (255 if image.mode == "F" else 1 / 257))[..., None].repeat(3, -1)
-        mode = "RGBA" if image.has_transparency_data else "RGB"
-        pixels, profile = stored_pixels(image, mode), image.info.get("icc_profile")
-    if isinstance(profile, bytes) and (transform := _to_srgb(profile)):
+        profile = image.info.get("icc_profile")
+        profile = profile if isinstance(profile, bytes) else b""
+        if isinstance(image, DeepTiff) or image.mode == "F":
+            values = _from_0_to_1(np.atleast_3d(stored_pixels(image, image.mode)))
+            colors = values[..., : 3 if values.shape[2] > 2 else 1]
+            alpha = values[..., colors.shape[2] :]
+            if isinstance(image, DeepTiff) and image.is_premultiplied and alpha.size:
+                colors = colors / alpha.clip(1e-6)
+            colors = np.broadcast_to(colors, (*values.shape[:2], 3))
+            if (matrix := _linear_to_srgb(profile)) is not None:  # before rounding, which would band shadows
+                colors, profile = _gamma_encoded(colors @ matrix), b""
+            pixels = _to_bytes(255 * np.dstack([colors, alpha]))
+        elif image.mode.startswith("I"):  # Pillow's own conversion clips these instead of scaling
+            return _to_bytes(stored_pixels(image, image.mode) / np.float32(257))[..., None].repeat(3, -1)
+        else:
+            pixels = stored_pixels(image, "RGBA" if image.has_transparency_data else "RGB")
+    if profile and (transform := _to_srgb(profile)):
         pixels[..., :3] = transform.apply(Image.fromarray(pixels[..., :3]))
-    return pixels[..., :3] if mode == "RGBA" and pixels[..., 3].min() == 255 else pixels
+    return pixels[..., :3] if pixels.shape[2] == 4 and pixels[..., 3].min() == 255 else pixels
+
+
+def _from_0_to_1(stored: np.ndarray) -> np.ndarray:
+    """Floats run to 1 and somewhat beyond in highlights, or else to 255 or 65535 as converted integers do."""
+    if stored.dtype.kind != "f":
+        return stored.astype(np.float32) / np.iinfo(stored.dtype).max
+    values = np.nan_to_num(stored.astype(np.float32), posinf=65535).clip(0, 65535)
+    sample = values[:: len(values) // 64 + 1]
+    if not sample.any() or np.median(sample[sample > 0]) < 4:
+        return values
+    return values / (255 if np.percentile(sample, 99) < 300 else 65535)
+
+
+def _gamma_encoded(linear: np.ndarray) -> np.ndarray:
+    return np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear.clip(0) ** (1 / 2.4) - 0.055)
+
+
+@lru_cache(maxsize=8)
+def _linear_to_srgb(profile: bytes) -> np.ndarray | None:
+    """For a profile of linear light, the matrix that takes rows of its colours to linear sRGB."""
+    try:
+        source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        grey = ImageCms.profileToProfile(Image.new("RGB", (1, 1), (128, 128, 128)), source, srgb)
+    except (OSError, ImageCms.PyCMSError):
+        return None
+    if not source.profile.is_matrix_shaper or abs(np.mean(np.asarray(grey)) - 188) > 3:
+        return None
+    own, wanted = (
+        np.array([getattr(one, f"{name}_colorant")[0] for name in ("red", "green", "blue")], np.float32)
+        for one in (source.profile, srgb)
+    )
+    return own @ np.linalg.inv(wanted)
 
 
 @lru_cache(maxsize=8)
@@ -76,7 +138,7 @@ def _to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB itself. Also for a profile that is damaged or not RGB, which viewers pass over too."""
     try:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if ImageCms.getProfileDescription(source).startswith("sRGB"):
+        if ImageCms.getProfileDescription(source).startswith("sRGB") and _linear_to_srgb(profile) is None:
             return None
         shareable = ImageCms.Flags.NOCACHE  # between threads
         return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), "RGB", "RGB", flags=shareable)
@@ -84,15 +146,20 @@ def _to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
-def read_mask(path: Path) -> np.ndarray:
-    """(H, W) float32: 1 to keep, 0 where masked. The brightest value is 1, so masks of 0 and 1 work too."""
-    pixels = read_pixels(path)
+def read_mask(shot: Shot) -> np.ndarray:
+    """(h, w) float32, laid as the photo is: 1 to keep, 0 where masked. Masks of 0 and 1 work too."""
+    assert shot.mask
+    pixels = read_pixels(shot.mask)
     values = np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
-    if marks_movers(path):
-        return (values == 0).astype(np.float32)
-    if pixels.shape[-1] == 4:
-        values = pixels[..., 3]
-    return values.astype(np.float32) / max(1, int(values.max()))
+    if marks_movers(shot.mask):
+        mask = (values == 0).astype(np.float32)
+    else:
+        values = pixels[..., 3] if pixels.shape[-1] == 4 else values
+        mask = values.astype(np.float32) / max(1, int(values.max()))
+        mask = 1 - mask if shot.mask_is_inverted else mask
+    if shot.original and not same_shape((mask.shape[1], mask.shape[0]), shot.camera.intrinsics[:2]):
+        mask = upright(mask, read_orientation(shot.original))
+    return undistorted(mask, shot)
 
 
 def same_shape(size: Size, other: Size) -> bool:
@@ -101,26 +168,44 @@ def same_shape(size: Size, other: Size) -> bool:
     return abs(size[0] * other[1] - size[1] * other[0]) <= slack and not size[::-1] == other != size
 
 
-def load_photo(shot: Shot, camera: Camera, mask_is_alpha: bool = False) -> Photo:
+def check_shape(path: Path, size: Size, other: str, expected: Size) -> None:
+    """Any scale will do, but another shape is a crop or a turn."""
+    if same_shape(size, expected):
+        return
+    facts = f"{path} is {size[0]} × {size[1]}, but {other} is {expected[0]} × {expected[1]}"
+    if same_shape(size[::-1], expected):
+        raise InputError(
+            f"{facts}: width and height are swapped. Pixels are read as stored, without EXIF orientation. "
+            "Rotate the stored pixels, or estimate poses from these files with `recon poses`."
+        )
+    raise InputError(
+        f"{facts}, which is another shape. Use the uncropped files that the poses were made from."
+    )
+
+
+def load_photo(shot: Shot, camera: Camera) -> Photo:
     """The photo at the camera's size."""
     size = camera.width, camera.height
     pixels = read_pixels(shot.photo)
     stored = pixels.shape[1], pixels.shape[0]
     alpha = pixels[..., 3] / np.float32(255) if pixels.shape[-1] == 4 else None
-    ignore, mask = pixels_without_rays(camera), None if shot.mask is None else read_mask(shot.mask)
-    if mask is not None and shot.original and not same_shape(mask.shape[::-1], stored):
-        mask = upright(mask, read_orientation(shot.original))
-    if mask is not None and mask_is_alpha:
-        alpha = area_average(mask, stored) * (1 if alpha is None else alpha)
-    elif mask is not None:
-        masked = torch.from_numpy(area_average(mask < 0.5, size) > 1e-3)  # any part of the pixel
+    ignore, unwanted = pixels_without_rays(camera), []
+    if alpha is not None and shot.alpha_is_ignored:
+        unwanted.append(alpha < 0.5)
+        pixels, alpha = pixels[..., :3], None
+    if shot.mask and shot.mask_is_empty:
+        alpha = area_average(read_mask(shot), stored) * (1 if alpha is None else alpha)
+    elif shot.mask:
+        unwanted.append(read_mask(shot) < 0.5)
+    for region in unwanted:
+        masked = torch.from_numpy(area_average(region, size) > 1e-3)  # any part of the pixel
         ignore = masked if ignore is None else masked | ignore
     if rim := int(shot.rim * max(size)):
         border = torch.ones(size[::-1], dtype=torch.bool, device="cpu")
         border[rim:-rim, rim:-rim] = False
         ignore = border if ignore is None else border | ignore
 
-    if alpha is not None and (size != stored or (shot.mask and mask_is_alpha)):
+    if alpha is not None and (size != stored or (shot.mask and shot.mask_is_empty)):
         coverage = area_average(alpha, size)
         planes = [area_average(pixels[..., c] * alpha, size) / coverage.clip(1e-9) for c in range(3)]
         pixels = np.stack([_to_bytes(plane) for plane in (*planes, coverage * 255)], -1)
@@ -169,7 +254,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         formats += ("HEIF",)
     with limits.reading(path), path.open("rb") as file:
         try:
-            with Image.open(file, formats=formats) as image:
+            with _opened(file, formats) as image:
                 limits.check_pixels(*image.size, path)
                 yield image
         except InputError:
@@ -180,5 +265,20 @@ def open_image(path: Path) -> Iterator[Image.Image]:
             ) from error
         except UnidentifiedImageError as error:
             raise InputError(f"{path} is damaged or not an image ({', '.join(formats)}). {cure}") from error
-        except (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error) as error:
+        except NotImplementedError as error:
+            raise InputError(
+                f"{path} {error}. It can be read if saved as an uncompressed RGB TIFF."
+            ) from error
+        except DAMAGE as error:
             raise InputError(f"{path} is damaged: {error}. {cure}") from error
+
+
+def _opened(file: IO[bytes], formats: Sequence[str]) -> Image.Image:
+    try:
+        return Image.open(file, formats=list(formats))
+    except UnidentifiedImageError:
+        file.seek(0)
+        if file.read(4) not in SIGNATURES:
+            raise
+        file.seek(0)
+        return DeepTiff(file)

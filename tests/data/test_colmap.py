@@ -272,12 +272,39 @@ def test_loading_keeps_pycolmap_and_its_openmp_out_of_the_process(tmp_path):
     assert "torch" in modules and "pycolmap" not in modules
 
 
-@pytest.mark.parametrize("model", [16, 17], ids=["EUCM", "EQUIRECTANGULAR"])
-def test_a_lens_that_pycolmap_4_0_lacks_is_unsupported_and_not_damage(tmp_path, model):
+@pytest.mark.parametrize(("model", "cause"), [(16, "is not one of .*image_undistorter"), (17, "360°")])
+def test_a_lens_that_pycolmap_4_0_lacks_is_unsupported_and_not_damage(tmp_path, model, cause):
     captures.write_colmap_binary(tmp_path, ring())
     cameras = tmp_path / "sparse/0/cameras.bin"
     content = bytearray(cameras.read_bytes())
     content[12] = model  # after the count and the first camera's id
     cameras.write_bytes(content)
-    with pytest.raises(InputError, match=r"is not one of .*image_undistorter"):
+    with pytest.raises(InputError, match=cause):
         load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("undistorted", "originals", "views"),
+    [(2, (2, 9), 9), (8, (8, 9), 9), (2, (9,), 9), (8, (9,), 8), (9, (2, 9), 9)],
+)
+def test_a_smaller_model_was_undistorted(tmp_path, undistorted, originals, views):
+    """Unless a few photos were merely removed from it."""
+    captures.write_colmap_text(tmp_path, ring(9)[:undistorted])
+    captures.write_photos(tmp_path / "input", ring(9))
+    for i, count in enumerate(originals):
+        captures.write_model(tmp_path / f"distorted/sparse/{i}", ring(9)[:count])
+    scene = load(tmp_path)
+    assert (len(scene.train), scene.train[0].file.parent.name) == (
+        views,
+        "input" if views > undistorted else "images",
+    )
+    assert len(load(tmp_path / "sparse/0").train) == undistorted
+
+
+def test_a_smaller_model_was_converted_to_transforms(tmp_path):
+    captures.write_photos(tmp_path / "images", ring(9))
+    captures.write_transforms(tmp_path, ring(9)[:2])
+    captures.write_model(tmp_path / "colmap/sparse/1", ring(9))
+    assert len(load(tmp_path).train) == 2  # the user's own choice of frames
+    captures.write_model(tmp_path / "colmap/sparse/0", ring(9)[:2])
+    assert len(load(tmp_path).train) == 9 and len(load(tmp_path, format="transforms").train) == 2

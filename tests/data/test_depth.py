@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 
@@ -11,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from recon.data import Camera, Similarity, load_scene
 from recon.data.settings import SceneSettings
 from recon.errors import InputError
-from tests.data import captures
+from tests.data import captures, room
 from tests.data.captures import assert_cameras, edit_json, load, number, save
 
 CAMERAS = [
@@ -297,3 +298,56 @@ def test_record3ds_exports(tmp_path, metadata, photos, depth):
     (tmp_path / "a.r3d").touch()
     with pytest.raises(InputError, match="Unzip"):
         load(tmp_path / "a.r3d")
+
+
+def unit_range(values):
+    return (values - values.min()) / np.ptp(values) + 0.01
+
+
+@pytest.mark.parametrize(
+    ("depth", "cause"),
+    [
+        (lambda i, z: 1 / z, "hold disparity"),
+        (lambda i, z: unit_range(1 / z), "`inverse`"),
+        (lambda i, z: np.uint16(60_000 * unit_range(1 / z)), "`inverse`"),
+        (lambda i, z: unit_range(z), "`relative`"),
+        (lambda i, z: z * np.nan, "only zeros, NaN"),
+        (lambda i, z: z * (1000 if i == 7 else 1), r"mixed units: .*07\.npy"),
+        (lambda i, z: z * (3.28 if i > 8 else 1), "mixed units"),
+    ],
+)
+def test_maps_that_disagree_with_the_scene_are_not_metric(tmp_path, caplog, depth, cause):
+    room.write(tmp_path, room.orbit(16), points=False, depth=depth)
+    scene = load(tmp_path)
+    assert scene.points is None and not any(view.depth or view.depth_range for view in scene.train)
+    assert re.search(f"without depth maps.*{cause}", caplog.text)
+
+
+@pytest.mark.parametrize("count", [5, 16])
+def test_a_blank_map_is_left_out_and_true_ones_stay(tmp_path, caplog, count):
+    room.write(tmp_path, room.orbit(count), depth=lambda i, z: 1000 * z if i else z * np.nan)
+    assert [bool(view.depth) for view in load(tmp_path).train] == [False] + [True] * (count - 1)
+    assert "hold no depth, and are left out: 00.png" in caplog.text
+
+
+def test_only_the_photos_tell_the_unit_of_a_flat_wall(tmp_path):
+    cameras = [Camera.look_at((x, 3, 2), (x, 6, 2), (0, 0, 1), 48, 36, 50) for x in np.linspace(-3, 2, 8)]
+    for factor in (1, 4):
+        room.write(tmp_path, cameras, depth=lambda i, z, factor=factor: factor * z)
+        assert bool(load(tmp_path).train[0].depth) == (factor == 1)
+
+
+def test_views_that_do_not_overlap_need_their_unit_given(tmp_path):
+    spots = np.array([(2, 0, 1), (0, 2, 1), (-2, 0, 1)])
+    cameras = [Camera.look_at(spot, spot * (2, 2, 1), (0, 0, 1), 48, 36, 30) for spot in spots]
+    room.write(tmp_path, cameras, depth=lambda i, z: z)
+    assert not load(tmp_path).train[0].depth and load(tmp_path, depth_unit=1).train[0].depth
+
+
+def test_the_points_tell_where_the_cameras_hardly_moved(tmp_path):
+    cameras = [Camera.look_at((x, 2, 2), (x, 6, 2), (0, 0, 1), 48, 36, 50) for x in (0, 0.03, 0.06)]
+    captures.write_colmap_text(tmp_path, cameras, points=room.look(cameras[0])[3][2::4, 2::4].reshape(-1, 3))
+    for encode, is_metric in ((np.float32, True), (np.reciprocal, False)):
+        for name, camera in zip(NAMES, cameras, strict=False):
+            write(tmp_path / f"depth/{name}.npy", encode(room.look(camera)[1]))
+        assert load(tmp_path).train[0].depth().sparse != is_metric

@@ -133,12 +133,12 @@ def test_nerfstudio_split_points_and_masks(rewrite, tmp_path):
     split = {"train_filenames": ["images/00.png", "./images/01.png"], "test_filenames": ["images/03.PNG"]}
     rewrite({"fl_x": FOCAL, "ply_file_path": "sparse_pc.ply", **split}, {"mask_path": "m/all.png"})
     (tmp_path / "sparse_pc.ply").write_bytes(captures.ply_bytes(captures.xyz(captures.CLOUD)))
-    captures.save(tmp_path / "m" / "all.png", np.eye(12, 16, dtype=bool))
+    captures.save(tmp_path / "m" / "all.png", ~np.eye(12, 16, dtype=bool))
     captures.write_model(tmp_path / "colmap" / "sparse" / "0", ring(radius=9))
     scene = load(tmp_path / "transforms.json")
     assert (list(map(number, scene.train)), list(map(number, scene.test))) == ([0, 1], [3])
     np.testing.assert_allclose(scene.transform.to_input(scene.points.positions), captures.CLOUD, atol=1e-6)
-    assert (~scene.train[0].photo().ignore).sum() == 12
+    assert scene.train[0].photo().ignore.sum() == 12
     assert load(tmp_path).format == "transforms"
 
 

@@ -2,20 +2,20 @@
 
 import logging
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
 from recon.data.capture import Capture, DepthFile, Shot, some
 from recon.data.depth.agreement import check_agreement
 from recon.data.depth.points import sample, trusted
-from recon.data.depth.reading import SUFFIXES, read_depth, read_plane
+from recon.data.depth.reading import AGAIN, SUFFIXES, read_depth, read_plane
 from recon.data.files import Finder, filled_folder
 from recon.data.formats.colmap import DEPTH_NAMES as COLMAP_NAMES
+from recon.data.formats.colmap import with_distorted_cameras
 from recon.data.normalise import depth_range, fit_transform
+from recon.data.parallel import in_parallel
 from recon.data.settings import SceneSettings
 from recon.errors import InputError
 
@@ -52,23 +52,29 @@ def _with_checked_depth(
         if settings.depth_unit or kind != "metric":
             log.warning("scene.depth_kind and scene.depth_unit have no effect without maps. Set scene.depth.")
         return shots
+    originals = with_distorted_cameras([shot for shot, _ in found], capture.root)
+    found = [(shot, file) for shot, (_, file) in zip(originals, found, strict=True)]
     bare = [shot.photo.name for shot, file in zip(shots, files, strict=True) if not (file or shot.is_test)]
     if bare and not all(shot.is_test for shot, _ in found):
         log.warning(f"{len(bare)} training photos have no depth map: {some(bare)}")
 
-    unit = settings.depth_unit or (_usual_unit(*found[0], shots) if kind == "metric" else None)
+    unit = settings.depth_unit or (_usual_unit(found, shots) if kind == "metric" else None)
     finder = Finder()
     mapped = [
         replace(shot, depth=DepthFile(file.path, unit, _confidence(file, finder), kind))
         for shot, file in found
     ]
-    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        ranged = pool.map(_measured, mapped)
-        mapped = list(tqdm(ranged, "Checking depth", len(mapped), leave=False, disable=None, delay=1))
+    ranged = in_parallel(_measured, mapped)
+    mapped = list(tqdm(ranged, "Checking depth", len(mapped), leave=False, disable=None, delay=1))
+    folder, filled = found[0][1].path.parent, [shot for shot in mapped if shot.depth]
+    if not filled:
+        raise InputError(f"The depth maps in {folder} hold only zeros, NaN or infinity. {AGAIN}")
+    if blank := [shot.photo.name for shot in mapped if not shot.depth]:
+        log.warning(f"The depth maps of {len(blank)} photos hold no depth, and are left out: {some(blank)}")
     if kind == "metric":
-        check_agreement(mapped)
+        check_agreement(filled, capture.points, is_vouched_for=bool(settings.depth_unit))
     told = f", where 1 stands for {unit:g} of the poses' unit (scene.depth_unit)" if kind == "metric" else ""
-    notes.append(f"Depth: {len(mapped)} {kind} maps in {found[0][1].path.parent}{told}")
+    notes.append(f"Depth: {len(filled)} {kind} maps in {folder}{told}")
     in_order = iter(mapped)
     return [next(in_order) if file else shot for shot, file in zip(shots, files, strict=True)]
 
@@ -94,8 +100,9 @@ def _confidence(file: DepthFile, finder: Finder) -> Path | None:
     return file.confidence or finder.first(folder, (file.path.stem + suffix for suffix in SUFFIXES))
 
 
-def _usual_unit(shot: Shot, file: DepthFile, shots: list[Shot]) -> float:
+def _usual_unit(found: list[tuple[Shot, DepthFile]], shots: list[Shot]) -> float:
     """The format's own, or else millimetres for integers. Floats hold metres, or nerfstudio's millimetres."""
+    shot, file = found[0]
     if file.unit:
         return file.unit
     stored = read_plane(file.path, shot).dtype
@@ -106,7 +113,8 @@ def _usual_unit(shot: Shot, file: DepthFile, shots: list[Shot]) -> float:
         )
     if stored.kind != "f":
         return MILLIMETRE
-    bounds = _measured(replace(shot, depth=file, depth_range=None)).depth_range
+    measured = (_measured(replace(shot, depth=file, depth_range=None)) for shot, file in found)
+    bounds = next((shot.depth_range for shot in measured if shot.depth_range), None)
     scale = fit_transform([other.camera for other in shots], []).scale
     return MILLIMETRE if bounds and math.sqrt(math.prod(bounds)) * scale > 100 else 1.0
 
@@ -114,6 +122,8 @@ def _usual_unit(shot: Shot, file: DepthFile, shots: list[Shot]) -> float:
 def _measured(shot: Shot) -> Shot:
     assert shot.depth
     depth = read_depth(shot)
+    if not depth.values.any():
+        return replace(shot, depth=None)
     bounds = (
         depth_range(sample(trusted(depth), shot.camera, 4096)[1].numpy()) if depth.kind == "metric" else None
     )

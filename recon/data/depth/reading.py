@@ -10,6 +10,7 @@ import torch
 
 from recon.data import limits
 from recon.data.capture import Shot
+from recon.data.distorted import undistorted
 from recon.data.orientation import as_stored, upright
 from recon.data.photos import Size, open_image, read_orientation, same_shape, stored_pixels
 from recon.data.scene import DepthMap
@@ -54,6 +55,7 @@ def read_plane(path: Path, shot: Shot) -> np.ndarray:
         values = values[..., 0]
     if values.ndim != 2 or not values.size or values.dtype.kind not in "buif":
         raise InputError(f"{path} holds {values.dtype} {values.shape}, not one number a pixel. {AGAIN}")
+    values = undistorted(values, shot)
     if not _fits(values, size):
         turn = upright if shot.original else as_stored
         values = turn(values, read_orientation(shot.source))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from recon.data.capture import Capture, NoPhotosError
@@ -33,6 +34,8 @@ def read_capture(path: Path, format_name: str | None = None) -> tuple[str, Captu
             break
         try:
             if capture := READERS[name](path):
+                if name == "transforms" and not format_name and (larger := _larger_model(path, capture)):
+                    return "colmap", larger
                 return name, capture
         except NoPhotosError as error:  # LLFF's `images_4` renames the photos that its COLMAP model lists
             unmatched = unmatched or error
@@ -45,3 +48,14 @@ def read_capture(path: Path, format_name: str | None = None) -> tuple[str, Captu
         "transforms.json, transforms_train.json, poses_bounds.npy, intrinsics.txt, an export of Polycam or "
         "Record3D, or photos, or at a video."
     )
+
+
+def _larger_model(path: Path, converted: Capture) -> Capture | None:
+    """nerfstudio converts COLMAP's first model, which need not be its largest."""
+    if not colmap.has_larger_model(path, len(converted.shots)):
+        return None
+    with suppress(InputError):  # then the frames are all there is
+        if (model := colmap.read(path)) and len(model.shots) > len(converted.shots):
+            model.notes.append(f"Not used: {converted.source}, made from a smaller model (scene.format)")
+            return model
+    return None

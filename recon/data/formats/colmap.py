@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import product
@@ -31,6 +32,7 @@ from recon.errors import InputError
 log = logging.getLogger(__name__)
 
 MODEL_PLACES = ("sparse", "colmap/sparse", "colmap")
+DISTORTED = "distorted/sparse"
 STORAGES = {".bin": colmap_binary, ".txt": colmap_text}
 DEPTH_MAPS = "stereo/depth_maps"
 DEPTH_NAMES = ("{name}.geometric.bin", "{name}.photometric.bin")
@@ -41,9 +43,12 @@ def read(path: Path) -> Capture | None:
     """The largest model in the usual places. Failing that, one from before or after undistortion."""
     dense = [path / "dense", *entries(path / "dense")]
     usual = [path / place for place in MODEL_PLACES]
-    unmatched = None
-    for places in (usual, [folder / "sparse" for folder in dense], [path / "distorted" / "sparse"]):
-        folders = [folder for place in places for folder in (place, *entries(place))]
+    distorted = [path / DISTORTED]
+    tiers, unmatched = [usual, [folder / "sparse" for folder in dense], distorted], None
+    if is_fragment := _is_fragment(usual, distorted):
+        tiers.insert(0, tiers.pop())
+    for places in tiers:
+        folders = _folders(places)
         # A model that lacks files is still taken for one, so that the missing file is named.
         if sources := _models([path] * (places is usual) + folders, 2) or _models(folders, 1):
             try:
@@ -53,6 +58,10 @@ def read(path: Path) -> Capture | None:
                 continue
             except InputError as error:
                 raise InputError(_with_offer(error, path)) from error
+            if is_fragment and places is distorted:
+                capture.notes.append(
+                    "The undistorted model has fewer images. To use it even so, set scene.path to its folder"
+                )
             for folder in dense:
                 if folder != capture.root and entries(folder / DEPTH_MAPS):
                     capture.notes.append(f"{folder} has depth maps. To use them, set scene.path to it")
@@ -60,6 +69,50 @@ def read(path: Path) -> Capture | None:
     if unmatched:
         raise unmatched
     return None
+
+
+def has_larger_model(path: Path, count: int) -> bool:
+    """Whether `count` frames were converted from a smaller one of the folder's several models."""
+    sizes = _sizes([path / place for place in MODEL_PLACES]).values()
+    return count in sizes and max(sizes) > count
+
+
+def with_distorted_cameras(shots: list[Shot], root: Path) -> list[Shot]:
+    """From the model that the 3DGS trainer, or a dense workspace, undistorted `root`'s photos with."""
+    project = next((folder.parent for folder in (root, root.parent) if folder.name == "dense"), None)
+    sizes = _sizes([project / "sparse" if project else root / DISTORTED])
+    if not sizes or any(shot.distorted for shot in shots):
+        return shots
+    source = min(sizes, key=lambda file: abs(sizes[file] - len(shots)))
+    try:
+        model = STORAGES[source.suffix].read_model(source.parent)
+    except InputError:  # its lens may be one that had to be undistorted to be of use
+        return shots
+    photos = Finder().photos(photo_folders(root), [image.name for image in model.images.values()])
+    pairs = zip(photos, model.images.values(), strict=True)
+    cameras = {photo: model.cameras.get(image.camera_id) for photo, image in pairs}
+    return [replace(shot, distorted=cameras.get(shot.photo)) for shot in shots]
+
+
+def _is_fragment(undistorted: list[Path], distorted: list[Path]) -> bool:
+    """The 3DGS trainer undistorts COLMAP's first model, which need not be its largest."""
+    if not (originals := _sizes(distorted).values()):
+        return False
+    size = max(_sizes(undistorted).values(), default=0)
+    return 0 < size < max(originals) and (size in originals or 2 * size < max(originals))
+
+
+def _sizes(places: list[Path]) -> dict[Path, int]:
+    """The number of images in each model there that can be counted."""
+    sizes = {}
+    for source in _models(_folders(places), 2):
+        with suppress(InputError):
+            sizes[source] = STORAGES[source.suffix].count_images(source.parent)
+    return sizes
+
+
+def _folders(places: list[Path]) -> list[Path]:
+    return [folder for place in places for folder in (place, *entries(place))]
 
 
 def _with_offer(error: InputError, path: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from recon.data import panoramas
 from recon.data.camera import Camera, Lens
 from recon.errors import InputError
 
@@ -27,7 +28,7 @@ PARAMETERS = {
 MODEL_NUMBERS = {
     **dict(enumerate(["SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "OPENCV_FISHEYE"])),
     **{6: "FULL_OPENCV", 7: "FOV", 8: "SIMPLE_RADIAL_FISHEYE", 9: "RADIAL_FISHEYE", 10: "THIN_PRISM_FISHEYE"},
-    **{14: "SIMPLE_FISHEYE", 15: "FISHEYE"},
+    **{14: "SIMPLE_FISHEYE", 15: "FISHEYE", 17: "EQUIRECTANGULAR"},
 }
 
 Pose = np.ndarray  # (7,): a quaternion as wxyz, and a translation
@@ -89,6 +90,8 @@ def sightings(track_lengths: Sequence[int], image_ids: Sequence[int]) -> np.ndar
 
 
 def unposed_camera(model: str, width: int, height: int, parameters: list[float]) -> Camera:
+    if model.upper() in panoramas.CAMERA_MODELS:
+        raise panoramas.refusal(f"the camera model is {model}")
     if model not in PARAMETERS:
         raise InputError(
             f"the camera model {model[:40]} is not one of {', '.join(PARAMETERS)}; "

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recon.data import limits
+from recon.data import limits, panoramas
 from recon.data.camera import Camera, Lens
 from recon.data.capture import (
     OPENGL_AXES,
@@ -167,6 +167,7 @@ def _points(document: dict[str, Any], source: Path, finder: Finder) -> tuple[Poi
 
 def _camera(frame: dict[str, Any], document: dict[str, Any], size: Size) -> Camera:
     values = ChainMap(frame, document)
+    _refuse_panorama(values)  # first, since such a camera needs no focal length
     width, height = number(values, "w", size[0]), number(values, "h", size[1])
     for focal_source in (frame, document):
         fx, fy = _focal(focal_source, "x", width), _focal(focal_source, "y", height)
@@ -180,6 +181,15 @@ def _camera(frame: dict[str, Any], document: dict[str, Any], size: Size) -> Came
     pose = rigid_pose(frame["transform_matrix"]) @ OPENGL_AXES
     camera = Camera(round(width), round(height), fx or fy, fy or fx, cx, cy, pose)
     return replace(camera, lens=_lens(values, camera))
+
+
+def _refuse_panorama(values: Mapping[str, Any]) -> None:
+    for key in ("camera_model", "camera_type"):
+        if str(values.get(key)).strip().upper() in panoramas.CAMERA_MODELS:
+            raise panoramas.refusal(f"`{key}` is {values[key]}")
+    for key in ("latlong", "equirectangular"):
+        if values.get(key):
+            raise panoramas.refusal(f"`{key}` is set")
 
 
 def _focal(values: Mapping[str, Any], axis: str, pixels: float) -> float:
@@ -199,7 +209,7 @@ def _lens(values: Mapping[str, Any], camera: Camera) -> Lens:
             f"`camera_model` is {model}, which is not supported. Undistort the photos to PINHOLE, OPENCV, "
             "FULL_OPENCV or OPENCV_FISHEYE."
         )
-    for key in ("latlong", "equirectangular", "orthographic", "ftheta_p0"):
+    for key in ("orthographic", "ftheta_p0"):
         if values.get(key):
             raise InputError(
                 f"`{key}` asks for a lens that is not supported: use perspective or fisheye photos"

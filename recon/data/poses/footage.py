@@ -11,11 +11,11 @@ from pathlib import Path
 from PIL import ExifTags, Image
 from tqdm import tqdm
 
-from recon.data import limits
+from recon.data import limits, panoramas
 from recon.data.capture import some
 from recon.data.files import VIDEO_SUFFIXES, entries, photo_folders, photos_in
 from recon.data.orientation import upright
-from recon.data.photos import open_image, read_pixels
+from recon.data.photos import open_image, read_header, read_pixels, refuse_panoramas
 from recon.data.poses.video import sharpest_frames
 from recon.errors import InputError
 
@@ -45,7 +45,7 @@ UNREADABLE_SUFFIXES = (
     ".gif",
     ".tga",
     ".psd",
-    ".insp",
+    *panoramas.SUFFIXES,
 )
 
 
@@ -75,6 +75,7 @@ class Footage:
         if self.is_video:
             frames = sharpest_frames(self.files[0], video_frames)
             return ((f"frame_{stretch:05d}.jpg", _encoded(frame, "JPEG")) for stretch, frame in frames)
+        refuse_panoramas({path: read_header(path) for path in self.files})
         return (
             _upright(path, path.relative_to(self.folder).as_posix())
             for path in tqdm(self.files, "Checking photos", leave=False, disable=None)
@@ -88,6 +89,7 @@ class Footage:
 
 def find_footage(path: Path) -> Footage | None:
     if path.is_file():
+        _refuse_unstitched([path])
         return Footage(path.parent, [path]) if path.suffix.lower() in VIDEO_SUFFIXES else None
     folders = [*photo_folders(path), path / "input"]
     for folder in folders:
@@ -105,10 +107,18 @@ def find_footage(path: Path) -> Footage | None:
     if photos:
         _report_unused([path], photos)
         return Footage(path, photos)
-    for file in (file for folder in (*folders, path) for file in entries(folder)):
+    files = [file for folder in (*folders, path) for file in entries(folder)]
+    _refuse_unstitched(files)
+    for file in files:
         if file.suffix.lower() in UNREADABLE_SUFFIXES:
             raise InputError(f"{file} is in a format that is not read. Export the photos as JPEG or PNG.")
     return None
+
+
+def _refuse_unstitched(files: list[Path]) -> None:
+    for file in files:
+        if file.suffix.lower() in panoramas.SUFFIXES:
+            raise panoramas.refusal(f"{file} is from a 360° camera")
 
 
 def _report_unused(folders: list[Path], photos: list[Path]) -> None:

@@ -1,17 +1,20 @@
 """Takes sharp frames from a video, in sRGB and with square pixels."""
 
 import logging
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from scipy.ndimage import laplace
 from tqdm import tqdm
 
-from recon.data import limits
+from recon.data import limits, panoramas
 from recon.errors import InputError
 from recon.extras import import_extra
 
@@ -35,6 +38,8 @@ def sharpest_frames(video: Path, count: int) -> Iterator[tuple[int, Image.Image]
         with closing(ffmpeg.read_frames(path)) as probe:
             facts = next(probe)
         limits.check_pixels(facts["size"][0], facts["size"][1], video)
+        if _is_spherical(ffmpeg, path, facts["size"]):
+            raise panoramas.refusal(f"{video} is a 360° video")
         seconds = facts["duration"] or ffmpeg.count_frames_and_secs(path)[1]
         rate = min(facts["fps"] or 30, CANDIDATES * count / max(seconds, 1e-3))
         expected, read = max(1, round(rate * seconds)), 0
@@ -52,6 +57,19 @@ def sharpest_frames(video: Path, count: int) -> Iterator[tuple[int, Image.Image]
         raise InputError(f"{video} is damaged or holds no video. Copy or export it again.") from error
     if read + CANDIDATES < 0.9 * expected:
         log.warning(f"{video} ends after {read / rate:.0f} of its {seconds:.0f} seconds; it may be cut short")
+
+
+def _is_spherical(ffmpeg: Any, path: str, size: tuple[int, int]) -> bool:
+    """By the projection that ffmpeg lists among its side data, or else by a frame of each first second."""
+    listing = subprocess.run([ffmpeg.get_ffmpeg_exe(), "-nostdin", "-i", path], capture_output=True).stderr
+    if re.search(rb"(?im)^\s+spherical[ \w]*: [ \w]*(equirectangular|cubemap)", listing):
+        return True
+    if not panoramas.is_two_to_one(size):
+        return False
+    with closing(ffmpeg.read_frames(path, output_params=["-vf", "fps=1:round=up"])) as stream:
+        width, height = next(stream)["size"]
+        frames = islice(stream, panoramas.SAMPLED)
+        return panoramas.look_spherical(np.frombuffer(f, np.uint8).reshape(height, width, 3) for f in frames)
 
 
 def _to_srgb(pixel_format: str) -> list[str]:
