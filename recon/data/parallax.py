@@ -18,7 +18,7 @@ from recon.data.scene import Photo
 
 SIDE, PATCH = 56, 8  # pixels
 MEASURED_VIEWS = 7
-RANKS = 1, 3, 9, 27, 81, 243  # of the neighbours that are tried, until one is far enough away
+RANKS = 0, 2, 8, 26, 80, 242  # of the neighbours that are tried, until one is far enough away
 ALIKE = math.cos(math.radians(30))  # the optical axes of neighbours
 LEAST_SHIFT = 3  # pixels
 LEAST_LIKENESS, CLEARNESS = 0.8, 0.6  # a correlation; the best match's cost over that of any other depth
@@ -45,11 +45,13 @@ class Parallax:
         count = min(2 * RANKS[-1], len(self._cameras))
         distances, others = self._tree.query(camera.position, range(1, count + 1))
         others = others[(distances > 0) & (self._axes[others] @ self._axes[number] > ALIKE)]
-        for other in (others[rank - 1] for rank in RANKS if rank <= len(others)):
-            baseline = float(np.linalg.norm(self._cameras[other].position - camera.position))
+        # Two at a time, which on a line are one to each side, as either shows only part of the photo.
+        for pair in (others[rank : rank + 2] for rank in RANKS if rank < len(others)):
+            baseline = float(np.linalg.norm(self._cameras[pair[-1]].position - camera.position))
             shifts = torch.arange(SIDE, dtype=torch.float64).clamp(min=1e-3)
             depths = baseline * camera.fx / shifts
-            costs = _costs(camera, image, self._cameras[other], self._image(other), depths)
+            each = [_costs(camera, image, self._cameras[other], self._image(other), depths) for other in pair]
+            costs = torch.stack(each).amin(0)
             cost, best = costs.min(0)
             rival = costs.where((shifts[:, None, None] - best).abs() >= LEAST_SHIFT, 2).amin(0)
             clear = (cost < 1 - LEAST_LIKENESS) & (cost < CLEARNESS * rival) & (best >= LEAST_SHIFT)
