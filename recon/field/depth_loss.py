@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate
 
+from recon.data.parallel import in_parallel
 from recon.data.scene import DepthKind, DepthMap, View
 from recon.field.batch import Batch
 from recon.field.picture import Picture
@@ -75,7 +76,7 @@ class _Maps:
     """Every view's map in one table, since a batch of rays reads them all."""
 
     def __init__(self, views: list[View], device: torch.device) -> None:
-        maps = [_prepared(view, MOST_VALUES // len(views)) for view in views]
+        maps = list(in_parallel(lambda view: _prepared(view, MOST_VALUES // len(views)), views))
         self._values = torch.cat([one.values.flatten() for one in maps]).to(device)
         self._confidence = None
         if any(one.confidence is not None for one in maps):

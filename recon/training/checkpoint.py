@@ -24,6 +24,7 @@ from recon.training import thumbnails
 from recon.training.clock import Position
 from recon.training.folder import atomic_write
 from recon.training.migrations import migrated
+from recon.training.out_of_memory import is_out_of_memory
 from recon.training.settings import Settings, settings_from_dict
 
 FORMAT = "recon checkpoint"
@@ -131,7 +132,8 @@ def save_checkpoint(checkpoint: Checkpoint, run_folder: Path) -> Path:
         if not isinstance(cause, OSError):
             raise
         raise OSError(f"Cannot write {path}: {cause.strerror}. Earlier checkpoints are intact.") from error
-    paths = checkpoint_paths(run_folder)
+    found = checkpoint_paths(run_folder).items()
+    paths = {other: path for other, path in found if path == checkpoint_path(run_folder, other)}  # not copies
     before = max((other for other in paths if other < step), default=step)
     for other in paths.keys() - {step, before}:
         with suppress(PermissionError):  # Windows keeps a file that is open; the next save tries again
@@ -149,9 +151,9 @@ def load_checkpoint(path: Path, build: Callable[[Checkpoint], T]) -> T:
             return build(Checkpoint.from_state(migrated(state)))
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:  # a damaged archive or pickle can raise nearly anything
+        if is_out_of_memory(error):
+            raise
         reason = f"no entry {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise Damaged(f"{path} is damaged or not a recon checkpoint ({reason:.300}).") from None
     raise InputError(

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
@@ -16,6 +15,7 @@ from recon.training.checkpoint import Checkpoint, checkpoint_path, checkpoint_pa
 from recon.training.clock import Schedule
 from recon.training.folder import ELSEWHERE
 from recon.training.models import make_learner
+from recon.training.out_of_memory import is_out_of_memory
 from recon.training.settings import LENGTHS, Settings, dotted
 from recon.training.thumbnails import differ
 
@@ -23,6 +23,7 @@ MAY_CHANGE = (
     *LENGTHS,
     "output",
     "scene.cache_mb",
+    *(f"scene.{name}" for name in ("mask_meaning", "mask_color", "alpha_meaning")),  # thumbnails check these
     "train.device",
     "train.batches_per_step",
     "train.checkpoint_seconds",
@@ -97,9 +98,9 @@ def restore_learner(settings: Settings, job: Job, saved: Checkpoint) -> Learner:
         return make_learner(settings, job, saved.learner)
     except InputError as error:
         raise InputError(f"Cannot continue from {path}: {error}") from None
-    except torch.OutOfMemoryError:
-        raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise
         raise InputError(
             f"Cannot continue from {path} ({error!r:.300}). Remove it to use the one before."
         ) from None

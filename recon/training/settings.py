@@ -42,7 +42,7 @@ class TrainSettings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random choice."""
     device: str = "auto"
-    """`auto` (a GPU if there is one), `cpu`, `cuda`, `cuda:1` or `mps`."""
+    """`auto` (a GPU if recon's kernels run on it), `cpu`, `cuda`, `cuda:1` or `mps`."""
     batches_per_step: int = Field(default=1, ge=1, le=1024)
     """Views (points) or batches of rays (voxel) that each process adds into one step."""
     geometry: bool = False

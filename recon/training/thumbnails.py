@@ -1,7 +1,6 @@
 """A few bytes of each training photo, by which a resumed run knows that it is the same."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from recon.data.parallel import in_parallel
 from recon.data.scene import View
 
 SHAPE = (5, 8, 8)  # red, green and blue over black, alpha, and the share that is ignored
@@ -18,12 +18,8 @@ _LATTICE = 128  # pixels looked at along the shorter side, at least
 
 def thumbnails(views: Sequence[View]) -> Tensor:
     """(views, *SHAPE) uint8."""
-    pool = ThreadPoolExecutor(torch.get_num_threads())  # photos beyond the cache must be decoded
-    try:
-        made = tqdm(pool.map(_thumbnail, views), "Reading photos", len(views), False, disable=None, delay=1)
-        return torch.from_numpy(np.stack(list(made)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    made = tqdm(in_parallel(_thumbnail, views), "Reading photos", len(views), False, disable=None, delay=1)
+    return torch.from_numpy(np.stack(list(made)))
 
 
 def differ(first: Tensor, second: Tensor) -> bool:
