@@ -1,4 +1,4 @@
-"""Writes the demo scene made glossy and thin: no table, every surface a half mirror, and a cage of wires.
+"""Writes the demo scene made glossy and thin: no table, plain half mirrors for surfaces, and a cage of wires.
 
 Few of its corners are points on a surface, so matches between its photos say little about the cameras.
 """
@@ -33,7 +33,9 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=320)
     args = parser.parse_args()
     on_table = [solid for solid in still_life() if solid.position[2, 0] > 0]
-    solids = [replace(solid, gloss=max(solid.gloss, GLOSS)) for solid in on_table + wires()]
+    paints = np.random.default_rng(1).uniform(0.05, 0.7, (len(on_table), 3, 1)).astype(np.float32)
+    painted = [replace(s, texture=textures.plain(paint)) for s, paint in zip(on_table, paints, strict=True)]
+    solids = [replace(solid, gloss=GLOSS, metal=True) for solid in painted + wires()]
     write_demo_scene(args.folder, size=args.size, test_views=12, solids=solids)
 
 

@@ -37,6 +37,7 @@ from recon.errors import InputError
 from recon.export.files import refuse_folder, replacing, staging
 from recon.export.fusion import MAX_VIEWS, Fusion, NoSurface, with_margin
 from recon.export.ownership import QUICK_PNG, begins_with, refuse_foreign
+from recon.refine.corrections import scored_photo
 from recon.training import pictures
 from recon.training.geometry_scores import OFF, Geometry, surface_scores, view_depth_scores
 from recon.training.lpips import Lpips
@@ -205,7 +206,7 @@ def _report(
 def _further_scores(source: Source, view: View, result: ViewResult, lpips: Lpips | None) -> dict[str, float]:
     scores = {}
     if lpips and not math.isnan(result.psnr):
-        scores["lpips"] = lpips(result.rendering.color.clamp(0, 1), result.target, view.photo().ignore)
+        scores["lpips"] = lpips(result.rendering.color.clamp(0, 1), result.target, scored_photo(view).ignore)
     if depth := view_depth_scores(source.field, view):
         scores |= {f"depth_{name}": value for name, value in asdict(depth).items()}
         scores["depth_median"] /= source.transform.scale

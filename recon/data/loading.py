@@ -208,7 +208,8 @@ class _ViewBuilder:
         header, declared = self.headers[shot.photo], (shot.camera.width, shot.camera.height)
         factor = self.settings.downscale or math.ceil(max(header.size) / AUTOMATIC_LONG_SIDE)
         size = max(1, int(header.size[0] / factor)), max(1, int(header.size[1] / factor))
-        camera = self.transform.to_normalised(shot.camera).resized(*size)
+        placed = self.transform.to_normalised(shot.camera)
+        camera, whole = placed.resized(*size), placed.resized(*header.size)
         too_wide = not covers_picture(camera)
         self.too_wide += too_wide
         if declared != header.size:
@@ -226,6 +227,7 @@ class _ViewBuilder:
             + (shot.depth.nbytes if shot.depth else 0),
             self._depth(shot, camera),
             shot.photo,
+            None if size == header.size else View(name, whole, partial(load_photo, shot, whole)),
         )
 
     def _depth(self, shot: Shot, camera: Camera) -> Callable[[], DepthMap] | None:

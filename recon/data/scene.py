@@ -104,6 +104,7 @@ class View:
     nbytes: int = 0  # the most that its photo and depth map take in the cache
     depth: Callable[[], DepthMap] | None = field(default=None, repr=False)  # shared too
     file: Path | None = None  # of its photo
+    original: "View | None" = field(default=None, repr=False)  # at the size of its file, if that is larger
 
     @classmethod
     def from_photo(

@@ -6,6 +6,7 @@ A picture's gradient and depth say how it moves with its camera, so this needs o
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -59,40 +60,53 @@ def _toned(rendering: Rendering, target: Tensor, used: Tensor, background: Color
 
 def _pose_change(camera: Camera, rendering: Rendering, target: Tensor, used: Tensor) -> np.ndarray | None:
     """From the coarsest of some halvings at which the pictures clearly differ by a motion; None at none."""
-    alpha = rendering.alpha
-    others = torch.stack([alpha / rendering.depth.clamp(min=0.02), alpha, used])
-    levels = [torch.cat([rendering.color.permute(2, 0, 1), target.permute(2, 0, 1), others])]
+    levels = [stacked(rendering, target, used)]
     while min(levels[-1].shape[1:]) >= 2 * RECIPE.coarsest_side:
         levels.append(avg_pool2d(levels[-1], 2))
     for level in reversed(range(len(levels))):
-        change, pixels = _gauss_newton_step(camera, levels[level], 2**level)
+        equations, change = motion_equations(camera, levels[level], 2**level), np.zeros(COLUMNS)
+        change[POSE] = np.linalg.solve(equations.normal, equations.right)
+        pixels = math.sqrt(change[POSE] @ equations.squared_motion @ change[POSE])
         if pixels > (RECIPE.clear_motion if level else RECIPE.least_motion):
             return change
     return None
 
 
-def _gauss_newton_step(camera: Camera, planes: Tensor, scale: int) -> tuple[np.ndarray, float]:
-    """A row, and how many of these pixels it moves the picture by. The pixels of a cell move together."""
-    change, cell = np.zeros(COLUMNS), math.ceil(math.sqrt(planes[0].numel()) / RECIPE.cells_a_side)
+class MotionEquations(NamedTuple):
+    """Normal equations for the change of pose that brings a render nearest to its photo."""
+
+    normal: np.ndarray
+    right: np.ndarray
+    squared_motion: np.ndarray  # a quadratic form: the mean over the picture's edges, in pixels
+
+
+def stacked(rendering: Rendering, target: Tensor, used: Tensor) -> Tensor:
+    """(9, H, W): what `motion_equations` reads, in a form that can be averaged to a smaller size."""
+    alpha = rendering.alpha
+    others = torch.stack([alpha / rendering.depth.clamp(min=0.02), alpha, used])
+    return torch.cat([rendering.color.permute(2, 0, 1), target.permute(2, 0, 1), others])
+
+
+def motion_equations(camera: Camera, planes: Tensor, scale: int = 1) -> MotionEquations:
+    """`planes` are `scale` times smaller than the camera's picture. The pixels of a cell move together."""
+    cell, size = math.ceil(math.sqrt(planes[0].numel()) / RECIPE.cells_a_side), POSE.stop
     if min(planes.shape[1:]) < cell + 2:
-        return change, 0.0
+        return MotionEquations(np.eye(size), np.zeros(size), np.zeros((size, size)))
     across, down = planes[:3, 1:-1, 2:] - planes[:3, 1:-1, :-2], planes[:3, 2:, 1:-1] - planes[:3, :-2, 1:-1]
     color, target, placed, used = planes[:, 1:-1, 1:-1].split([3, 3, 2, 1])
     miss = 2 * (color - target)  # the differences above span two pixels
     pairs = (across, across), (down, down), (across, down), (across, miss), (down, miss)
     products = torch.stack([(one * other).sum(0) for one, other in pairs]) * used
-    cells = avg_pool2d(torch.cat([products, products[:2].sum(0) * placed]), cell)
+    cells = avg_pool2d(torch.cat([products, products[:2].sum(0) * placed]), cell, divisor_override=1)
     xx, yy, xy, x_miss, y_miss, nearness, alpha = cells.flatten(1).cpu().double().numpy()
 
     rows, columns = (scale * (cell * (torch.arange(n).double() + 0.5) + 1) for n in cells.shape[1:])
     motions = _motions(camera, torch.cartesian_prod(rows, columns).flip(1)) / scale
     motions[..., SHIFT] *= (nearness / (alpha + 1e-12))[:, None]
-    x, y = motions
+    (x, y), edges = motions, ((xx + yy) / ((xx + yy).sum() + 1e-12))[:, None]
     normal = x.T @ (xx[:, None] * x + xy[:, None] * y) + y.T @ (xy[:, None] * x + yy[:, None] * y)
-    damping = RECIPE.aligning_damping * normal.diagonal().max() + 1e-9
-    change[POSE] = np.linalg.solve(normal + damping * np.eye(6), x_miss @ x + y_miss @ y)
-    moved = np.square(motions @ change[POSE]).sum(0)
-    return change, math.sqrt(moved @ (xx + yy) / ((xx + yy).sum() + 1e-12))
+    normal += (RECIPE.aligning_damping * normal.diagonal().max() + 1e-9) * np.eye(size)
+    return MotionEquations(normal, x_miss @ x + y_miss @ y, x.T @ (edges * x) + y.T @ (edges * y))
 
 
 def _motions(camera: Camera, pixels: Tensor) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a survey found, and the scene as it looks with that put right."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -18,19 +18,24 @@ from recon.field.stored import stored_tensor
 from recon.refine.depth_camera import moved_map
 from recon.refine.neighbours import carried_rows
 from recon.refine.optics import COLUMNS, corrected_camera, developed, has_tone, undeveloped
-from recon.refine.recipe import RECIPE
 
 
-@dataclass(frozen=True, eq=False)
-class NewView(View):
-    """A view that is not trained on. Its photo stays as it is, and a render is to be developed by `row`."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CorrectedView(View):
+    """Its `photo` is the one to train on. Scores compare the `given` one with a render developed by `row`."""
 
-    row: np.ndarray = field(default_factory=lambda: np.zeros(COLUMNS))
+    row: np.ndarray
+    given: Callable[[], Photo] = field(repr=False)
+
+
+def scored_photo(view: View) -> Photo:
+    """With every pixel that the user did not mask, whatever the survey left out."""
+    return view.given() if isinstance(view, CorrectedView) else view.photo()
 
 
 def as_photographed(rendering: Rendering, view: View, background: Color) -> Rendering:
-    """With the vignette and exposure that the training photos predict for this view."""
-    if not (isinstance(view, NewView) and has_tone(view.row)):
+    """With the view's vignette and exposure. Those of a test view are predicted from the training photos."""
+    if not (isinstance(view, CorrectedView) and has_tone(view.row)):
         return rendering
     alpha = rendering.alpha[..., None]
     own = (rendering.color - (1 - alpha) * alpha.new_tensor(background)) / alpha.clamp(min=1e-3)
@@ -65,28 +70,20 @@ class Corrections:
         if not (self.rows or self.outliers):
             return scene
         cache = PhotoCache(scene.cache_bytes)
-        train = [
-            _with_photo(
-                self._moved(view, self.row(view.name), cache),
-                self.row(view.name),
-                self.outliers.get(view.name),
-                cache,
-            )
+        train: list[View] = [
+            _with_photo(self._moved(view, self.row(view.name), cache), self.outliers.get(view.name), cache)
             for view in scene.train
         ]
         rows = self._carried({view.name: view.camera for view in scene.train}, [v.camera for v in scene.test])
-        test: list[View] = [
-            NewView(**vars(self._moved(view, row, cache)) | {"row": row})
-            for view, row in zip(scene.test, rows, strict=True)
-        ]
+        test: list[View] = [self._moved(view, row, cache) for view, row in zip(scene.test, rows, strict=True)]
         return replace(scene, train=train, test=test)
 
-    def _moved(self, view: View, row: np.ndarray, cache: PhotoCache) -> View:
-        camera, read = corrected_camera(view.camera, row), view.depth
-        if read is None or not self.depth_is_apart:
-            return replace(view, camera=camera)
-        depth = partial(cache.get, (view, "depth"), lambda: moved_map(read(), view.camera, camera))
-        return replace(view, camera=camera, depth=depth)
+    def _moved(self, view: View, row: np.ndarray, cache: PhotoCache) -> CorrectedView:
+        camera, depth = corrected_camera(view.camera, row), view.depth
+        if (read := depth) is not None and self.depth_is_apart:
+            depth = partial(cache.get, (view, "depth"), lambda: moved_map(read(), view.camera, camera))
+        moved = replace(view, camera=camera, depth=depth, original=None)
+        return CorrectedView(**vars(moved), row=row, given=view.photo)
 
     def _carried(self, train: dict[str, Camera], others: list[Camera]) -> np.ndarray:
         known = [name for name in train if name in self.rows]
@@ -115,24 +112,18 @@ class Corrections:
         return found
 
 
-def _with_photo(view: View, row: np.ndarray, outliers: Tensor | None, cache: PhotoCache) -> View:
-    if outliers is None and not has_tone(row):
+def _with_photo(view: CorrectedView, outliers: Tensor | None, cache: PhotoCache) -> CorrectedView:
+    if outliers is None and not has_tone(view.row):
         return view
-    return replace(view, photo=partial(cache.get, view, lambda: _corrected(view.photo(), row, outliers)))
+    return replace(view, photo=partial(cache.get, view, lambda: _corrected(view.photo(), view.row, outliers)))
 
 
 def _corrected(photo: Photo, row: np.ndarray, outliers: Tensor | None) -> Photo:
-    pixels, ignored = photo.pixels, [] if photo.ignore is None else [photo.ignore]
+    pixels, ignore = photo.pixels, photo.ignore
     if has_tone(row):
-        given = pixels[..., :3].permute(2, 0, 1).contiguous() / 255
-        color, pixels = undeveloped(given, row), pixels.clone()
+        color, pixels = undeveloped(pixels[..., :3].permute(2, 0, 1).contiguous() / 255, row), pixels.clone()
         pixels[..., :3] = (255 * color).round_().clamp_(0, 255).permute(1, 2, 0)
-        # A clipped highlight, once darkened, says only that the scene is at least that bright.
-        clipped = ((given == 1) & (color < RECIPE.clipped_below)).any(0)
-        if clipped.float().mean() > RECIPE.least_clipped:
-            ignored.append(clipped)
     if outliers is not None:
-        ignored.append(
-            interpolate(outliers[None, None].float(), pixels.shape[:2], mode="bilinear")[0, 0] > 0.3
-        )
-    return Photo(pixels, torch.stack(ignored).any(0) if ignored else None)
+        left_out = interpolate(outliers[None, None].float(), pixels.shape[:2], mode="bilinear")[0, 0] > 0.3
+        ignore = left_out if ignore is None else ignore | left_out
+    return Photo(pixels, ignore)

@@ -3,25 +3,31 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from recon.data.camera import Camera
 from recon.refine.optics import COLUMNS, LOG_GAIN, PHOTO_COLUMNS, POSE
 from recon.refine.recipe import RECIPE
 
 
-def distances(cameras: Sequence[Camera], others: Sequence[Camera]) -> np.ndarray:
-    """(cameras, others). It counts both where they stand and where they look."""
-    here, there = (
-        np.stack([c.world_from_camera[:3, 2:].ravel() for c in some]) for some in (cameras, others)
-    )
-    squares = np.square(here).sum(1)[:, None] + np.square(there).sum(1) - 2 * here @ there.T
-    return np.sqrt(squares.clip(0))
-
-
 def nearest_others(cameras: Sequence[Camera], ranks: Sequence[int]) -> list[list[int]]:
     """For each camera, those that are this near to it in rank, from 1."""
-    order = (distances(cameras, cameras) - np.eye(len(cameras))).argsort(1, kind="stable")
-    return order[:, np.unique(np.minimum(ranks, len(cameras) - 1))].tolist()
+    ranks = np.unique(np.minimum(ranks, len(cameras) - 1)).tolist()
+    return _nearest_others(cameras, ranks[-1])[1][:, np.subtract(ranks, 1)].tolist()
+
+
+def _nearest(
+    cameras: Sequence[Camera], others: Sequence[Camera], count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distances and numbers of the `others` nearest to each, by where they stand and where they look."""
+    here, there = ([c.world_from_camera[:3, 2:].ravel() for c in some] for some in (cameras, others))
+    return KDTree(there).query(here, range(1, min(count, len(others)) + 1))
+
+
+def _nearest_others(cameras: Sequence[Camera], count: int) -> tuple[np.ndarray, np.ndarray]:
+    apart, numbers = _nearest(cameras, cameras, count + 1)
+    itself_last = (numbers == np.arange(len(cameras))[:, None]).argsort(1, kind="stable")[:, :-1]
+    return np.take_along_axis(apart, itself_last, 1), np.take_along_axis(numbers, itself_last, 1)
 
 
 def lens_numbers(cameras: Sequence[Camera]) -> np.ndarray:
@@ -50,8 +56,8 @@ def carried_rows(rows: np.ndarray, cameras: Sequence[Camera], others: Sequence[C
     own, means = numbers[: len(cameras)], np.zeros((numbers.max() + 1, COLUMNS))
     np.add.at(means, own, rows / np.bincount(own)[own, None])
     carried, departures = means[numbers[len(cameras) :]], (rows - means[own])[:, :PHOTO_COLUMNS]
-    among = _blend(distances(cameras, cameras) + 1e9 * np.eye(len(cameras))) @ departures
-    predicted = _blend(distances(others, cameras)) @ departures
+    among = _blend(departures, *_nearest_others(cameras, RECIPE.blended_neighbours))
+    predicted = _blend(departures, *_nearest(others, cameras, RECIPE.blended_neighbours))
     for part in (POSE, LOG_GAIN):
         overlap, size = (among[:, part] * departures[:, part]).sum(), np.square(among[:, part]).sum()
         explained = overlap**2 / (size * np.square(departures[:, part]).sum() + 1e-30)
@@ -60,6 +66,6 @@ def carried_rows(rows: np.ndarray, cameras: Sequence[Camera], others: Sequence[C
     return carried
 
 
-def _blend(apart: np.ndarray) -> np.ndarray:
-    weights = ((apart.min(1, keepdims=True) + 1e-6) / (apart + 1e-6)) ** 4
-    return weights / weights.sum(1, keepdims=True)
+def _blend(values: np.ndarray, apart: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    weights = (apart + 1e-6) ** -4
+    return np.einsum("nk,nkc->nc", weights / weights.sum(1, keepdims=True), values[numbers])

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from recon.data.camera import Camera, Lens
+from recon.refine.recipe import RECIPE
 
 # The columns of a photo's row. Turns and shifts are in its camera's own axes.
 TURN, SHIFT, POSE, LOG_GAIN = slice(0, 3), slice(3, 6), slice(0, 6), slice(6, 9)
@@ -44,15 +45,24 @@ def has_tone(row: np.ndarray) -> bool:
 
 def undeveloped(color: Tensor, row: np.ndarray) -> Tensor:
     """A photo's colours (3, H, W) as the field should hold them."""
-    return color * (-log_gains(color, row) * (1 - row[SHOULDER] * color)).exp()
+    return color * (-log_gains(color, row) * _response(color, row)).exp()
 
 
 def developed(color: Tensor, row: np.ndarray) -> Tensor:
     """The inverse of `undeveloped`."""
     photo, gains = color, log_gains(color, row)
     for _ in range(4):
-        photo = (color * (gains * (1 - row[SHOULDER] * photo)).exp()).clamp(max=1)
+        photo = (color * (gains * _response(photo, row)).exp()).clamp(max=1)
     return photo
+
+
+def _response(photo: Tensor, row: np.ndarray) -> Tensor:
+    """How much of a change of exposure each value shows.
+
+    A clipped one hides some of it. White hides all, so that skies and cut-outs stay white.
+    """
+    clipped = ((photo - RECIPE.clipped_from) / (1 - RECIPE.clipped_from)).clamp(min=0)
+    return (1 - row[SHOULDER] * photo) * (1 - clipped * clipped.mean(0))
 
 
 def log_gains(color: Tensor, row: np.ndarray) -> Tensor:
@@ -63,6 +73,11 @@ def log_gains(color: Tensor, row: np.ndarray) -> Tensor:
 
 @lru_cache(maxsize=4)
 def falloffs(height: int, width: int) -> Tensor:
-    """(H, W): the squared distance from a photo's middle, in half diagonals, less its mean."""
-    y, x = (2 * torch.arange(side) + 1 - side for side in (height, width))
-    return (y[:, None].square() + x.square()) / (height**2 + width**2) - 1 / 3
+    """(H, W)."""
+    centres = np.dstack(np.meshgrid(np.arange(width), np.arange(height))) + 0.5
+    return torch.from_numpy(falloff_at(centres, np.array([width, height]))).float()
+
+
+def falloff_at(pixels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The squared distance from a photo's middle, in half diagonals, less its mean. Both are (..., 2)."""
+    return np.square(2 * pixels - sizes).sum(-1) / np.square(sizes).sum(-1) - 1 / 3

@@ -8,7 +8,7 @@ Choice = Literal["auto"] | bool
 
 
 class RefineSettings(Section):
-    """What a survey of the photos may correct before training. `auto` corrects what it finds wrong."""
+    """What a survey of the photos may correct before training. `auto` decides by evidence."""
 
     poses: Choice = "auto"
     """Each training camera's position and direction."""
@@ -19,7 +19,6 @@ class RefineSettings(Section):
     outliers: Choice = "auto"
     """Leaves out what only some photos show, such as people and cars."""
 
-    def decided(self, cameras: Choice, exposure: Choice, outliers: Choice) -> Self:
-        """With these in the place of `auto`."""
-        found = {"poses": cameras, "lens": cameras, "exposure": exposure, "outliers": outliers}
-        return self.model_copy(update={name: found[name] for name, choice in self if choice == "auto"})
+    def decided(self, answer: bool) -> Self:
+        """With that in the place of `auto`."""
+        return self.model_copy(update={name: answer for name, choice in self if choice == "auto"})

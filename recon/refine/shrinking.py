@@ -1,28 +1,32 @@
 """Small copies of views."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import max_pool2d
+from torch.nn.functional import adaptive_max_pool2d
 
+from recon.data.parallel import in_parallel
 from recon.data.scene import Photo, View
 
 
 def shrunken(view: View, side: int) -> View:
-    """Averaged over squares, to at most `side`² pixels. Its photo is made anew at each call."""
-    camera = view.camera
-    factor = min(math.ceil(math.sqrt(camera.width * camera.height) / side), camera.width, camera.height)
-    width, height = camera.width // factor, camera.height // factor
-    small = camera.cropped(0, 0, width * factor, height * factor).resized(width, height)
-    return View(view.name, small, lambda: _averaged(view.photo(), factor), view.depth_range)
+    """To at most `side`² pixels. The size follows from the photo's file, whatever `scene.downscale` is."""
+    whole = view.original or view
+    scale = min(side / math.sqrt(whole.camera.width * whole.camera.height), 1)
+    width, height = (max(round(scale * length), 1) for length in (whole.camera.width, whole.camera.height))
+    photo = (view if view.camera.width >= width else whole).photo()
+    image = Image.fromarray(photo.pixels.numpy()).resize((width, height), Image.Resampling.HAMMING)
+    ignore = (
+        None
+        if photo.ignore is None
+        else adaptive_max_pool2d(photo.ignore[None].float(), (height, width))[0] > 0
+    )
+    small = Photo(torch.from_numpy(np.array(image)), ignore)
+    return View.from_photo(view.name, view.camera.resized(width, height), small, view.depth_range)
 
 
-def _averaged(photo: Photo, factor: int) -> Photo:
-    if factor == 1:
-        return photo
-    height, width = (side // factor * factor for side in photo.pixels.shape[:2])
-    image = Image.fromarray(photo.pixels.numpy()).reduce(factor, (0, 0, width, height))  # weighted by alpha
-    ignore = None if photo.ignore is None else max_pool2d(photo.ignore[None].float(), factor)[0] > 0
-    return Photo(torch.from_numpy(np.array(image)), ignore)
+def all_shrunken(views: Sequence[View], side: int) -> list[View]:
+    return list(in_parallel(lambda view: shrunken(view, side), views))

@@ -1,92 +1,112 @@
-"""Looks a capture over before training. A small sample comes first, so that a sound one costs little."""
+"""Looks a capture over before training. What it finds depends on neither `scene.downscale` nor the seed."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from recon.data.scene import Points, View
+from recon.data.camera import Camera
+from recon.data.scene import Points, Scene, View
 from recon.field.protocol import Job
 from recon.refine.bundle import Bundle
 from recon.refine.corrections import Corrections
 from recon.refine.depth_camera import is_apart
+from recon.refine.evidence import cameras_are_loose, exposure_is_uneven, has_passers
 from recon.refine.frame import anchored
-from recon.refine.neighbours import lens_numbers
 from recon.refine.optics import corrected_camera
-from recon.refine.recipe import RECIPE
-from recon.refine.settings import RefineSettings
-from recon.refine.shrinking import shrunken
-from recon.refine.sketches import sketched
+from recon.refine.outliers import find_outliers
+from recon.refine.polish import polish
+from recon.refine.recipe import RECIPE, Effort
+from recon.refine.settings import Choice, RefineSettings
+from recon.refine.shrinking import all_shrunken
+from recon.refine.tones import Tones
 from recon.refine.tracks import find_tracks
-
-log = logging.getLogger(__name__)
+from recon.refine.witnesses import Witnesses
 
 
 def survey(job: Job, settings: RefineSettings) -> Corrections:
     if not _has_time(job):
-        settings = settings.decided(False, False, False)
+        settings = settings.decided(False)
     if len(job.scene.train) < 2 or not any(choice for _, choice in settings):
         return Corrections()
-    views = [shrunken(view, RECIPE.track_side) for view in job.scene.train]
-    matches = _Matches(views, RECIPE.sampled_views, RECIPE.sampled_ranks)
-    unevenness = matches.tracks.unevenness()
-    log.debug("Neighbouring photos differ in brightness by %.3f", unevenness)
-    settings = settings.decided(matches.are_loose(), unevenness > RECIPE.uneven, settings.outliers)
-
-    corrections = Corrections()
-    if settings.poses or settings.lens:
-        log.info("Matching the photos, to correct their cameras")
-        matches = _Matches(views, len(views), RECIPE.neighbour_ranks)
-        rows = matches.rows(bool(settings.poses), bool(settings.lens))
-        named = {view.name: row for view, row in zip(views, rows, strict=True)}
-        corrections = Corrections(named, depth_is_apart=matches.is_depth_apart(job.scene.train))
-    scene = replace(job.scene, points=job.scene.points or matches.points())
-    return sketched(replace(job, scene=scene), corrections, bool(settings.exposure), settings.outliers)
+    matched = _Matched(job, RECIPE.quick)
+    poses, lens = bool(settings.poses), bool(settings.lens)
+    if "auto" in (settings.poses, settings.lens):
+        decided = settings.decided(cameras_are_loose(matched.tracks, matched.cameras, poses, lens))
+        poses, lens = bool(decided.poses), bool(decided.lens)
+    if poses or lens:
+        matched = _Matched(job, RECIPE.thorough)
+        matched.bundle.adjust(RECIPE.camera_steps, poses, lens)
+    tones = matched.tones(settings.exposure)
+    outliers = matched.outliers(tones, settings.outliers)
+    rows = matched.bundle.rows
+    if poses:
+        polish(matched.bundle, matched.job(tones, outliers), lens)
+        rows = anchored(matched.bundle.rows, matched.cameras)
+    return Corrections(matched.by_name(rows + tones), outliers, (poses or lens) and matched.is_depth_apart())
 
 
 def _has_time(job: Job) -> bool:
-    seconds = max(RECIPE.least_seconds, RECIPE.seconds_a_view * len(job.scene.train))
-    return (job.steps or math.inf) >= RECIPE.fewest_steps and (job.seconds or math.inf) >= seconds
+    views = len(job.scene.train)
+    steps = max(RECIPE.fewest_steps, RECIPE.steps_a_view * views)
+    seconds = max(RECIPE.least_seconds, RECIPE.seconds_a_view * views)
+    return (job.steps or math.inf) >= steps and (job.seconds or math.inf) >= seconds
 
 
-class _Matches:
-    """Tracks that start in up to `count` of the views, and their points."""
+class _Matched:
+    """Small copies of the photos, the tracks through them, and the tracks' points."""
 
-    def __init__(self, views: Sequence[View], count: int, ranks: Sequence[int]) -> None:
-        self._cameras = [view.camera for view in views]
-        starts = np.linspace(0, len(views), min(count, len(views)), endpoint=False, dtype=int).tolist()
-        corners = int(np.clip(RECIPE.tracks // len(views), *RECIPE.corners_a_view))
-        self.tracks = find_tracks(views, starts, ranks, corners)
-        self._bundle = Bundle(self.tracks, self._cameras, lens_numbers(self._cameras))
-        self._bundle.adjust(RECIPE.point_steps)
+    def __init__(self, job: Job, effort: Effort) -> None:
+        self._job, self._views = job, all_shrunken(job.scene.train, effort.side)
+        self.cameras: Sequence[Camera] = [view.camera for view in self._views]
+        self.tracks = find_tracks(self._views, effort)
+        self.bundle = Bundle(self.tracks, self.cameras)
 
-    def are_loose(self) -> bool:
-        """Whether other cameras would explain the tracks far better."""
-        before, trial = self._bundle.typical_miss, self._bundle.copy()
-        trial.adjust(RECIPE.trial_steps, poses=True, lens=True)
-        log.debug("Tracks miss by %.3f pixels, or with other cameras by %.3f", before, trial.typical_miss)
-        return before > RECIPE.loose_factor * trial.typical_miss + RECIPE.loose_pixels
+    def tones(self, choice: Choice) -> np.ndarray:
+        """Rows that hold nothing else."""
+        none = np.zeros_like(self.bundle.rows)
+        if not choice:
+            return none
+        tracks = self.tracks.select(self.bundle.sound_sightings())
+        tones = Tones(tracks, self.cameras).fitted()
+        if choice == "auto":
+            choice = exposure_is_uneven(tracks, self.cameras, self._witnesses(none), self._witnesses(tones))
+        return tones if choice else none
 
-    def rows(self, poses: bool, lens: bool) -> np.ndarray:
-        self._bundle.adjust(RECIPE.camera_steps, poses, lens)
-        return anchored(self._bundle.rows, self._cameras) if poses else self._bundle.rows
+    def outliers(self, tones: np.ndarray, choice: Choice) -> dict[str, Tensor]:
+        if not choice:
+            return {}
+        witnesses = self._witnesses(tones)
+        if choice == "auto" and not has_passers(witnesses, len(self._views)):
+            return {}
+        return find_outliers(self.job(self.bundle.rows + tones, {}), witnesses)
 
-    def points(self) -> Points:
-        kept = self._trusted()
-        positions, colors = self._bundle.positions()[kept], self.tracks.colors[self.tracks.firsts[kept], :3]
-        return Points(torch.from_numpy(positions).float(), torch.from_numpy(colors).float())
+    def job(self, rows: np.ndarray, outliers: dict[str, Tensor]) -> Job:
+        """For a sketch."""
+        points = self._job.scene.points or self._points(self._sound_tracks())
+        return replace(self._job, scene=Scene(self._corrected(rows, outliers), points=points))
 
-    def is_depth_apart(self, views: Sequence[View]) -> bool:
-        positions, homes = self.points().positions, self.tracks.views[self.tracks.firsts[self._trusted()]]
-        cameras = [
-            corrected_camera(view.camera, row) for view, row in zip(views, self._bundle.rows, strict=True)
-        ]
+    def by_name(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {view.name: row for view, row in zip(self._views, rows, strict=True)} if rows.any() else {}
+
+    def is_depth_apart(self) -> bool:
+        views, sound = self._job.scene.train, self._sound_tracks()
+        positions, homes = self._points(sound).positions, self.tracks.views[self.tracks.firsts[sound]]
+        cameras = list(map(corrected_camera, (view.camera for view in views), self.bundle.rows))
         return is_apart(views, cameras, [positions[homes == number] for number in range(len(views))])
 
-    def _trusted(self) -> np.ndarray:
-        """Which tracks fit their points."""
-        fits = self._bundle.misses < RECIPE.trusted_misses * self._bundle.typical_miss
-        return np.logical_and.reduceat(fits, self.tracks.firsts)
+    def _corrected(self, rows: np.ndarray, outliers: dict[str, Tensor]) -> list[View]:
+        return Corrections(self.by_name(rows), outliers).applied(Scene(self._views)).train
+
+    def _witnesses(self, tones: np.ndarray) -> Witnesses:
+        return Witnesses(self._corrected(self.bundle.rows + tones, {}), self.bundle.depth_ranges())
+
+    def _sound_tracks(self) -> np.ndarray:
+        return self.tracks.sums(~self.bundle.sound_sightings()) == 0
+
+    def _points(self, kept: np.ndarray) -> Points:
+        positions, colors = self.bundle.positions()[kept], self.tracks.colors[self.tracks.firsts[kept], :3]
+        return Points(torch.from_numpy(positions).float(), torch.from_numpy(colors).float())

@@ -1,9 +1,9 @@
 """Follows corners from each photo into its neighbours, to a fraction of a pixel. Poses may be rough."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from recon.data.scene import View
 from recon.refine.corners import Corners, described, lattice, sampled
 from recon.refine.neighbours import nearest_others
-from recon.refine.recipe import RECIPE
+from recon.refine.recipe import RECIPE, Effort
 
 _PATCH = lattice(RECIPE.patch_side)
 _AFFINE = torch.cat([_PATCH, torch.ones(len(_PATCH), 1)], 1)
@@ -31,20 +31,23 @@ class Tracks:
     pixels: np.ndarray  # (N, 2)
     colors: np.ndarray  # (N, 4): as `Corners.planes`
 
-    @property
+    @cached_property
     def firsts(self) -> np.ndarray:
         return np.flatnonzero(np.diff(self.tracks, prepend=-1))
 
-    def unevenness(self) -> float:
-        """How much neighbouring photos differ in brightness: a root mean square of logarithms."""
-        brightness, firsts = self.colors[:, :3].mean(1), self.firsts[self.tracks]
-        usable = (self.colors[:, 3] == 0) & (brightness > RECIPE.darkest)
-        later = np.flatnonzero(usable & usable[firsts] & (self.views != self.views[firsts]))
-        ratios = np.log(brightness[later] / brightness[firsts[later]])
-        pairs = np.unique(self.views[firsts[later]] << 32 | self.views[later], return_inverse=True)[1]
-        order, counts = np.lexsort([ratios, pairs]), np.bincount(pairs)
-        medians = ratios[order][counts.cumsum() - counts + counts // 2][counts >= RECIPE.fewest_tones]
-        return float(np.sqrt(np.square(medians).mean())) if len(medians) else 0.0
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Over each track's sightings."""
+        return np.add.reduceat(values, self.firsts, dtype=float)
+
+    def select(self, kept: np.ndarray) -> "Tracks":
+        """With these sightings, and without the tracks that have only one left."""
+        kept = kept & (self.sums(kept) > 1)[self.tracks]
+        tracks = np.unique(self.tracks[kept], return_inverse=True)[1]
+        return Tracks(tracks, self.views[kept], self.pixels[kept], self.colors[kept])
+
+    def halves(self) -> tuple["Tracks", "Tracks"]:
+        """One to fit, and one to check the fit."""
+        return self.select(self.tracks % 2 == 0), self.select(self.tracks % 2 == 1)
 
 
 class _Matches(NamedTuple):
@@ -53,15 +56,14 @@ class _Matches(NamedTuple):
 
 
 @torch.no_grad()
-def find_tracks(
-    views: Sequence[View], starts: Iterable[int], ranks: Sequence[int], corners_a_view: int
-) -> Tracks:
-    """Tracks start in the views numbered `starts`, and lead into their neighbours of these `ranks`."""
+def find_tracks(views: Sequence[View], effort: Effort) -> Tracks:
+    """Tracks start in every view, and lead into its neighbours."""
+    corners_a_view = int(np.clip(effort.tracks // len(views), *RECIPE.corners_a_view))
     corners_of = lru_cache(maxsize=RECIPE.kept_photos)(lambda number: Corners.of(views[number]))
-    nearest = nearest_others([view.camera for view in views], ranks)
+    nearest = nearest_others([view.camera for view in views], effort.ranks)
     parts: list[tuple[Tensor, ...]] = []
-    for start in starts:
-        own, others = corners_of(start), nearest[start]
+    for start, others in enumerate(nearest):
+        own = corners_of(start)
         pixels = own.pixels[:corners_a_view]
         found = _followed(own, pixels, [corners_of(other) for other in others])
         used = torch.cat([matches.corners for matches in found]).unique()

@@ -14,6 +14,7 @@ from recon.errors import InputError
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.field.surface import SOLID
+from recon.refine.corrections import scored_photo
 
 CONFIDENT = 0.5
 OFF = 0.015  # of a pixel's true depth
@@ -42,7 +43,7 @@ def view_depth_scores(field: Field, view: View) -> DepthScores | None:
     truth = view.depth() if view.depth else None
     if truth is None or truth.kind != "metric" or truth.sparse:
         return None
-    values, ignore = truth.values, view.photo().ignore
+    values, ignore = truth.values, scored_photo(view).ignore
     if truth.confidence is not None:
         values = values * (truth.confidence >= CONFIDENT)
     if ignore is not None:

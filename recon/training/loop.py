@@ -218,7 +218,7 @@ def _open_folder(settings: Settings, resume: bool, ranks: Ranks, cleanup: ExitSt
     def lock_and_read() -> State | None:
         nonlocal saved
         resumes = resume or restarted_by_torchrun(settings.folder)
-        cleanup.enter_context(claim(settings.folder, resumes))
+        cleanup.enter_context(claim(settings.folder, resumes, settings.scene.path))
         saved = find_checkpoint(settings) if resumes else None
         return None if saved is None else saved.to_state()
 
@@ -240,7 +240,7 @@ def _load_scene(settings: Settings, ranks: Ranks, saved: Checkpoint | None) -> S
 def _surveyed(settings: Settings, job: Job) -> Corrections:
     """A published recipe gets only the corrections that are asked for by name."""
     is_preset = getattr(settings, settings.model).preset != "none"
-    choices = settings.refine.decided(False, False, False) if is_preset else settings.refine
+    choices = settings.refine.decided(False) if is_preset else settings.refine
     state = from_first_rank(job.ranks, lambda: survey(job, choices).to_state())
     return Corrections.from_state(state, {view.name for view in job.scene.train})
 

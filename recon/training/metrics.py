@@ -15,7 +15,7 @@ from recon.data.camera import Camera
 from recon.data.scene import View
 from recon.field.protocol import Color, Field, Rendering
 from recon.refine.alignment import aligned_color
-from recon.refine.corrections import as_photographed
+from recon.refine.corrections import as_photographed, scored_photo
 
 SSIM_RADIUS = 5
 SSIM_SIGMA = 1.5
@@ -92,7 +92,7 @@ def render_against_photo(
     field: Field, view: View, background: Color
 ) -> tuple[Rendering, Tensor, Tensor | None]:
     """The rendering, the target and the ignored pixels, all on the field's device."""
-    rendering, photo = _render(field, view, background, view.camera), view.photo()
+    rendering, photo = _render(field, view, background, view.camera), scored_photo(view)
     device = rendering.color.device
     ignore = None if photo.ignore is None else photo.ignore.to(device)
     return rendering, photo.composite(background).to(device), ignore

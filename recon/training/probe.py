@@ -18,7 +18,7 @@ from recon.points import splats as s
 from recon.points.blending import blend
 from recon.points.projector import Projection
 from recon.points.rasterize import split_planes
-from recon.refine.corrections import as_photographed
+from recon.refine.corrections import as_photographed, scored_photo
 from recon.training.metrics import psnr
 
 
@@ -32,7 +32,7 @@ class Probe:
     @classmethod
     def of(cls, view: View, pixels: int) -> Self:
         """Of about that many pixels, or all."""
-        camera, photo = view.camera, view.photo()
+        camera, photo = view.camera, scored_photo(view)
         stride = round(math.sqrt(camera.width * camera.height / pixels))
         stride = max(1, min(stride, camera.width, camera.height))
         first = (stride - 1) // 2

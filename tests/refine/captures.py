@@ -6,11 +6,14 @@ from functools import cache
 
 import numpy as np
 import torch
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from recon.data.camera import Camera
 from recon.data.scene import Photo, Points, Scene, View
+from recon.export.cameras import transforms_json
 from recon.refine.optics import COLUMNS, POSE, corrected_camera
+from recon.refine.recipe import RECIPE, SketchSize
 
 RADIUS, FLOOR = 0.22, -0.22
 _generator = torch.Generator().manual_seed(0)
@@ -48,6 +51,34 @@ def sound_scene(views=16):
     train = [view_of(f"photo {n}", camera_at(n / views)) for n in range(views)]
     places = torch.cat([surface(view.camera)[::8, ::8].flatten(0, 1) for view in train])
     return Scene(train, [view_of("new", camera_at(0.53))], Points(places, color_at(places)))
+
+
+def with_photos(scene, edit):
+    """`edit` gets each training view's number, its camera and a copy of its pixels, and returns new ones."""
+    photos = (edit(n, view.camera, view.photo().pixels.clone()) for n, view in enumerate(scene.train))
+    pairs = zip(scene.train, photos, strict=True)
+    return replace(scene, train=[View.from_photo(v.name, v.camera, Photo(p.byte())) for v, p in pairs])
+
+
+def written(scene, folder):
+    views = [replace(view, file=folder / f"{n:02}.png") for n, view in enumerate(scene.train)]
+    for view in views:
+        Image.fromarray(view.photo().pixels.numpy()).save(view.file)
+    (folder / "transforms.json").write_text(transforms_json(Scene(views)))
+    return folder
+
+
+def shrink_survey(monkeypatch):
+    small = replace(
+        RECIPE,
+        quick=replace(RECIPE.quick, tracks=1500),
+        thorough=replace(RECIPE.thorough, tracks=2000),
+        outlier_sketch=SketchSize(48, 2000, 150, 0),
+        polishing_sketch=SketchSize(64, 2000, 200, 0),
+        polishing_rounds=3,
+    )
+    for module in ("survey", "outliers", "polish"):
+        monkeypatch.setattr(f"recon.refine.{module}.RECIPE", small)
 
 
 def with_cameras(scene, cameras):

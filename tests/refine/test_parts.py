@@ -1,19 +1,21 @@
 """The survey's parts, each against a known truth."""
 
+import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
-from recon.data.camera import Lens
-from recon.data.scene import Photo, View
+from recon.data.camera import Camera, Lens
+from recon.data.scene import Photo, Scene, View
 from recon.errors import InputError
-from recon.field.protocol import Rendering
+from recon.field.protocol import Job, Rendering
 from recon.refine.alignment import aligned_color
 from recon.refine.bundle import Bundle
 from recon.refine.corrections import Corrections, as_photographed
-from recon.refine.neighbours import carried_rows, lens_numbers
+from recon.refine.neighbours import carried_rows
 from recon.refine.optics import (
     COLUMNS,
     FOCAL,
@@ -24,9 +26,20 @@ from recon.refine.optics import (
     developed,
     undeveloped,
 )
+from recon.refine.polish import polish
+from recon.refine.recipe import Effort
 from recon.refine.tracks import Tracks, find_tracks
-from recon.training.metrics import psnr
-from tests.refine.captures import camera_at, color_at, degrees_apart, shaken, sound_scene, surface
+from recon.training.metrics import evaluate, psnr
+from tests.refine.captures import (
+    camera_at,
+    color_at,
+    degrees_apart,
+    shaken,
+    shrink_survey,
+    sound_scene,
+    surface,
+    with_cameras,
+)
 
 WHITE = (1.0, 1.0, 1.0)
 
@@ -45,7 +58,8 @@ def toned_row(gain=0.2, vignette=-0.15, shoulder=0.4):
 def test_tracks_follow_the_surface_to_a_fraction_of_a_pixel_although_poses_are_rough():
     views = sound_scene().train
     rough = [replace(v, camera=c) for v, c in zip(views, shaken([v.camera for v in views]), strict=True)]
-    tracks = find_tracks(rough, [0], [1, 2], 100)
+    tracks = find_tracks(rough, Effort(96, (1, 2), 1600))
+    tracks = tracks.select(tracks.views[tracks.firsts][tracks.tracks] == 0)
     columns, rows = tracks.pixels[tracks.firsts].astype(int).T
     places = surface(views[0].camera)[rows, columns][tracks.tracks]
     true = torch.stack(
@@ -66,11 +80,75 @@ def test_bundle_adjustment_finds_the_cameras_through_any_lens_despite_false_matc
         np.arange(count).repeat(8), np.tile(np.arange(8), count), pixels, np.zeros((len(pixels), 4))
     )
     given = shaken(truth, zoom=1.03)
-    bundle = Bundle(tracks, given, lens_numbers(given))
-    bundle.adjust(4)
+    bundle = Bundle(tracks, given)
     bundle.adjust(12, poses=True, lens=True)
     found = list(map(corrected_camera, given, bundle.rows))
     assert degrees_apart(found, truth).max() < 0.03 and found[0].fx == pytest.approx(truth[0].fx, rel=0.003)
+
+
+def line_of_cameras(count, depth):
+    """They look down from that height, and each point is seen by three. Returns exact tracks too."""
+    cameras = [
+        Camera.look_at((depth * n / 5, 0, depth), (depth * n / 5, 0, 0), (0, 1, 0), 400, 400, 60)
+        for n in range(count)
+    ]
+    views = np.arange(count - 2).repeat(20)[:, None] + np.arange(3)
+    places = np.random.default_rng(0).uniform(-0.2, 0.2, (len(views), 3)) + np.outer(
+        views[:, 1] / 5, [1, 0, 0]
+    )
+    poses = np.array([camera.camera_from_world for camera in cameras])[views]
+    local = np.einsum("nvij,nj->nvi", poses[..., :3, :3], depth * places) + poses[..., :3, 3]
+    pixels = (local[..., :2] / local[..., 2:] * cameras[0].fx + 200).reshape(-1, 2)
+    return cameras, Tracks(
+        np.arange(len(views)).repeat(3), views.ravel(), pixels, np.full((len(pixels), 4), 0.5)
+    )
+
+
+@pytest.mark.parametrize("depth", [0.003, 1, 300])
+def test_points_are_found_at_any_depth_before_cameras_are_judged_by_them(depth):
+    cameras, tracks = line_of_cameras(30, depth)
+    bundle = Bundle(tracks, cameras)
+    assert bundle.misses.max() < 1e-3
+    assert bundle.depth_ranges() == pytest.approx(depth, rel=0.21)
+
+
+def test_memory_is_in_proportion_to_the_cameras():
+    def peak(count):
+        cameras, tracks = line_of_cameras(count, 1)
+        tracemalloc.start()
+        bundle = Bundle(tracks, cameras)
+        bundle.adjust(1, poses=True, lens=True)
+        carried_rows(bundle.rows, cameras, cameras[::8])
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(1000) < 11 * peak(100)
+
+
+def test_a_sketch_finishes_cameras_that_the_tracks_leave_loose(monkeypatch):
+    shrink_survey(monkeypatch)
+    truth = [view.camera for view in sound_scene().train]
+    scene = with_cameras(sound_scene(), shaken(truth))
+    tracks, given = find_tracks(scene.train, Effort(96, (1, 2, 3), 1000)), shaken(truth)
+    noise = np.random.default_rng(0).normal(0, 2, tracks.pixels.shape)
+    bundle = Bundle(replace(tracks, pixels=tracks.pixels + noise), given)
+    bundle.adjust(12, poses=True)
+    before = degrees_apart(list(map(corrected_camera, given, bundle.rows)), truth).mean()
+    polish(bundle, Job(scene), lens=False)
+    assert degrees_apart(list(map(corrected_camera, given, bundle.rows)), truth).mean() < 0.7 * before
+
+
+def test_a_score_covers_what_the_survey_left_out_and_not_what_the_user_did():
+    view, mask = sound_scene().train[0], torch.zeros(96, 96, dtype=torch.bool)
+    pixels, passer = view.photo().pixels.clone(), torch.zeros_like(mask)
+    pixels[:20], pixels[-20:], passer[:20], mask[-20:] = 0, 0, True, True
+    scene = Scene([View.from_photo("a", view.camera, Photo(pixels, mask))])
+    corrected = Corrections(outliers={"a": passer}).applied(scene)
+    assert corrected.train[0].photo().ignore[:20].all()
+    field = SimpleNamespace(render=lambda camera, background: true_render(camera))
+    plain, surveyed = (next(evaluate(field, one.train, WHITE)).psnr for one in (scene, corrected))
+    assert surveyed == plain == pytest.approx(psnr(true_render(view.camera).color, pixels / 255, mask))
 
 
 def test_developing_undoes_undeveloping():
@@ -100,13 +178,14 @@ def test_a_test_photo_is_never_altered_and_its_render_gets_the_cameras_vignette(
     assert (ratio[0, 0] < 0.95).all() and (ratio[48, 48] > 1.02).all()
 
 
-def test_highlights_that_a_bright_photo_has_clipped_are_left_out_with_its_own_mask():
+def test_a_bright_photo_is_darkened_less_where_it_clipped_and_keeps_its_own_mask():
     pixels, mask = torch.full((96, 96, 3), 100, dtype=torch.uint8), torch.zeros(96, 96, dtype=torch.bool)
-    pixels[:10, :, 0], mask[-5:] = 255, True
+    pixels[0, :, 0], pixels[1], mask[-5:] = 255, 255, True
     scene = replace(sound_scene(), train=[View.from_photo("a", camera_at(0), Photo(pixels, mask))])
     photo = Corrections({"a": toned_row(0.3, 0, 0)}).applied(scene).train[0].photo()
-    assert photo.ignore.all(1).nonzero().flatten().tolist() == [*range(10), *range(91, 96)]
-    assert photo.pixels[50, 50].tolist() == [74] * 3
+    assert torch.equal(photo.ignore, mask)
+    assert photo.pixels[2, 0].tolist() == [74] * 3 and photo.pixels[1, 0].tolist() == [255] * 3
+    assert 255 * 74 / 100 + 10 < photo.pixels[0, 0, 0] < 245
 
 
 @pytest.mark.parametrize("row", [torch.zeros(3).double(), torch.full((COLUMNS,), 1e9).double(), None])

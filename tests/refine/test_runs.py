@@ -6,25 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from recon import SceneSettings, load_run, load_scene, load_settings, train
 from recon.cli import main
 from recon.data.camera import Lens
-from recon.data.scene import Scene
-from recon.export.cameras import transforms_json
-from recon.refine.recipe import RECIPE
-from tests.refine.captures import degrees_apart, shaken, sound_scene, with_cameras
+from tests.refine.captures import degrees_apart, shaken, shrink_survey, sound_scene, with_cameras, written
 from tests.training.support import SMALL, differences, shrink_recipes, signal_at, stored
-
-
-def written(scene, folder):
-    views = [replace(view, file=folder / f"{n:02}.png") for n, view in enumerate(scene.train)]
-    for view in views:
-        Image.fromarray(view.photo().pixels.numpy()).save(view.file)
-    (folder / "transforms.json").write_text(transforms_json(Scene(views)))
-    return folder
 
 
 def input_cameras(path):
@@ -49,7 +37,7 @@ def test_written_cameras_read_back(lens, tmp_path):
 @pytest.mark.parametrize("model", SMALL)
 def test_a_corrected_run_resumes_and_hands_its_cameras_on(model, tmp_path, monkeypatch, caplog):
     shrink_recipes(monkeypatch)
-    monkeypatch.setattr("recon.refine.survey.RECIPE", replace(RECIPE, tracks=2000))
+    shrink_survey(monkeypatch)
     truth = [view.camera for view in sound_scene().train]
     photos = written(with_cameras(sound_scene(), shaken(truth)), tmp_path)
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from recon import SceneSettings, load_scene
 from recon.data.scene import DepthMap, Photo, Scene, View
 from recon.field.protocol import Job
-from recon.refine import recipe
 from recon.refine.optics import LENS, LOG_GAIN, POSE
 from recon.refine.settings import RefineSettings
 from recon.refine.survey import survey
@@ -16,10 +16,13 @@ from tests.refine.captures import (
     camera_at,
     degrees_apart,
     shaken,
+    shrink_survey,
     sound_scene,
     surface,
     view_of,
     with_cameras,
+    with_photos,
+    written,
 )
 
 ALL_ON = {"poses": True, "lens": True, "exposure": True, "outliers": True}
@@ -28,9 +31,7 @@ GAINS = np.exp(0.2 * np.sin(2.9 * np.arange(16)))
 
 @pytest.fixture(autouse=True)
 def short_sketches(monkeypatch):
-    sketches = recipe.Sketch(32, 1000, 100), recipe.Sketch(48, 2000, 150)
-    monkeypatch.setattr("recon.refine.survey.RECIPE", replace(recipe.RECIPE, tracks=2000))
-    monkeypatch.setattr("recon.refine.sketches.RECIPE", replace(recipe.RECIPE, sketches=sketches))
+    shrink_survey(monkeypatch)
 
 
 def surveyed(scene, steps=3000, **choices):
@@ -61,9 +62,12 @@ def test_loose_cameras_and_a_wrong_focal_length_are_put_right_within_the_given_f
     np.testing.assert_allclose(after.var(0).sum(), before.var(0).sum(), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("choice", "moved", "kept"), [("poses", LENS, POSE), ("lens", POSE, LENS)])
-def test_what_is_switched_off_stays_as_given(choice, moved, kept):
-    row = surveyed(loose_scene(1.04), outliers=False, **{choice: False}).row("photo 3")
+@pytest.mark.parametrize(
+    ("choices", "moved", "kept"),
+    [({"poses": False, "lens": True}, LENS, POSE), ({"lens": False}, POSE, LENS)],
+)
+def test_what_is_switched_off_stays_as_given(choices, moved, kept):
+    row = surveyed(loose_scene(1.04), outliers=False, **choices).row("photo 3")
     assert row[moved].any() and not row[kept].any()
 
 
@@ -85,18 +89,12 @@ def test_uneven_exposure_is_evened_out():
 
 
 def with_passers(colors):
-    views = list(sound_scene().train)
-    for number, color in colors.items():
-        pixels = views[number].photo().pixels.clone()
-        pixels[20:80, 10:34] = torch.tensor(color, dtype=torch.uint8)
-        views[number] = View.from_photo(views[number].name, views[number].camera, Photo(pixels))
-    return replace(sound_scene(), train=views)
+    def painted(number, camera, pixels):
+        if number in colors:
+            pixels[20:80, 10:34] = torch.tensor(colors[number], dtype=torch.uint8)
+        return pixels
 
-
-def test_what_one_photo_in_sixteen_shows_is_left_out_only_when_asked():
-    scene = with_passers({7: (20, 20, 160)})
-    assert not surveyed(scene).outliers
-    assert surveyed(scene, outliers=True).outliers.keys() == {"photo 7"}
+    return with_photos(sound_scene(), painted)
 
 
 def test_a_passer_by_is_left_out_and_nothing_else():
@@ -105,6 +103,18 @@ def test_a_passer_by_is_left_out_and_nothing_else():
     assert found.outliers.keys() == {"photo 2", "photo 7", "photo 11"} and not found.rows
     ignore = found.applied(scene).train[7].photo().ignore
     assert ignore[20:80, 10:34].all() and not ignore[:, 44:].any()
+
+
+def test_the_findings_depend_on_neither_the_photos_size_nor_the_seed(tmp_path):
+    scene = with_photos(with_passers({2: (230, 30, 40)}), lambda n, camera, pixels: pixels * GAINS[n] / 1.25)
+    written(scene, tmp_path)
+    found = []
+    for seed, downscale in enumerate([1, 1.5, 3]):
+        loaded = load_scene(SceneSettings(path=tmp_path, downscale=downscale, test_every=0))
+        found.append(survey(Job(loaded, seed=seed, steps=3000), RefineSettings()))
+    for one in found:
+        assert one.outliers.keys() == {"02"} and not one.row("05")[POSE].any()
+        assert one.row("05")[LOG_GAIN].any() and one.row("05") == pytest.approx(found[0].row("05"), abs=1e-3)
 
 
 @pytest.mark.parametrize("size", [1, 7, 40])

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from recon import SceneSettings, load_scene, train
 from recon.data import Photo, View, loading, scene
 from recon.points import PointField
-from recon.refine.corrections import NewView, as_photographed
+from recon.refine.corrections import CorrectedView, as_photographed
 from recon.refine.optics import COLUMNS, LOG_GAIN, VIGNETTE
 from recon.training.metrics import evaluate
 from recon.training.probe import Probe
@@ -40,7 +40,7 @@ def test_a_probe_has_the_pixels_of_a_full_render(field, stride):
 def test_a_probe_of_a_new_view_has_its_vignette_and_exposure(stride):
     field, camera, row = random_splats(), ring(1)[0], np.zeros(COLUMNS)
     row[LOG_GAIN], row[VIGNETTE] = -0.3, -0.6
-    view = NewView("a", camera, lambda: photo, row=row)
+    view = CorrectedView("a", camera, None, row=row, given=lambda: photo)
     photo = Photo((255 * as_photographed(field.render(camera, GREY), view, GREY).color).round().byte())
     assert Probe.of(view, camera.width * camera.height // stride**2).look(field, GREY)[2] > 45
 
