@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
 from dataclasses import field as defaulted
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -67,7 +68,9 @@ Callback = Callable[[TrainingState], object]
 
 @expendable("stdout")
 @expendable("stderr")
-def train(settings: Settings, *, resume: bool = False, callback: Callback | None = None) -> Run:
+def train(
+    settings: Settings, *, resume: bool = False, callback: Callback | None = None, strategy: Any = None
+) -> Run:
     """Trains a field, evaluates it on the test views and fills the run folder.
 
     `callback` is called after each step, on rank 0. Ctrl-C, SIGTERM or SIGHUP finishes the step, saves a
@@ -80,7 +83,7 @@ def train(settings: Settings, *, resume: bool = False, callback: Callback | None
         device = devices.pick_device(settings.train.device)
         ranks = cleanup.enter_context(join_ranks(device))
         device = devices.common_device(device, ranks, may_change=settings.train.device == "auto")
-        trainer = _Trainer(settings, resume, device, ranks, cleanup)
+        trainer = _Trainer(settings, resume, device, ranks, cleanup, strategy)
         with StopRequest() as stop:
             if signal := trainer.fit(stop, callback):
                 raise trainer.suspend(signal)
@@ -91,7 +94,13 @@ class _Trainer:
     """One process's part in a run. Only rank 0 has a monitor, and only it writes."""
 
     def __init__(
-        self, settings: Settings, resume: bool, device: torch.device, ranks: Ranks, cleanup: ExitStack
+        self,
+        settings: Settings,
+        resume: bool,
+        device: torch.device,
+        ranks: Ranks,
+        cleanup: ExitStack,
+        strategy: Any,
     ) -> None:
         saved = _open_folder(settings, resume, ranks, cleanup)
         settings = settings if saved is None else as_begun(settings, saved)
@@ -121,7 +130,10 @@ class _Trainer:
         self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
         self.scene = self.corrections.applied(self._given)
         self.job = job = _job(settings, self.scene, device, ranks)
-        self.learner = make_learner(settings, job) if saved is None else restore_learner(settings, job, saved)
+        if saved is None:
+            self.learner = make_learner(settings, job, None, strategy)
+        else:
+            self.learner = restore_learner(settings, job, saved, strategy)
         every = settings.train.checkpoint_seconds
         self.saving = Chore(self.clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
         self.monitor = None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 from recon.field.protocol import Field, Job, Learner, State
 from recon.training.seeding import dense_points, seed_points
@@ -18,7 +19,7 @@ def field_class(model: str) -> type[Field]:
     return getattr(import_module(module), field)
 
 
-def make_learner(settings: Settings, job: Job, state: State | None = None) -> Learner:
+def make_learner(settings: Settings, job: Job, state: State | None = None, strategy: Any = None) -> Learner:
     own, start = getattr(settings, settings.model), settings.points.start
     if state is None and own.preset == "none" and (settings.model == "voxel" or start == "auto"):
         job = replace(job, scene=replace(job.scene, points=dense_points(job)))

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -92,10 +93,10 @@ def check_same_photos(saved: Checkpoint, scene: Scene, thumbnails: Tensor) -> No
         )
 
 
-def restore_learner(settings: Settings, job: Job, saved: Checkpoint) -> Learner:
+def restore_learner(settings: Settings, job: Job, saved: Checkpoint, strategy: Any = None) -> Learner:
     path = checkpoint_path(settings.folder, saved.position.step)
     try:
-        return make_learner(settings, job, saved.learner)
+        return make_learner(settings, job, saved.learner, strategy)
     except InputError as error:
         raise InputError(f"Cannot continue from {path}: {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError) as error:

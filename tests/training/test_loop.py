@@ -76,7 +76,7 @@ def test_a_gpus_reserved_memory_is_reported_beside_its_tensors(configure, monkey
     monkeypatch.setattr(loop, "_job", lambda *given: replace(job(*given), device=torch.device("cuda", 0)))
     monkeypatch.setattr(loop, "_surveyed", lambda *_: Corrections())
     monkeypatch.setattr(loop.devices, "synchronize", lambda _: None)
-    monkeypatch.setattr(loop, "make_learner", lambda settings, job: ToyLearner(None, job))
+    monkeypatch.setattr(loop, "make_learner", lambda settings, job, *_: ToyLearner(None, job))
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda _: 3 * 2**20)
     monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda _: 5 * 2**20)
     run = train(configure())
@@ -86,7 +86,9 @@ def test_a_gpus_reserved_memory_is_reported_beside_its_tensors(configure, monkey
 
 def test_the_learner_is_never_given_a_test_view(configure, monkeypatch):
     jobs, make = [], loop.make_learner
-    monkeypatch.setattr(loop, "make_learner", lambda settings, job: jobs.append(job) or make(settings, job))
+    monkeypatch.setattr(
+        loop, "make_learner", lambda settings, job, *_: jobs.append(job) or make(settings, job)
+    )
     run = train(configure(train__batches_per_step=3))
     assert (len(jobs[0].scene.train), jobs[0].scene.test, jobs[0].batches_per_step) == (8, [], 3)
     assert len(run.test_cameras) == 2
