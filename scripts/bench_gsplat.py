@@ -21,9 +21,9 @@ from torch import Tensor
 import recon
 from recon import cpu
 from recon.data.scene import Points, Scene, View
-from recon.field.image_loss import make_target, photo_loss
 from recon.field.protocol import Job
 from recon.kernels.workspace import Workspace
+from recon.losses.photometric import make_target, photo_loss
 from recon.optim import PerPointAdam, RatedStrategy
 from recon.points import PointLearner, PointSettings
 from recon.points.initial import initial_gaussians, random_points

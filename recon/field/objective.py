@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from recon.field.batch import Batch, ImageBatch, RayBatch
-from recon.field.image_loss import photo_loss
 from recon.field.picture import Gradients, Picture
-from recon.field.ray_loss import ray_losses
 from recon.kernels.workspace import Workspace
+from recon.losses.photometric import photo_loss
+from recon.losses.rays import ray_losses
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 
 from recon.data.scene import Scene
-from recon.field.depth_loss import DepthLoss
 from recon.field.objective import Term
 from recon.field.sampling import uniform_numbers
-from recon.field.surface_loss import normal_loss, spread_loss
+from recon.losses.depth import DepthLoss
+from recon.losses.surface import normal_loss, spread_loss
 from recon.training.settings import Settings
 
 FEW_VIEWS = 24  # with more, a model's own points are not worth a GPU's replayed steps

@@ -9,9 +9,9 @@ from recon.data.camera import Camera
 from recon.data.scene import Photo, View
 from recon.field.masks import take_touched
 from recon.field.ranks import Ranks
-from recon.field.ray_loss import ray_losses
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
+from recon.losses.rays import ray_losses
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.marching import Room

@@ -5,7 +5,7 @@ import pytest
 from recon import cpu
 from recon.cpu.library import library
 from recon.kernels import use_backend
-from tests.field import test_image_loss
+from tests.losses import test_photometric
 from tests.points import test_rasterize
 from tests.points.clouds import random_cloud, small_camera
 from tests.voxel import test_marching
@@ -24,7 +24,7 @@ def other_width(request, monkeypatch):
 
 def test_both_fields_match_the_reference(other_width):
     test_rasterize.assert_matches_reference(random_cloud(203), small_camera(lens="fisheye"))
-    test_image_loss.test_loss_and_gradient_match_the_reference("cpu", 70, 170, 30)
+    test_photometric.test_loss_and_gradient_match_the_reference("cpu", 70, 170, 30)
     test_marching.test_samples_match_the_reference("cpu", "unbounded", (6, 3, 9), 0.3)
     for shading, sure_weight in (("samples", 0.15), ("harmonics", 0)):
         test_marching.test_a_training_pass_matches_the_reference("cpu", shading, 32, sure_weight)

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from recon.data.scene import DepthMap, Scene
-from recon.field import depth_loss
-from recon.field.depth_loss import DepthLoss
 from recon.field.objective import Term
+from recon.losses import depth as depth_loss
+from recon.losses.depth import DepthLoss
 from tests.field.scenes import ball_view, fit
 
 CPU = torch.device("cpu")

@@ -9,7 +9,7 @@ from recon import load_settings
 from recon.data.scene import DepthMap, Scene
 from recon.field.objective import Term
 from recon.field.protocol import Job
-from recon.field.surface_loss import spread_loss
+from recon.losses.surface import spread_loss
 from recon.points import PointLearner, PointSettings
 from recon.training.geometry import FEW_VIEWS, geometry_terms
 from recon.voxel import VoxelLearner, VoxelSettings

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from recon.field.image_loss import make_target, photo_loss
 from recon.kernels import use_backend
 from recon.kernels.workspace import Workspace
+from recon.losses.photometric import make_target, photo_loss
 from tests.points.clouds import assert_near
 
 

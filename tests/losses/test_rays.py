@@ -2,8 +2,8 @@ import torch
 
 from recon.field.batch import RayBatch
 from recon.field.picture import TOTAL
-from recon.field.ray_loss import ray_losses
 from recon.kernels.workspace import Workspace
+from recon.losses.rays import ray_losses
 
 
 def test_gradients_are_those_of_the_reported_terms():

@@ -1,0 +1,3 @@
+"""What a field is trained on."""
+
+__all__: list[str] = []
