@@ -45,7 +45,6 @@ from recon.export.sending import (
 )
 from recon.export.surfaces import obj_companions
 from recon.field.sampling import spread_views
-from recon.points import PointField
 from recon.training.metrics import psnr, render_against_photo
 from recon.training.out_of_memory import advice_on_memory
 
@@ -113,7 +112,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     suffix = args.output.suffix.lower() if args.output else ".ply"
-    has_splats = isinstance(source.field, PointField) and not (args.faces or args.closed)
+    has_splats = source.splats is not None and not (args.faces or args.closed)
     kind = args.kind or (
         "mesh" if suffix in SUFFIXES["mesh"] and not (suffix == ".ply" and has_splats) else "splats"
     )

@@ -32,12 +32,13 @@ from recon.cli.source import (
     within,
 )
 from recon.data import Camera
+from recon.data.camera import fitted
 from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, staging
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, transforms_json
 from recon.export.ownership import begins_with
 from recon.export.paths import Tour
-from recon.export.pictures import ColorScale, fitted, paint_normals, to_bytes
+from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.export.selection import selected
 from recon.export.video import write_video
 from recon.field.protocol import Rendering

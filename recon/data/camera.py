@@ -277,3 +277,9 @@ def _undistorted_grid(
 ) -> Tensor:
     camera = Camera(width, height, fx, fy, cx, cy, np.eye(4), lens)
     return torch.cat([camera.directions(rows) for rows in camera.pixel_centres("cpu").split(64)])
+
+
+def fitted(camera: Camera, longest_side: float) -> Camera:
+    """The same view with no side longer than this."""
+    factor = min(1.0, longest_side / max(camera.width, camera.height))
+    return camera.resized(max(1, round(factor * camera.width)), max(1, round(factor * camera.height)))

@@ -9,11 +9,11 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, fitted
 from recon.data.scene import Photo
 from recon.export.exhibit import Exhibit
 from recon.export.meshing import Mesh, unit_rows
-from recon.export.pictures import fitted, progress, to_bytes
+from recon.export.pictures import progress, to_bytes
 from recon.export.surfaces import Surface, Texture
 from recon.export.triangles import cover
 from recon.export.unwrapping import Atlas, unwrapped

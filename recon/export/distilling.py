@@ -6,10 +6,11 @@ from dataclasses import replace
 import torch
 from tqdm import trange
 
+from recon.data.camera import fitted
 from recon.data.scene import Photo, Points, Scene, View
 from recon.errors import InputError
 from recon.export.exhibit import Exhibit
-from recon.export.pictures import fitted, progress
+from recon.export.pictures import progress
 from recon.field.protocol import Job
 from recon.points import PointField, PointLearner, PointSettings
 

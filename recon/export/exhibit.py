@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, fitted
 from recon.data.scene import Similarity
 from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
-from recon.export.pictures import fitted, spread
+from recon.export.pictures import spread
 from recon.export.viewpoints import covering_numbers
 from recon.field.protocol import Color, Field
+from recon.points import PointField
 
 FAR_OUT = 3  # from the origin; no camera of an orbit is
 AXES = {
@@ -31,6 +32,11 @@ class Exhibit:
     background: Color
     cameras: dict[str, Camera]  # those of training; a splat file without a scene has none
     focus: tuple[np.ndarray, float] | None = None  # the centre and radius of what a crop has left
+
+    @property
+    def splats(self) -> PointField | None:
+        """The field, if it is made of Gaussians. Any other must be distilled for a splat file."""
+        return self.field if isinstance(self.field, PointField) else None
 
     def viewpoints(self, usual: int, longest_side: float = math.inf) -> list[Camera]:
         """Cameras that show all of the field: a `sample`, and more if the scene is too large for that."""

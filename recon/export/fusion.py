@@ -9,12 +9,12 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, fitted
 from recon.data.covering import targets
 from recon.errors import InputError
 from recon.export.depth_views import DepthView
 from recon.export.meshing import Mesh, unit_rows, without_cavities, without_floaters, zero_crossing
-from recon.export.pictures import fitted, progress
+from recon.export.pictures import progress
 from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import Surface
 from recon.export.viewpoints import Cones, typical_depths

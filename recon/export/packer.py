@@ -55,8 +55,8 @@ class Packer:
     """
 
     def __init__(self, exhibit: Exhibit, path: Path) -> None:
-        assert isinstance(exhibit.field, PointField)
-        self._exhibit, self._field, self._path = exhibit, exhibit.field, path
+        assert exhibit.splats is not None
+        self._exhibit, self._field, self._path = exhibit, exhibit.splats, path
         self._suffix = path.suffix.lower()
 
     def write(self) -> None:

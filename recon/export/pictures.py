@@ -27,12 +27,6 @@ def paint_normals(surface: Surface, camera: Camera, background: Color) -> np.nda
     return to_bytes(colors.where(surface.depth[..., None] > 0, colors.new_tensor(background)))
 
 
-def fitted(camera: Camera, longest_side: float) -> Camera:
-    """The same view with no side longer than this."""
-    factor = min(1.0, longest_side / max(camera.width, camera.height))
-    return camera.resized(max(1, round(factor * camera.width)), max(1, round(factor * camera.height)))
-
-
 def spread(count: int, most: int) -> list[int]:
     """Up to so many numbers below `count`, evenly from the first to the last."""
     return np.unique(np.linspace(0, count - 1, most).round().astype(int)).tolist()

@@ -15,16 +15,11 @@ from recon.export.ground import ground_normal
 from recon.export.regions import Box
 from recon.export.subject import find_subject
 from recon.export.usage import USUAL_VIEWS, supporting_views
-from recon.field.protocol import Field
 from recon.points import PointField
 from recon.points.gaussians import rotation_matrices
-from recon.voxel import VoxelField
-from recon.voxel.grid import CORNERS, Grid
-from recon.voxel.space import chart_parts
 
 DEPTH_VIEWS, DEPTH_SIDE = 48, 240
 FEWEST_VIEWS = 2.5  # effective ones; see `supporting_views`
-EMPTY = -20.0  # a log density
 
 E = TypeVar("E", bound=Exhibit)
 log = logging.getLogger(__name__)
@@ -53,17 +48,17 @@ def selected(exhibit: E, selection: Selection, level: bool = False) -> E:
             log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), exhibit))
     if not regions:
         return exhibit
-    places = positions(exhibit.field)
+    places = exhibit.field.positions()
     inside = torch.stack([region.contains(places) for region in regions]).all(0)
-    if selection.subject and isinstance(exhibit.field, PointField):
-        inside &= _stay_near(exhibit.field, regions[-1])
+    if selection.subject and (splats := exhibit.splats):
+        inside &= _stay_near(splats, regions[-1])
     if not inside.any():
         extent = bounds_text(_extent(places, 5), exhibit)
         raise InputError(f"The box holds nothing. Most of the scene lies within --bounds {extent}")
     kept = places[inside.to(places.device)].cpu().numpy()
     centre = _extent(torch.from_numpy(kept), 0.5).mean(0)
     radius = max(1.1 * float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
-    return replace(exhibit, field=only(exhibit.field, inside), focus=(centre, radius))
+    return replace(exhibit, field=exhibit.field.only(inside).unfilled(), focus=(centre, radius))
 
 
 def bounds_text(bounds: np.ndarray, exhibit: Exhibit) -> str:
@@ -72,42 +67,18 @@ def bounds_text(bounds: np.ndarray, exhibit: Exhibit) -> str:
     return " ".join(f"{value:.{digits}f}" for value in exhibit.transform.to_input(bounds).ravel())
 
 
-def positions(field: Field) -> Tensor:
-    """(primitives, 3)."""
-    if isinstance(field, PointField):
-        return field.gaussians.means
-    assert isinstance(field, VoxelField)
-    return _row_positions(field.values.grid)
-
-
-def only(field: Field, kept: Tensor) -> Field:
-    """`kept` is (primitives,) bool. A grid keeps its other voxels too, but empty."""
-    if isinstance(field, PointField):
-        kept = kept.to(field.gaussians.means.device)
-        multipliers = None if field.multipliers is None else field.multipliers[kept]
-        return replace(
-            field, gaussians=field.gaussians.map(lambda tensor: tensor[kept]), multipliers=multipliers
-        )
-    assert isinstance(field, VoxelField)
-    log_density = field.values.log_density.where(kept.to(field.values.grid.device)[:, None], EMPTY)
-    return VoxelField(replace(field.values, log_density=log_density), field.multipliers)
-
-
 def _cleaned(exhibit: E) -> E:
     field, cameras = exhibit.field, exhibit.viewpoints(USUAL_VIEWS)
-    assert isinstance(field, PointField | VoxelField)
     views = supporting_views(field, cameras)
     kept = views >= min(FEWEST_VIEWS, 1 + len(cameras) / 10)
-    if isinstance(field, VoxelField):
+    if field.interpolates:
         kept |= views == 0  # the inside of a surface, which its density is interpolated from
     if not kept.any():
         raise InputError("--clean would leave nothing, as no two cameras see the same thing. Leave it out.")
-    things = "Gaussians" if isinstance(field, PointField) else "voxels"
-    log.info("Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", things)
-    cleaned = only(field, kept)
-    if isinstance(field, VoxelField) and isinstance(cleaned, VoxelField):
-        cleaned = replace(cleaned, fills_gaps=field.fills_gaps)  # which a crop must not
-    return replace(exhibit, field=cleaned)
+    log.info(
+        "Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", field.primitive_name
+    )
+    return replace(exhibit, field=field.only(kept))
 
 
 def _log_vertical(exhibit: Exhibit, normal: np.ndarray | None) -> None:
@@ -129,15 +100,3 @@ def _stay_near(field: PointField, region: Box) -> Tensor:
 
 def _extent(points: Tensor, percent: float) -> np.ndarray:
     return np.percentile(points.cpu().numpy(), [percent, 100 - percent], axis=0).astype(np.float64)
-
-
-def _row_positions(grid: Grid) -> Tensor:
-    owners, corners = grid.row_owners()
-    cells = grid.cells[owners]
-    places = torch.nn.functional.pad((cells + cells.new_tensor(CORNERS)[corners]).float(), (0, 1), value=1)
-    found = torch.empty_like(places[:, :3])
-    for matrix, low, high in zip(*chart_parts(grid.charts), strict=True):
-        owned = ((cells >= low) & (cells < high)).all(1)
-        world = places[owned] @ matrix.cpu().double().inverse().T.to(places)
-        found[owned] = world[:, :3] / world[:, 3:].clamp_min(1e-6)  # the outermost corners are at infinity
-    return found

@@ -23,7 +23,6 @@ from recon.export.turning import turned_camera, turned_gaussians, upright_turn
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.points import PointField
-from recon.voxel import VoxelField
 
 SURFACE_WRITERS = {".ply": write_ply, ".glb": write_glb, ".obj": write_obj, ".stl": write_stl}
 SUFFIXES = {"splats": list(QUALITIES), "cloud": [".ply", ".glb"], "mesh": list(SURFACE_WRITERS)}
@@ -62,8 +61,7 @@ def send(exhibit: Exhibit, request: Request, path: Path, photos: Photos | None =
     """`photos` are for a texture."""
     if request.kind == "splats":
         return _send_splats(exhibit, request, path)
-    if isinstance(exhibit.field, VoxelField):  # a surface takes only its own colours
-        exhibit = replace(exhibit, field=replace(exhibit.field, fills_gaps=False))
+    exhibit = replace(exhibit, field=exhibit.field.unfilled())  # a surface takes only its own colours
     if request.kind == "cloud":
         return _send_cloud(exhibit, request, path)
     for module in ("skimage.measure", "fast_simplification", "manifold3d", "xatlas"):  # before the work
@@ -88,7 +86,7 @@ def _placement(exhibit: Exhibit, request: Request, y_sign: int) -> tuple[np.ndar
 def _send_splats(exhibit: Exhibit, request: Request, path: Path) -> Sent:
     exhibit = selected(exhibit, request.selection, request.upright)
     kept = exhibit.field
-    splats = kept if isinstance(kept, PointField) else distilled(exhibit, request.steps)
+    splats = exhibit.splats or distilled(exhibit, request.steps)
     # A page shows no coordinates, and needs only its `up`.
     is_page = path.suffix.lower() == ".html"
     turn, transform = (np.eye(3), Similarity()) if is_page else _placement(exhibit, request, y_sign=-1)

@@ -8,19 +8,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recon.data.camera import Camera
-from recon.export.pictures import fitted, progress
+from recon.export.pictures import progress
 from recon.field.harmonics import harmonics
-from recon.field.protocol import Color
-from recon.kernels.workspace import Workspace
+from recon.field.protocol import Color, Field
 from recon.points import Gaussians, PointField
-from recon.points import splats as s
-from recon.points.blending import blend
 from recon.points.gaussians import SH_0
-from recon.points.projector import Projection
-from recon.voxel import VoxelField, march_rays
 
 USUAL_VIEWS = 150
-SIDE, VOXEL_SIDE = 640, 256  # of the pictures
 
 
 @dataclass(frozen=True)
@@ -34,7 +28,7 @@ class Usage:
         means = field.gaussians.means
         (weights, effects), totals = means.new_zeros(2, len(means)), means.new_zeros(len(means), 15)
         for camera in progress(cameras, "Weighing"):
-            rows, shares, changes = _gaussian_shares(field, camera, background)
+            rows, shares, changes = field.contributions_and_effects(camera, background)
             directions = normalize(means[rows] - means.new_tensor(camera.position), dim=1)
             weights[rows] += shares
             effects[rows] += changes
@@ -55,37 +49,11 @@ class Usage:
         return replace(gaussians, sh_dc=gaussians.sh_dc + lost / SH_0, sh_rest=sh_rest)
 
 
-def supporting_views(field: PointField | VoxelField, cameras: Sequence[Camera]) -> Tensor:
+def supporting_views(field: Field, cameras: Sequence[Camera]) -> Tensor:
     """(primitives,): the effective number of views that use each, (Σ share)² / Σ share², or 0."""
     sums = torch.zeros(2, field.primitives, dtype=torch.float64)
     for camera in progress(cameras, "Counting views"):
-        if isinstance(field, VoxelField):
-            rows, shares = _voxel_shares(field, camera)
-        else:
-            rows, shares, _ = _gaussian_shares(field, camera, (0.0, 0.0, 0.0))
+        rows, shares = field.contributions(camera)
         shares = shares.cpu().double()
         sums[:, rows.cpu()] += torch.stack([shares, shares**2])
     return sums[0] ** 2 / sums[1].clamp_min(1e-300)
-
-
-@torch.no_grad()
-def _gaussian_shares(field: PointField, camera: Camera, background: Color) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows that a camera sees, the share of its picture that each paints, and the effect of each."""
-    small, workspace = fitted(camera, SIDE), Workspace(field.gaussians.means.device)
-    blur = s.screen_blur(field.antialiased) * (small.width / camera.width) ** 2  # as at full size
-    splats = Projection(field.gaussians, small, workspace, 3, blur, antialiased=field.antialiased).splats
-    blending = blend(splats, (small.width, small.height), background, workspace)
-    sums, seen = blending.backward(torch.full_like(blending.image, 1 / 3))
-    means = sums[seen] / (small.width * small.height)
-    return seen.nonzero()[:, 0], means[:, s.WEIGHT], means[:, s.ERROR]
-
-
-@torch.enable_grad()
-def _voxel_shares(field: VoxelField, camera: Camera) -> tuple[Tensor, Tensor]:
-    """In a grey grid, the picture's gradient by a voxel's colour logit is a quarter of its share."""
-    greys = field.values.features.new_zeros(field.primitives, 4).requires_grad_()
-    grid = VoxelField(replace(field.values, features=greys, shading="diffuse"))
-    red = march_rays(grid, *fitted(camera, VOXEL_SIDE).rays(greys.device)).color[..., 0]
-    shares = 4 * torch.autograd.grad(red.mean(), greys)[0][:, 0]
-    rows = (shares > 0).nonzero()[:, 0]
-    return rows, shares[rows]

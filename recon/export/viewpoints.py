@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, fitted
 from recon.data.covering import covering
-from recon.export.pictures import fitted, progress, spread
+from recon.export.pictures import progress, spread
 from recon.field.protocol import Field
 
 PROBE_SIDE = 128

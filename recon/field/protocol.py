@@ -1,7 +1,7 @@
 """A representation is a `Field`, which renders, and a `Learner`, which fits it to photos."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -66,6 +66,9 @@ class Job:
 class Field(Protocol):
     """A radiance field in the scene's normalised frame."""
 
+    primitive_name: ClassVar[str]  # in the plural, for messages
+    interpolates: ClassVar[bool]  # so a primitive that no camera sees still shapes the surface beside it
+
     @property
     def primitives(self) -> int:
         """The number of voxels or points."""
@@ -76,6 +79,18 @@ class Field(Protocol):
 
     def render_rates(self, camera: Camera) -> Tensor:
         """(H, W): the mean learning-rate multiplier of what each pixel hits, 0 where it hits nothing."""
+
+    def positions(self) -> Tensor:
+        """(primitives, 3)."""
+
+    def contributions(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        """The primitives that the camera sees, and the share of its picture that each paints."""
+
+    def only(self, kept: Tensor) -> Self:
+        """Without the primitives that this (primitives,) mask leaves out, and without a sky."""
+
+    def unfilled(self) -> Self:
+        """The same field, whose renders show the background in its gaps."""
 
     def state_dict(self) -> State: ...
 

@@ -1,12 +1,12 @@
 """A cloud of Gaussians that renders and can be stored."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, fitted
 from recon.field.protocol import Color, Rendering, State
 from recon.field.stored import stored_tensor
 from recon.field.surface import Surface
@@ -18,12 +18,17 @@ from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.projector import Projection
 from recon.points.rasterize import rasterize, split_planes
 
+WEIGHING_SIDE = 640  # of the pictures in which contributions are measured
+
 
 @dataclass(frozen=True)
 class PointField:
     gaussians: Gaussians
     multipliers: Tensor | None = None  # (N, 1): each point's learning-rate multiplier
     antialiased: bool = False
+
+    primitive_name: ClassVar[str] = "Gaussians"
+    interpolates: ClassVar[bool] = False
 
     @property
     def primitives(self) -> int:
@@ -53,6 +58,31 @@ class PointField:
         splats[:, s.RED] = self._multipliers()[:, 0]
         planes = blend(splats, (camera.width, camera.height), (0.0, 0.0, 0.0), workspace, geometry=True).image
         return planes[0] / planes[s.ALPHA_PLANE].clamp(min=1e-6)
+
+    def positions(self) -> Tensor:
+        return self.gaussians.means
+
+    def contributions(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        return self.contributions_and_effects(camera, (0.0, 0.0, 0.0))[:2]
+
+    @torch.no_grad()
+    def contributions_and_effects(self, camera: Camera, background: Color) -> tuple[Tensor, Tensor, Tensor]:
+        """An effect is how much the picture's brightness would change without that Gaussian."""
+        small, workspace = fitted(camera, WEIGHING_SIDE), Workspace(self.gaussians.means.device)
+        blur = s.screen_blur(self.antialiased) * (small.width / camera.width) ** 2  # as at full size
+        splats = Projection(self.gaussians, small, workspace, 3, blur, antialiased=self.antialiased).splats
+        blending = blend(splats, (small.width, small.height), background, workspace)
+        sums, seen = blending.backward(torch.full_like(blending.image, 1 / 3))
+        means = sums[seen] / (small.width * small.height)
+        return seen.nonzero()[:, 0], means[:, s.WEIGHT], means[:, s.ERROR]
+
+    def only(self, kept: Tensor) -> Self:
+        kept = kept.to(self.gaussians.means.device)
+        multipliers = None if self.multipliers is None else self.multipliers[kept]
+        return replace(self, gaussians=self.gaussians.map(lambda rows: rows[kept]), multipliers=multipliers)
+
+    def unfilled(self) -> Self:
+        return self
 
     def _projected(self, camera: Camera) -> tuple[Gaussians, Projection, Workspace]:
         """Without the harmonics."""

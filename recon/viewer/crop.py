@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from recon.errors import InputError
 from recon.export.paths import level_axes
 from recon.export.regions import Box
-from recon.export.selection import Selection, only, positions
+from recon.export.selection import Selection
 from recon.export.sending import SUFFIXES, Request, send
 from recon.field.protocol import Field
 from recon.training.out_of_memory import advice_on_memory
@@ -54,7 +54,7 @@ class CropPanel:
             self._cropped = None
             return field
         if stale or self._cropped is None or self._cropped[0] != state:
-            self._cropped = state, only(field, box.contains(positions(field)))
+            self._cropped = state, field.only(box.contains(field.positions())).unfilled()
         return self._cropped[1]
 
     def _box(self) -> Box | None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from recon.data.camera import Camera
+from recon.data.camera import Camera, fitted
 from recon.errors import InputError
 from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering, State
@@ -18,15 +18,18 @@ from recon.field.surface import Surface
 from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
-from recon.voxel.grid import Grid
+from recon.voxel.grid import CORNERS, Grid
 from recon.voxel.inpainting import inpainted
 from recon.voxel.marching import march
 from recon.voxel.own_grid import VoxelGrid
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks
-from recon.voxel.space import Space
+from recon.voxel.space import Space, chart_parts
 from recon.voxel.surface import surface_along
 from recon.voxel.values import GridValues, RayPass
+
+WEIGHING_SIDE = 256  # of the pictures in which contributions are measured
+EMPTY = -20.0  # a log density
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class VoxelField:
     multipliers: Tensor | None = None  # (rows, 1): each voxel's learning-rate multiplier
     fills_gaps: bool = False  # the photos showed no background, so a gap is a place that none of them saw
     sky: Tensor | None = None  # what the photos showed behind the subject, in the place of a background
+
+    primitive_name: ClassVar[str] = "voxels"
+    interpolates: ClassVar[bool] = True
 
     @property
     def primitives(self) -> int:
@@ -75,6 +81,27 @@ class VoxelField:
         greys = replace(self.values, features=(rates / scale).logit(1e-4).repeat(1, 4), shading="diffuse")
         color, totals = _render(greys, origins, directions)
         return scale * color[..., 0] / totals[..., s.ALPHA].clamp(min=1e-6), totals
+
+    def positions(self) -> Tensor:
+        return _row_positions(self.values.grid)
+
+    @torch.enable_grad()
+    def contributions(self, camera: Camera) -> tuple[Tensor, Tensor]:
+        """In a grey grid, the picture's gradient by a voxel's colour logit is a quarter of its share."""
+        greys = self.values.features.new_zeros(self.primitives, 4).requires_grad_()
+        grid = VoxelField(replace(self.values, features=greys, shading="diffuse"))
+        red = march_rays(grid, *fitted(camera, WEIGHING_SIDE).rays(greys.device)).color[..., 0]
+        shares = 4 * torch.autograd.grad(red.mean(), greys)[0][:, 0]
+        rows = (shares > 0).nonzero()[:, 0]
+        return rows, shares[rows]
+
+    def only(self, kept: Tensor) -> Self:
+        """The grid keeps its other voxels too, but empty."""
+        log_density = self.values.log_density.where(kept.to(self.values.grid.device)[:, None], EMPTY)
+        return replace(self, values=replace(self.values, log_density=log_density), sky=None)
+
+    def unfilled(self) -> Self:
+        return replace(self, fills_gaps=False)
 
     def state_dict(self) -> State:
         values = self.values
@@ -157,6 +184,18 @@ class _March(torch.autograd.Function):
             d_outputs[:, :3], d_outputs[:, 3:].contiguous(), Sinks(d_log_density, d_features)
         )
         return None, found.origins, found.directions, d_log_density, d_features, found.network
+
+
+def _row_positions(grid: Grid) -> Tensor:
+    owners, corners = grid.row_owners()
+    cells = grid.cells[owners]
+    places = torch.nn.functional.pad((cells + cells.new_tensor(CORNERS)[corners]).float(), (0, 1), value=1)
+    found = torch.empty_like(places[:, :3])
+    for matrix, low, high in zip(*chart_parts(grid.charts), strict=True):
+        owned = ((cells >= low) & (cells < high)).all(1)
+        world = places[owned] @ matrix.cpu().double().inverse().T.to(places)
+        found[owned] = world[:, :3] / world[:, 3:].clamp_min(1e-6)  # the outermost corners are at infinity
+    return found
 
 
 def _centred(origins: Tensor, directions: Tensor) -> Rays:

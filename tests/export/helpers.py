@@ -122,6 +122,9 @@ class Ball:
         normals = -outwards * (outwards * directions).sum(2, keepdim=True).sign()
         return Surface.where_solid(rendering.depth, normals, rendering.alpha)
 
+    def unfilled(self):
+        return self
+
     def render_rates(self, camera):
         rendering = self.render(camera, (0.0, 0.0, 0.0))
         return torch.where(rendering.color[..., 0] > 0.5, 7.0, 2.0) * rendering.alpha

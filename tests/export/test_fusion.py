@@ -5,11 +5,11 @@ import pytest
 import trimesh
 
 from recon.data import Lens, Similarity
+from recon.data.camera import fitted
 from recon.errors import InputError
 from recon.export.fusion import Fusion
 from recon.export.meshing import Mesh, simplified, simplified_solid, unpinched
 from recon.export.paths import surrounding
-from recon.export.pictures import fitted
 from recon.export.sparse_grid import SparseGrid
 from recon.export.surfaces import write_glb, write_ply
 from tests.export.helpers import UP, Ball, random_splats, ring
