@@ -33,15 +33,15 @@ from recon.errors import InputError
 from recon.export.baking import Photos
 from recon.export.distilling import STEPS
 from recon.export.files import refuse_folder, refuse_to_overwrite
-from recon.export.sending import (
+from recon.export.pipeline import (
     FEWEST_FACES,
     SMALLEST_TEXTURE,
     SUFFIXES,
     TEXTURE_SIDE,
     TEXTURED_FACES,
+    Exported,
     Request,
-    Sent,
-    send,
+    write_export,
 )
 from recon.export.surfaces import obj_companions
 from recon.field.sampling import spread_views
@@ -145,13 +145,15 @@ def run(args: argparse.Namespace) -> None:
     lower = "--resolution or --texture-size" if request.has_texture(output) else "--resolution"
     cure = "Allow it more" if kind == "splats" else f"Lower {lower}"
     with advice_on_memory(f"The export ran out of memory. {cure}, or keep less with --bounds."):
-        sent = send(source, request, output, _photos(source) if request.has_texture(output) else None)
-    if args.max_mb and sent.fields:
-        _log_cost(source, sent)
+        exported = write_export(
+            source, request, output, _photos(source) if request.has_texture(output) else None
+        )
+    if args.max_mb and exported.fields:
+        _log_cost(source, exported)
     if kind == "mesh" and source.run and not source.run.settings.train.geometry:
         log.info("For a truer surface, at a little PSNR, train with --set train.geometry=true.")
     megabytes = sum(file.stat().st_size for file in files) / 1e6
-    print(f"Wrote {', '.join(map(str, files))}: {sent.content}, {megabytes:.2f} MB")
+    print(f"Wrote {', '.join(map(str, files))}: {exported.content}, {megabytes:.2f} MB")
 
 
 def _photos(source: Source) -> Photos:
@@ -163,9 +165,9 @@ def _photos(source: Source) -> Photos:
     return photos
 
 
-def _log_cost(source: Source, sent: Sent) -> None:
+def _log_cost(source: Source, exported: Exported) -> None:
     """Against the photos, on the pixels that cropping and cleaning left as they were."""
-    assert sent.fields is not None
+    assert exported.fields is not None
     scene, rows = photos_if_sound(source), []
     if scene is None:
         return
@@ -173,7 +175,7 @@ def _log_cost(source: Source, sent: Sent) -> None:
         for view in spread_views(scene.test or scene.train, SCORED_VIEWS):
             whole, photo, ignore = render_against_photo(source.field, view, source.background)
             kept, before, after = (
-                field.render(view.camera, source.background).color for field in sent.fields
+                field.render(view.camera, source.background).color for field in exported.fields
             )
             changed = (kept - whole.color).abs().amax(2) > UNCHANGED
             changed = changed if ignore is None else changed | ignore

@@ -15,7 +15,7 @@ from recon.data.limits import FEWER_SPLATS
 from recon.data.splats import is_splat_file, read_splats
 from recon.data.splats.sog import META
 from recon.errors import InputError
-from recon.export.exhibit import AXES, Exhibit
+from recon.export.asset import AXES, Asset
 from recon.export.fusion import COARSEST, FINEST, RESOLUTION
 from recon.export.nerfstudio import input_from_nerfstudio, transforms_json
 from recon.export.regions import Box
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Source(Exhibit):
+class Source(Asset):
     path: Path
     scene_settings: SceneSettings | None
     run: Run | None

@@ -15,7 +15,7 @@ from functools import partial
 from recon.cli.source import HELP, TOO_LARGE, add_source_options, open_source, photos_if_sound, user_path
 from recon.training.out_of_memory import advice_on_memory
 from recon.viewer.page import Viewer
-from recon.viewer.photos import Album
+from recon.viewer.photos import PhotoSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,10 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @advice_on_memory(TOO_LARGE)
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
-    album = Album(
+    photo_set = PhotoSet(
         source.cameras, source.run.test_cameras if source.run else {}, partial(photos_if_sound, source)
     )
     with closing(Viewer(args.port)) as viewer:
-        viewer.stage(source, album, rates=bool(source.run))
+        viewer.stage(source, photo_set, rates=bool(source.run))
         viewer.show_status(source.path.resolve().name, f"{source.field.primitives:,} primitives")
         viewer.serve(source.field, f"Open {viewer.url} in a browser. Ctrl-C stops the viewer.")

@@ -18,6 +18,7 @@ from recon.data.capture import Capture, Shot, some
 from recon.data.depth.finding import with_depth
 from recon.data.depth.points import points_from_depth, sparse_depth
 from recon.data.depth.reading import read_depth
+from recon.data.distorted import Size
 from recon.data.files import relative_names
 from recon.data.formats import read_capture
 from recon.data.masks import with_masks
@@ -26,7 +27,6 @@ from recon.data.normalise import depth_range, estimate_up, fit_transform, ranges
 from recon.data.parallax import ranges_in_photos
 from recon.data.photos import (
     Header,
-    Size,
     check_shape,
     covers_picture,
     load_photo,

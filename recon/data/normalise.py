@@ -115,11 +115,11 @@ def _meeting_point(positions: np.ndarray, axes: np.ndarray) -> np.ndarray | None
         if np.linalg.eigvalsh(weighted.sum(0))[0] < MIN_SPREAD:
             return None
         point = np.linalg.solve(weighted.sum(0), np.einsum("nij,nj->i", weighted, positions))
-        misses = np.linalg.norm(np.einsum("nij,nj->ni", across, point - positions), axis=1)
+        residuals = np.linalg.norm(np.einsum("nij,nj->ni", across, point - positions), axis=1)
         depths = ((point - positions) * axes).sum(1)
-        typical = 2 * np.median(misses) + 0.05 * np.median(np.abs(depths))
-        weights = 1 / (1 + (misses / (typical or 1.0)) ** 2)
-    return point if np.mean(depths > misses) > 0.6 else None
+        typical = 2 * np.median(residuals) + 0.05 * np.median(np.abs(depths))
+        weights = 1 / (1 + (residuals / (typical or 1.0)) ** 2)
+    return point if np.mean(depths > residuals) > 0.6 else None
 
 
 def estimate_up(cameras: list[Camera], depth_ranges: Sequence[DepthRange | None] = ()) -> np.ndarray:

@@ -53,11 +53,6 @@ class _Element:
     has_lists: bool = False
 
 
-def read_ply(path: Path) -> Columns:
-    """Each vertex property as an (N,) array of its stored type. ASCII floats are read as float64."""
-    return _read(path)[0]
-
-
 def read_points(path: Path) -> Points:
     """The file's points in its own frame, with float64 positions. Rows that are not finite are dropped."""
     return read_annotated_points(path)[0]

@@ -93,8 +93,8 @@ def _aiming_error(positions: np.ndarray, axes: np.ndarray) -> float:
     """How far the optical axes typically pass from their nearest point, as a share of its distance."""
     across = np.eye(3) - axes[:, :, None] * axes[:, None, :]
     point = np.linalg.lstsq(across.sum(0), np.einsum("nij,nj->i", across, positions), rcond=None)[0]
-    misses = np.linalg.norm(np.einsum("nij,nj->ni", across, point - positions), axis=1)
-    return float(np.median(misses) / np.linalg.norm(point - positions, axis=1).mean())
+    residuals = np.linalg.norm(np.einsum("nij,nj->ni", across, point - positions), axis=1)
+    return float(np.median(residuals) / np.linalg.norm(point - positions, axis=1).mean())
 
 
 def _shares_in_view(cameras: list[Camera], points: Points) -> np.ndarray:

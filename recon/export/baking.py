@@ -11,10 +11,10 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from recon.data.camera import Camera, fitted
 from recon.data.scene import Photo
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.export.meshing import Mesh, unit_rows
 from recon.export.pictures import progress, to_bytes
-from recon.export.surfaces import Surface, Texture
+from recon.export.surfaces import ColoredMesh, Texture
 from recon.export.triangles import cover
 from recon.export.unwrapping import Atlas, unwrapped
 from recon.export.viewpoints import covering_numbers
@@ -33,7 +33,7 @@ Photos = Mapping[str, Callable[[], Photo]]
 
 
 @dataclass(frozen=True)
-class Witness:
+class SourceView:
     """One view of the scene."""
 
     camera: Camera
@@ -42,34 +42,34 @@ class Witness:
     gains: Tensor  # (3,): the photo over the field
 
 
-def textured(surface: Surface, exhibit: Exhibit, photos: Photos, longest_side: int) -> Surface:
-    """`photos` are by the names of the exhibit's cameras. If none shows the mesh, renders stand in.
+def textured(surface: ColoredMesh, asset: Asset, photos: Photos, longest_side: int) -> ColoredMesh:
+    """`photos` are by the names of the asset's cameras. If none shows the mesh, renders stand in.
 
-    The exhibit's field should be whole, since the photos also show what a crop has removed.
+    The asset's field should be whole, since the photos also show what a crop has removed.
     """
     assert surface.faces is not None
     views: list[tuple[Camera, Callable[[], Photo] | None]]
-    views = [(camera, photos[name]) for name, camera in exhibit.cameras.items() if name in photos]
-    views = [views[n] for n in covering_numbers(exhibit.field, [camera for camera, _ in views], USUAL_PHOTOS)]
-    views = views or [(camera, None) for camera in exhibit.viewpoints(USUAL_PHOTOS)]
+    views = [(camera, photos[name]) for name, camera in asset.cameras.items() if name in photos]
+    views = [views[n] for n in covering_numbers(asset.field, [camera for camera, _ in views], USUAL_PHOTOS)]
+    views = views or [(camera, None) for camera in asset.viewpoints(USUAL_PHOTOS)]
     footprints = np.array([_footprint(surface.points, camera) for camera, _ in views])
     if photos and np.isnan(footprints).all():
-        return textured(surface, exhibit, {}, longest_side)
+        return textured(surface, asset, {}, longest_side)
     atlas = unwrapped(Mesh(surface.points, surface.faces), np.nanpercentile(footprints, 25), longest_side)
     points, normals, colors = (x[atlas.sources] for x in (surface.points, surface.normals, surface.colors))
     canvas, gains = _Canvas(Mesh(points, atlas.faces), atlas), []
     for (camera, photo), footprint in zip(progress(views, "Baking"), footprints, strict=True):
         if np.isfinite(footprint):  # a pixel is made as large as a texel, so that none is missed
             camera = _scaled(camera, footprint / atlas.texel)
-            witness = (
-                _from_render(exhibit.field, camera)
+            source = (
+                _from_render(asset.field, camera)
                 if photo is None
-                else _from_photo(exhibit.field, camera, photo())
+                else _from_photo(asset.field, camera, photo())
             )
-            canvas.paint(witness, exhibit.field.render_surface(fitted(camera, PROBE_SIDE)).depth.cpu())
-            gains.append(witness.gains)
+            canvas.paint(source, asset.field.render_surface(fitted(camera, PROBE_SIDE)).depth.cpu())
+            gains.append(source.gains)
     image = canvas.image(colors, torch.stack(gains).median(0).values)
-    return Surface(points, normals, colors, atlas.faces, Texture(atlas.uv, image))
+    return ColoredMesh(points, normals, colors, atlas.faces, Texture(atlas.uv, image))
 
 
 def exposure_gains(photo: Tensor, render: Tensor, counted: Tensor) -> Tensor:
@@ -103,13 +103,13 @@ def _resized(image: Tensor, camera: Camera) -> Tensor:
     return planes[0].permute(1, 2, 0).clamp(0, 1)
 
 
-def _from_render(field: Field, camera: Camera) -> Witness:
+def _from_render(field: Field, camera: Camera) -> SourceView:
     rendering = field.render(camera, (0.0, 0.0, 0.0))
     color, alpha = rendering.color.cpu(), rendering.alpha.cpu()
-    return Witness(camera, color / alpha.clamp_min(1e-3)[..., None], alpha, torch.ones(3))
+    return SourceView(camera, color / alpha.clamp_min(1e-3)[..., None], alpha, torch.ones(3))
 
 
-def _from_photo(field: Field, camera: Camera, photo: Photo) -> Witness:
+def _from_photo(field: Field, camera: Camera, photo: Photo) -> SourceView:
     pixels = photo.pixels / 255
     trust = pixels[..., 3:] if pixels.shape[2] == 4 else torch.ones_like(pixels[..., :1])
     trust = trust if photo.ignore is None else trust * ~photo.ignore[..., None]
@@ -123,7 +123,7 @@ def _from_photo(field: Field, camera: Camera, photo: Photo) -> Witness:
     color, trust = at(render.camera)
     gains = exposure_gains(color, render.color, (trust > CLIPPED) & (render.trust > CLIPPED))
     color, trust = at(camera)
-    return Witness(camera, color / gains, trust, gains)
+    return SourceView(camera, color / gains, trust, gains)
 
 
 class _Canvas:
@@ -136,22 +136,21 @@ class _Canvas:
         self._centres = mesh.points[mesh.faces].mean(1)
         self._sums = torch.zeros(atlas.height * atlas.width, 4)
 
-    def paint(self, witness: Witness, field_depth: Tensor) -> None:
-        camera = witness.camera
+    def paint(self, source: SourceView, field_depth: Tensor) -> None:
+        camera = source.camera
         places, depths = (x.numpy() for x in camera.project(torch.from_numpy(self._mesh.points)))
         seen = cover(places, depths, self._mesh.faces, camera.width, camera.height)
         found = torch.from_numpy(seen.interpolate(np.column_stack([self._places, depths])))
         pixels = torch.from_numpy(seen.pixels)
-        nearest = interpolate(field_depth[None, None], witness.trust.shape, mode="nearest-exact").take(pixels)
+        nearest = interpolate(field_depth[None, None], source.trust.shape, mode="nearest-exact").take(pixels)
         facing = (unit_rows(camera.position - self._centres) * self._normals).sum(1).clip(
             0.05
         ) ** FACING_POWER
-        weights = witness.trust.take(pixels) * torch.from_numpy(facing[seen.faces]).float()
+        weights = source.trust.take(pixels) * torch.from_numpy(facing[seen.faces]).float()
         weights *= (nearest == 0) | (nearest > (1 - OCCLUDED) * found[:, 2])
         self._add(
             found[:, :2],
-            torch.cat([witness.color.flatten(0, 1)[pixels], torch.ones(len(pixels), 1)], 1)
-            * weights[:, None],
+            torch.cat([source.color.flatten(0, 1)[pixels], torch.ones(len(pixels), 1)], 1) * weights[:, None],
         )
 
     def _add(self, places: Tensor, values: Tensor) -> None:

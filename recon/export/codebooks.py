@@ -49,8 +49,8 @@ def _k_means(
 ) -> tuple[Tensor, Tensor]:
     if count >= len(vectors):
         return vectors, torch.arange(len(vectors))
-    luck = torch.empty(len(vectors)).exponential_(generator=generator)
-    centres = vectors[(luck / weights).topk(count, largest=False).indices]
+    draws = torch.empty(len(vectors)).exponential_(generator=generator)
+    centres = vectors[(draws / weights).topk(count, largest=False).indices]
     for _ in range(ROUNDS):
         halves = centres.square().sum(1) / 2
         chunks = vectors.split(max(1, 2**20 // count))

@@ -9,7 +9,7 @@ from tqdm import trange
 from recon.data.camera import fitted
 from recon.data.scene import Photo, Points, Scene, View
 from recon.errors import InputError
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.export.pictures import progress
 from recon.field.protocol import Job
 from recon.points import PointField, PointLearner, PointSettings
@@ -19,12 +19,12 @@ USUAL_VIEWS, SIDE = 200, 1000  # more views share as many pixels
 FIRST_POINTS = 200_000  # the learner keeps as many as it has the steps for
 
 
-def distilled(exhibit: Exhibit, steps: int) -> PointField:
-    cameras, generator = exhibit.viewpoints(USUAL_VIEWS), torch.Generator().manual_seed(0)
+def distilled(asset: Asset, steps: int) -> PointField:
+    cameras, generator = asset.viewpoints(USUAL_VIEWS), torch.Generator().manual_seed(0)
     cameras = [fitted(camera, SIDE * math.sqrt(min(USUAL_VIEWS / len(cameras), 1))) for camera in cameras]
     views, positions, colors = [], [], []
     for number, camera in enumerate(progress(cameras, "Rendering the voxels")):
-        rendering = exhibit.field.render(camera, (0.0, 0.0, 0.0))
+        rendering = asset.field.render(camera, (0.0, 0.0, 0.0))
         color, depth, alpha = rendering.color.cpu(), rendering.depth.cpu(), rendering.alpha.cpu()
         alpha = alpha.maximum(color.amax(2))[..., None]  # a gap that was filled has colour but no alpha
         straight = color / alpha.clamp_min(1e-6)
@@ -38,10 +38,8 @@ def distilled(exhibit: Exhibit, steps: int) -> PointField:
     points = Points(torch.cat(positions), torch.cat(colors))
     if len(points) < 4:
         raise InputError("No camera sees a surface to put splats on. Check --bounds, or train for longer.")
-    scene = Scene(views, points=points, transform=exhibit.transform, up=exhibit.up)
-    learner = PointLearner(
-        PointSettings(), Job(scene, exhibit.background, rendering.color.device, steps=steps)
-    )
+    scene = Scene(views, points=points, transform=asset.transform, up=asset.up)
+    learner = PointLearner(PointSettings(), Job(scene, asset.background, rendering.color.device, steps=steps))
     for step in trange(steps, desc="Fitting splats", leave=False, disable=None):
         learner.step(step, step / steps)
     return replace(learner.field, multipliers=None)

@@ -16,7 +16,7 @@ from recon.export.depth_views import DepthView
 from recon.export.meshing import Mesh, unit_rows, without_cavities, without_floaters, zero_crossing
 from recon.export.pictures import progress
 from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
-from recon.export.surfaces import Surface
+from recon.export.surfaces import ColoredMesh
 from recon.export.viewpoints import Cones, typical_depths
 from recon.field.protocol import Field
 from recon.points.densify import spatial_order
@@ -152,7 +152,7 @@ class Fusion:
             weights += trust
         return torch.where(weights > self._enough, totals / weights, torch.nan)
 
-    def point_cloud(self) -> Surface:
+    def point_cloud(self) -> ColoredMesh:
         """A point wherever the distance changes sign between two neighbouring voxels."""
         inside, crossings = self._distances.values < 0, []
         voxels, here = self._distances.voxels()[inside], self._distances.values[inside]
@@ -185,11 +185,8 @@ class Fusion:
         shape = without_floaters(shape)
         return Mesh(self._positions(shape.points), shape.faces)
 
-    def colored(self, shape: Mesh) -> Surface:
+    def colored(self, shape: Mesh) -> ColoredMesh:
         return self._surface(shape.points, shape.normals(), shape.faces)
-
-    def mesh(self) -> Surface:
-        return self.colored(self.shape())
 
     def _filled_blocks(self, origins: np.ndarray, beyond: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Cubes of distances, with the hull's where they are unknown, and `beyond` outside the bounds."""
@@ -230,7 +227,7 @@ class Fusion:
                 seen[rows] |= faces_it & (view.clearance(points)[0].abs() < SIGHT * self._truncation).numpy()
         return seen
 
-    def _surface(self, points: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> Surface:
+    def _surface(self, points: np.ndarray, normals: np.ndarray, faces: np.ndarray | None) -> ColoredMesh:
         if len(points) == 0:
             raise NoSurface(NO_SURFACE)
         points, normals = points.astype(np.float32), normals.astype(np.float32)
@@ -239,7 +236,7 @@ class Fusion:
             colors[rows] = self._colors(
                 torch.from_numpy(points[rows]), torch.from_numpy(normals[rows]), views
             )
-        return Surface(points, normals, colors, faces)
+        return ColoredMesh(points, normals, colors, faces)
 
     def _normals(self, places: np.ndarray) -> np.ndarray:
         """The distance's gradient in the two by two by two voxels around each place."""

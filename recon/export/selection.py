@@ -9,19 +9,19 @@ import torch
 from torch import Tensor
 
 from recon.errors import InputError
+from recon.export.asset import Asset
 from recon.export.depth_views import surface_points
-from recon.export.exhibit import Exhibit
 from recon.export.ground import ground_normal
+from recon.export.importance import USUAL_VIEWS, supporting_views
 from recon.export.regions import Box
 from recon.export.subject import find_subject
-from recon.export.usage import USUAL_VIEWS, supporting_views
 from recon.points import PointField
 from recon.points.gaussians import rotation_matrices
 
 DEPTH_VIEWS, DEPTH_SIDE = 48, 240
 FEWEST_VIEWS = 2.5  # effective ones; see `supporting_views`
 
-E = TypeVar("E", bound=Exhibit)
+E = TypeVar("E", bound=Asset)
 log = logging.getLogger(__name__)
 
 
@@ -32,43 +32,43 @@ class Selection:
     box: Box | None = None
 
 
-def selected(exhibit: E, selection: Selection, level: bool = False) -> E:
+def selected(asset: E, selection: Selection, level: bool = False) -> E:
     """With `level`, its `up` is then that of the ground, which is found before any crop removes it."""
     if selection.clean:
-        exhibit = _cleaned(exhibit)
+        asset = _cleaned(asset)
     regions = [selection.box] if selection.box else []
     if level or selection.subject:
-        hits = surface_points(exhibit.field, exhibit.sample(DEPTH_VIEWS, DEPTH_SIDE))
-        normal = ground_normal(hits, list(exhibit.cameras.values()), exhibit.up)
+        hits = surface_points(asset.field, asset.sample(DEPTH_VIEWS, DEPTH_SIDE))
+        normal = ground_normal(hits, list(asset.cameras.values()), asset.up)
         if level:
-            _log_vertical(exhibit, normal)
-        exhibit = replace(exhibit, up=exhibit.up if normal is None else normal)
+            _log_vertical(asset, normal)
+        asset = replace(asset, up=asset.up if normal is None else normal)
         if selection.subject:
-            regions.append(find_subject(hits, exhibit.sample(USUAL_VIEWS), exhibit.up))
-            log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), exhibit))
+            regions.append(find_subject(hits, asset.sample(USUAL_VIEWS), asset.up))
+            log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), asset))
     if not regions:
-        return exhibit
-    places = exhibit.field.positions()
+        return asset
+    places = asset.field.positions()
     inside = torch.stack([region.contains(places) for region in regions]).all(0)
-    if selection.subject and (splats := exhibit.splats):
+    if selection.subject and (splats := asset.splats):
         inside &= _stay_near(splats, regions[-1])
     if not inside.any():
-        extent = bounds_text(_extent(places, 5), exhibit)
+        extent = bounds_text(_extent(places, 5), asset)
         raise InputError(f"The box holds nothing. Most of the scene lies within --bounds {extent}")
     kept = places[inside.to(places.device)].cpu().numpy()
     centre = _extent(torch.from_numpy(kept), 0.5).mean(0)
     radius = max(1.1 * float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
-    return replace(exhibit, field=exhibit.field.only(inside).unfilled(), focus=(centre, radius))
+    return replace(asset, field=asset.field.only(inside).unfilled(), focus=(centre, radius))
 
 
-def bounds_text(bounds: np.ndarray, exhibit: Exhibit) -> str:
+def bounds_text(bounds: np.ndarray, asset: Asset) -> str:
     """As `--bounds` takes them."""
-    digits = max(0, 3 + round(np.log10(exhibit.transform.scale)))
-    return " ".join(f"{value:.{digits}f}" for value in exhibit.transform.to_input(bounds).ravel())
+    digits = max(0, 3 + round(np.log10(asset.transform.scale)))
+    return " ".join(f"{value:.{digits}f}" for value in asset.transform.to_input(bounds).ravel())
 
 
-def _cleaned(exhibit: E) -> E:
-    field, cameras = exhibit.field, exhibit.viewpoints(USUAL_VIEWS)
+def _cleaned(asset: E) -> E:
+    field, cameras = asset.field, asset.viewpoints(USUAL_VIEWS)
     views = supporting_views(field, cameras)
     kept = views >= min(FEWEST_VIEWS, 1 + len(cameras) / 10)
     if field.interpolates:
@@ -78,15 +78,15 @@ def _cleaned(exhibit: E) -> E:
     log.info(
         "Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", field.primitive_name
     )
-    return replace(exhibit, field=field.only(kept))
+    return replace(asset, field=field.only(kept))
 
 
-def _log_vertical(exhibit: Exhibit, normal: np.ndarray | None) -> None:
-    guess = "the cameras' vertical" if exhibit.cameras else "the file's vertical"
+def _log_vertical(asset: Asset, normal: np.ndarray | None) -> None:
+    guess = "the cameras' vertical" if asset.cameras else "the file's vertical"
     if normal is None:
         log.info("Found no ground or table, and went by %s", guess)
     else:
-        tilt = np.degrees(np.arccos(np.clip(normal @ exhibit.up, -1, 1)))
+        tilt = np.degrees(np.arccos(np.clip(normal @ asset.up, -1, 1)))
         log.info("Levelled the ground or table, %.1f° from %s", tilt, guess)
 
 

@@ -18,8 +18,8 @@ from recon.data.scene import Similarity
 from recon.data.splats.sog import FIRST_TAG, META, PALETTE_ROW
 from recon.export.codebooks import levels, nearest_levels, palette
 from recon.export.files import replacing
+from recon.export.importance import Importance
 from recon.export.splats import SplatArrays, byte_codes, warn_if_coarse
-from recon.export.usage import Usage
 from recon.points import PointField
 from recon.points.densify import spatial_order
 
@@ -35,13 +35,17 @@ class Sog:
 
 
 def encode_sog(
-    field: PointField, transform: Similarity, usage: Usage, up: np.ndarray, palette_factor: float = 1
+    field: PointField,
+    transform: Similarity,
+    importance: Importance,
+    up: np.ndarray,
+    palette_factor: float = 1,
 ) -> Sog:
     """The codebooks favour the Gaussians that are used most."""
     order = spatial_order(field.gaussians.means)  # neighbouring pixels are then alike, which WebP rewards
     gaussians = field.gaussians.map(lambda tensor: tensor[order].cpu())
-    usage = usage.map(lambda tensor: tensor[order].cpu())
-    weights = usage.weights / usage.weights.mean().clamp_min(1e-30) + 0.02
+    importance = importance.map(lambda tensor: tensor[order].cpu())
+    weights = importance.weights / importance.weights.mean().clamp_min(1e-30) + 0.02
     count, images = len(gaussians), {}
     meta: dict[str, Any] = {"version": 2, "asset": {"generator": "recon", "up": up.tolist()}, "count": count}
     meta |= {"model": "antialiased"} if field.antialiased else {}
@@ -53,7 +57,7 @@ def encode_sog(
         codebook = levels(entries.numpy(), torch.bincount(labels, weights, len(entries)).numpy())
         codes = nearest_levels(entries.numpy(), codebook).reshape(-1, 3, bands)
         stored = torch.from_numpy(codebook[codes])[labels]
-        gaussians = usage.with_harmonics(gaussians, torch.nn.functional.pad(stored, (0, 15 - bands)))
+        gaussians = importance.with_harmonics(gaussians, torch.nn.functional.pad(stored, (0, 15 - bands)))
         images["shN_centroids"] = codes.transpose(0, 2, 1).reshape(-1, 3)
         images["shN_labels"] = labels.numpy().astype("<u4")[:, None].view(np.uint8)[:, :3]
         meta["shN"] = {"count": len(entries), "bands": degree, "codebook": codebook.tolist()}

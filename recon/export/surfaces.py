@@ -27,7 +27,7 @@ class Texture:
 
 
 @dataclass(frozen=True)
-class Surface:
+class ColoredMesh:
     """A mesh, or with no faces a point cloud, in the normalised frame."""
 
     points: np.ndarray  # (N, 3)
@@ -37,7 +37,7 @@ class Surface:
     texture: Texture | None = None  # in the place of the colours
 
 
-def write_ply(surface: Surface, transform: Similarity, path: Path) -> None:
+def write_ply(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
     """Positions are doubles where floats would lose detail."""
     kind, dtype = (
         ("double", "<f8") if float32_step(transform) * transform.scale > FINE_STEP else ("float", "<f4")
@@ -59,7 +59,7 @@ def write_ply(surface: Surface, transform: Similarity, path: Path) -> None:
         partial.write_bytes("\n".join([*header, "end_header", ""]).encode("ascii") + body)
 
 
-def write_glb(surface: Surface, transform: Similarity, path: Path) -> None:
+def write_glb(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
     """An unlit material, since the colours already hold the light.
 
     Vertices are stored about the scene's centre, which goes into the node's translation and so stays exact.
@@ -103,7 +103,7 @@ def _jpeg(image: np.ndarray) -> bytes:
     return encoded.getvalue() + bytes(-encoded.tell() % 4)
 
 
-def write_obj(surface: Surface, transform: Similarity, path: Path) -> None:
+def write_obj(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
     """A texture goes into the files that `obj_companions` names."""
     trimesh = import_extra("trimesh", "mesh")
     mesh, (library, _) = _trimesh(surface, transform.to_input(surface.points)), obj_companions(path)
@@ -134,13 +134,13 @@ def obj_companions(path: Path) -> list[Path]:
     return [path.with_name(f"{stem}_texture{suffix}") for suffix in (".mtl", ".png")]
 
 
-def write_stl(surface: Surface, transform: Similarity, path: Path) -> None:
+def write_stl(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
     warn_if_coarse(float32_step(transform), transform, path)
     with replacing(path) as partial:
         partial.write_bytes(_trimesh(surface, transform.to_input(surface.points)).export(file_type="stl"))
 
 
-def _trimesh(surface: Surface, points: np.ndarray) -> Any:
+def _trimesh(surface: ColoredMesh, points: np.ndarray) -> Any:
     """A cloud's points are listed in threes as if they were faces, since trimesh's clouds have no normals."""
     count = len(points)
     faces = np.resize(np.arange(count), (-(-count // 3), 3)) if surface.faces is None else surface.faces

@@ -11,7 +11,7 @@ from recon.export.pictures import progress, spread
 from recon.field.protocol import Field
 
 PROBE_SIDE = 128
-WITNESSES = 3  # views with a place in the middle of their picture, if the capture has as many
+VIEWS_A_PLACE = 3  # views with a place in the middle of their picture, if the capture has as many
 
 
 def typical_depths(field: Field, cameras: Sequence[Camera]) -> np.ndarray:
@@ -25,7 +25,7 @@ def covering_numbers(field: Field, cameras: Sequence[Camera], usual: int) -> lis
     """Up to `usual` of the cameras, evenly spaced, and as many more as it takes to show all of the field."""
     if len(cameras) <= usual:
         return list(range(len(cameras)))
-    return covering(cameras, typical_depths(field, cameras), spread(len(cameras), usual), WITNESSES)
+    return covering(cameras, typical_depths(field, cameras), spread(len(cameras), usual), VIEWS_A_PLACE)
 
 
 class Cones:

@@ -11,7 +11,7 @@ from string import Template
 
 import numpy as np
 
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.export.files import replacing
 from recon.export.paths import level_axes
 from recon.export.sog import Sog
@@ -19,9 +19,9 @@ from recon.points.lens import NEAR
 from recon.points.splats import screen_blur
 
 
-def write_web_page(sog: Sog, exhibit: Exhibit, path: Path) -> None:
+def write_web_page(sog: Sog, asset: Asset, path: Path) -> None:
     """`sog` is in the normalised frame. It goes in as gzip, since browsers may alter an image's values."""
-    (camera, target), up = exhibit.opening_view(), exhibit.up
+    (camera, target), up = asset.opening_view(), asset.up
     away = camera.position - target
     distance = float(np.linalg.norm(away))
     scene = {
@@ -29,10 +29,10 @@ def write_web_page(sog: Sog, exhibit: Exhibit, path: Path) -> None:
         "images": [[name, *rows.shape] for name, rows in sog.images.items()],
         "blur": screen_blur("model" in sog.meta),
         "near": NEAR,
-        "background": exhibit.background,
+        "background": asset.background,
         "up": up.tolist(),
         "front": level_axes(up, away)[0].tolist(),
-        "slope": exhibit.framing().short_side_slope,
+        "slope": asset.framing().short_side_slope,
         "start": {
             "target": target.tolist(),
             "distance": distance,
@@ -42,8 +42,8 @@ def write_web_page(sog: Sog, exhibit: Exhibit, path: Path) -> None:
     codes = b"".join(rows.astype(np.uint8).T.tobytes() for rows in sog.images.values())
     template, script = ((files(__package__) / name).read_text("utf-8") for name in ("page.html", "page.js"))
     page = Template(template).substitute(
-        title=html.escape(exhibit.title),
-        background=f"rgb({' '.join(str(round(255 * value)) for value in exhibit.background)})",
+        title=html.escape(asset.title),
+        background=f"rgb({' '.join(str(round(255 * value)) for value in asset.background)})",
         scene=json.dumps(scene),
         codes=base64.b64encode(gzip.compress(codes, 6, mtime=0)).decode("ascii"),
         script=script,

@@ -11,9 +11,9 @@ from scipy.spatial.transform import Rotation
 
 from recon.errors import InputError
 from recon.export.paths import level_axes
+from recon.export.pipeline import SUFFIXES, Request, write_export
 from recon.export.regions import Box
 from recon.export.selection import Selection
-from recon.export.sending import SUFFIXES, Request, send
 from recon.field.protocol import Field
 from recon.training.out_of_memory import advice_on_memory
 from recon.viewer.markup import encodable, paragraph
@@ -29,7 +29,7 @@ TOO_MUCH = "The export ran out of memory. Keep less with the crop box."
 class CropPanel:
     def __init__(self, visitor: Visitor) -> None:
         self._visitor, gui = visitor, visitor.client.gui
-        side = float(f"{FIRST_SIZE / visitor.exhibit.transform.scale:.2g}")
+        side = float(f"{FIRST_SIZE / visitor.asset.transform.scale:.2g}")
         self._step = 10.0 ** np.floor(np.log10(side / 20))
         with gui.add_folder("Crop and export", expand_by_default=False):
             self._on = gui.add_checkbox("Crop box", False)
@@ -49,7 +49,7 @@ class CropPanel:
 
     def field(self, stale: bool) -> Field:
         """What the box holds."""
-        field, state, box = self._visitor.exhibit.field, self.state(), self._box()
+        field, state, box = self._visitor.asset.field, self.state(), self._box()
         if box is None:
             self._cropped = None
             return field
@@ -64,12 +64,12 @@ class CropPanel:
         return Box(np.array(self._handle.position), self._normalised_size(), axes)
 
     def _normalised_size(self) -> np.ndarray:
-        return np.fmax(self._size.value, self._step) * self._visitor.exhibit.transform.scale
+        return np.fmax(self._size.value, self._step) * self._visitor.asset.transform.scale
 
     def _show_box(self, event: Any) -> None:
-        scene, exhibit = self._visitor.client.scene, self._visitor.exhibit
+        scene, asset = self._visitor.client.scene, self._visitor.asset
         if self._handle is None:
-            axes = np.column_stack([*level_axes(exhibit.up, exhibit.opening_view()[0].position), exhibit.up])
+            axes = np.column_stack([*level_axes(asset.up, asset.opening_view()[0].position), asset.up])
             wxyz = np.roll(Rotation.from_matrix(axes).as_quat(), 1)
             self._handle = scene.add_transform_controls("/crop", 0.2, depth_test=False, wxyz=wxyz)
         self._handle.visible = self._on.value
@@ -77,7 +77,7 @@ class CropPanel:
         scene.add_line_segments("/crop/box", edges, (246, 140, 40), thickness=2, thickness_units="screen")
 
     def _export(self, event: Any) -> None:
-        client, exhibit, suffix = self._visitor.client, self._visitor.exhibit, self._format.value
+        client, asset, suffix = self._visitor.client, self._visitor.asset, self._format.value
         request = Request(
             "mesh" if suffix == ".glb" else "splats", Selection(box=self._box()), self._upright.value
         )
@@ -85,10 +85,10 @@ class CropPanel:
         client.flush()
         try:
             with advice_on_memory(TOO_MUCH), TemporaryDirectory() as folder:
-                sent = send(exhibit, request, path := Path(folder, "export" + suffix))
+                exported = write_export(asset, request, path := Path(folder, "export" + suffix))
                 content = path.read_bytes()
         except (InputError, OSError) as error:
             self._note.content = paragraph(str(error))
             return
-        client.send_file_download(encodable(exhibit.title + suffix), content, save_immediately=True)
-        self._note.content = paragraph(f"Exported {sent.content}, {len(content) / 1e6:.1f} MB")
+        client.send_file_download(encodable(asset.title + suffix), content, save_immediately=True)
+        self._note.content = paragraph(f"Exported {exported.content}, {len(content) / 1e6:.1f} MB")

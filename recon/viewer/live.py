@@ -8,13 +8,13 @@ from contextlib import closing
 from tqdm import tqdm
 
 from recon.data.scene import Scene
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.field.protocol import Color, Field
 from recon.training.loop import Callback, TrainingState
 from recon.training.monitor import psnr_text
 from recon.training.run import Run
 from recon.viewer.page import Viewer
-from recon.viewer.photos import Album
+from recon.viewer.photos import PhotoSet
 
 SHARE = 0.2  # of the time, at most, goes to drawing
 BURST_SECONDS = 1.0  # unused drawing time is saved up to this, so that a short move is fluid
@@ -78,7 +78,7 @@ class LiveView:
 
     def _stage(self, scene: Scene, field: Field) -> None:
         train, test = ({view.name: view.camera for view in views} for views in (scene.train, scene.test))
-        exhibit = Exhibit(
+        asset = Asset(
             title=self._title,
             field=field,
             transform=scene.transform,
@@ -86,7 +86,7 @@ class LiveView:
             background=self._background,
             cameras=train,
         )
-        self.viewer.stage(exhibit, Album(train, test, lambda: scene))
+        self.viewer.stage(asset, PhotoSet(train, test, lambda: scene))
         self._staged = True
 
     def _finish(self, state: TrainingState) -> None:

@@ -7,12 +7,12 @@ import warnings
 from contextlib import redirect_stdout, suppress
 
 from recon.errors import InputError
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.viewer.access import own_pages_only
 from recon.viewer.markup import ACCENT, page_title, paragraph
-from recon.viewer.photos import Album
+from recon.viewer.photos import PhotoSet
 from recon.viewer.tab import Tab
 
 HOST = "127.0.0.1"
@@ -34,7 +34,7 @@ class Viewer:
         self._title = self._server.gui.add_html(page_title("recon"))
         self._status = self._server.gui.add_html("")
         self._tabs: dict[int, Tab] = {}
-        self._staged: tuple[Exhibit, Album, bool] | None = None
+        self._staged: tuple[Asset, PhotoSet, bool] | None = None
         self._is_open = True
 
     @property
@@ -56,12 +56,12 @@ class Viewer:
         with redirect_stdout(io.StringIO()):
             self._server.stop()
 
-    def stage(self, exhibit: Exhibit, album: Album, rates: bool = True) -> None:
+    def stage(self, asset: Asset, photo_set: PhotoSet, rates: bool = True) -> None:
         """Sets the scene, once. With `rates`, the field has learning rates to show."""
-        self._staged = exhibit, album, rates
-        self._title.content = page_title(f"{exhibit.title} - recon")
-        (camera, target), initial = exhibit.opening_view(), self._server.initial_camera
-        self._server.scene.set_up_direction(tuple(exhibit.up))
+        self._staged = asset, photo_set, rates
+        self._title.content = page_title(f"{asset.title} - recon")
+        (camera, target), initial = asset.opening_view(), self._server.initial_camera
+        self._server.scene.set_up_direction(tuple(asset.up))
         initial.position, initial.look_at = camera.position, target
 
     def show_status(self, heading: str, *lines: str) -> None:

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from recon.data.camera import Camera
 from recon.data.scene import Scene, View
 from recon.errors import InputError
-from recon.export.exhibit import pivot
+from recon.export.asset import pivot
 from recon.export.pictures import to_bytes
 from recon.training.metrics import evaluate
 from recon.viewer.markup import ACCENT, paragraph
@@ -26,7 +26,7 @@ EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)]
 MARGIN = (24, 24, 28)
 
 
-class Album:
+class PhotoSet:
     """The photos are looked for when the first is wanted."""
 
     def __init__(
@@ -47,23 +47,27 @@ class Album:
 
 
 class PhotoPanel:
-    def __init__(self, visitor: Visitor, album: Album, depth_at: Callable[[float, float], float]) -> None:
+    def __init__(
+        self, visitor: Visitor, photo_set: PhotoSet, depth_at: Callable[[float, float], float]
+    ) -> None:
         """`depth_at` gives the field's depth at shares of the window's width and height."""
-        self._visitor, self._album, self._depth_at = visitor, album, depth_at
+        self._visitor, self._photo_set, self._depth_at = visitor, photo_set, depth_at
         self._number: int | None = None
         self._pictures: tuple[np.ndarray, np.ndarray] | None = None  # the photo and its render
         gui, scene = visitor.client.gui, visitor.client.scene
-        self._cameras = gui.add_checkbox("Cameras", bool(album.entries), visible=bool(album.entries))
-        self._caption = gui.add_html(paragraph("Click a camera to see its photo.") if album.entries else "")
+        self._cameras = gui.add_checkbox("Cameras", bool(photo_set.entries), visible=bool(photo_set.entries))
+        self._caption = gui.add_html(
+            paragraph("Click a camera to see its photo.") if photo_set.entries else ""
+        )
         self._wipe = gui.add_slider("Photo %", 0, 100, 1, 50, visible=False)
         self._steps = gui.add_button_group("Go to", ["Previous", "Next"], visible=False)
         self._steps.on_click(visitor.later(self._step))
         self._lines = None
-        if album.entries:
-            colors = np.array([COLORS[album.entries[number][0]] for number in album.drawn], np.uint8)
+        if photo_set.entries:
+            colors = np.array([COLORS[photo_set.entries[number][0]] for number in photo_set.drawn], np.uint8)
             self._lines = scene.add_line_segments(
                 "/cameras",
-                album.pyramids[:, EDGES].reshape(-1, 2, 3),
+                photo_set.pyramids[:, EDGES].reshape(-1, 2, 3),
                 colors.repeat(2 * len(EDGES), axis=0).reshape(-1, 2, 3),
                 thickness=1.5,
                 thickness_units="screen",
@@ -98,7 +102,7 @@ class PhotoPanel:
     def _is_at_the_camera(self, eye: Camera) -> bool:
         if self._number is None:
             return False
-        pose = self._album.entries[self._number][2].world_from_camera
+        pose = self._photo_set.entries[self._number][2].world_from_camera
         return np.allclose(eye.world_from_camera[:3, 2:], pose[:3, 2:], rtol=0, atol=2e-3)
 
     def _click(self, event: Any) -> None:
@@ -106,7 +110,7 @@ class PhotoPanel:
         if not self.shows_cameras or (eye := self._visitor.camera()) is None:
             return
         pose = eye.camera_from_world
-        local = self._album.pyramids @ pose[:3, :3].T + pose[:3, 3]
+        local = self._photo_set.pyramids @ pose[:3, :3].T + pose[:3, 3]
         pixels = local[..., :2] / local[..., 2:].clip(1e-6) * eye.fx + [eye.cx, eye.cy]
         click, slack = (
             np.multiply(event.screen_pos, [eye.width, eye.height]),
@@ -116,27 +120,27 @@ class PhotoPanel:
         depths = local[..., 2].min(1)
         hit &= (depths > DEPTH) & (depths < self._depth_at(*event.screen_pos))
         if hit.any():
-            misses = np.where(hit, np.linalg.norm(pixels.mean(1) - click, axis=1), np.inf)
-            self._go_to(self._album.drawn[misses.argmin()])
+            distances = np.where(hit, np.linalg.norm(pixels.mean(1) - click, axis=1), np.inf)
+            self._go_to(self._photo_set.drawn[distances.argmin()])
 
     def _step(self, event: Any) -> None:
         self._go_to(
-            ((self._number or 0) + (1 if self._steps.value == "Next" else -1)) % len(self._album.entries)
+            ((self._number or 0) + (1 if self._steps.value == "Next" else -1)) % len(self._photo_set.entries)
         )
 
     def _go_to(self, number: int) -> None:
         self._number, self._steps.visible = number, True
-        camera = self._album.entries[number][2]
+        camera = self._photo_set.entries[number][2]
         self._visitor.look(camera.position, pivot(camera))
         self._score()
 
     def _score(self) -> None:
         assert self._number is not None
-        (split, name, _), exhibit = self._album.entries[self._number], self._visitor.exhibit
+        (split, name, _), asset = self._photo_set.entries[self._number], self._visitor.asset
         self._pictures, detail = None, "The photo was not found. --scene says where the capture is."
         try:
-            if view := self._album.views.get((split, name)):
-                (result,) = evaluate(exhibit.field, [view], exhibit.background)
+            if view := self._photo_set.views.get((split, name)):
+                (result,) = evaluate(asset.field, [view], asset.background)
                 self._pictures = to_bytes(result.target), to_bytes(result.rendering.color)
                 detail = f"PSNR {result.psnr:.2f} dB, SSIM {result.ssim:.3f}"
         except InputError as error:

@@ -44,7 +44,7 @@ class RoutePanel:
         halves = np.array([first.width, first.height]) * LONG_SIDE / 2 / max(first.width, first.height)
         framing = Framing.like([first]).sized(*(2 * max(1, round(half)) for half in halves))
         frames = round(FPS * np.clip(self._seconds.value, 1, MOST_SECONDS))
-        cameras = map(self._visitor.exhibit.transform.to_input, Tour(self._keys).cameras(framing, frames))
+        cameras = map(self._visitor.asset.transform.to_input, Tour(self._keys).cameras(framing, frames))
         content = camera_path_json(list(cameras), FPS).encode()
         self._visitor.client.send_file_download(FILE_NAME, content, save_immediately=True)
         self._note.content = paragraph(f"Give it to recon render as --path {FILE_NAME}")

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from recon.data.camera import Camera
-from recon.export.exhibit import AXES, Exhibit
+from recon.export.asset import AXES, Asset
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.field.protocol import Field, Rendering
 from recon.field.surface import Surface
 from recon.viewer.crop import CropPanel
 from recon.viewer.markup import legend, paragraph
 from recon.viewer.pacing import Pacer
-from recon.viewer.photos import Album, PhotoPanel
+from recon.viewer.photos import PhotoPanel, PhotoSet
 from recon.viewer.route import RoutePanel
 from recon.viewer.visitor import Visitor
 
@@ -25,17 +25,17 @@ NOWHERE = 150.0  # the depth of an empty pixel; viser holds up to 167
 
 
 class Tab:
-    def __init__(self, client: Any, exhibit: Exhibit, album: Album, rates: bool) -> None:
-        self._visitor = visitor = Visitor(client, exhibit)
-        self._pacer, self._found_up = Pacer(), exhibit.up
-        self._slope = exhibit.framing().short_side_slope
+    def __init__(self, client: Any, asset: Asset, photo_set: PhotoSet, rates: bool) -> None:
+        self._visitor = visitor = Visitor(client, asset)
+        self._pacer, self._found_up = Pacer(), asset.up
+        self._slope = asset.framing().short_side_slope
         self._depth = np.full((1, 1), NOWHERE)
         self._stale = False  # the field has changed since the last frame
         self._mode = client.gui.add_dropdown("Show", [COLOR, DEPTH, NORMALS, *([RATES] if rates else [])])
         self._legend = client.gui.add_html("")
         self._up = client.gui.add_dropdown("Up", [AS_FOUND, *AXES])
         self._up.on_update(visitor.later(self._start_over))
-        self._photos = PhotoPanel(visitor, album, self._depth_at)
+        self._photos = PhotoPanel(visitor, photo_set, self._depth_at)
         self._crop = CropPanel(visitor)
         RoutePanel(visitor)
         self._frame_size = client.gui.add_html("")
@@ -46,13 +46,13 @@ class Tab:
         return bool(self._visitor.tasks)
 
     def work(self, field: Field) -> None:
-        self._visitor.exhibit = replace(self._visitor.exhibit, field=field)
+        self._visitor.asset = replace(self._visitor.asset, field=field)
         while self._visitor.tasks:
             self._visitor.tasks.popleft()()
 
     def draw(self, field: Field, stale: bool, most_seconds: float) -> bool:
         visitor, mode = self._visitor, self._mode.value
-        visitor.exhibit = replace(visitor.exhibit, field=field)
+        visitor.asset = replace(visitor.asset, field=field)
         if (eye := self._eye()) is None:
             return False
         # Not the size: the browser changes that by itself when it is busy.
@@ -69,7 +69,7 @@ class Tab:
         field, depth = self._crop.field(stale), None
         picture = self._photos.comparison(camera, stale) if mode == COLOR else None
         if picture is None:
-            background = visitor.exhibit.background
+            background = visitor.asset.background
             seen = (
                 field.render_surface(camera) if mode in (DEPTH, NORMALS) else field.render(camera, background)
             )
@@ -98,8 +98,8 @@ class Tab:
 
     def _start_over(self, event: Any = None) -> None:
         visitor = self._visitor
-        visitor.exhibit = replace(visitor.exhibit, up=AXES.get(self._up.value, self._found_up))
-        camera, target = visitor.exhibit.opening_view()
+        visitor.asset = replace(visitor.asset, up=AXES.get(self._up.value, self._found_up))
+        camera, target = visitor.asset.opening_view()
         visitor.look(camera.position, target)
 
     def _depth_at(self, x: float, y: float) -> float:
@@ -110,11 +110,11 @@ class Tab:
         self, mode: str, field: Field, camera: Camera, seen: Rendering | Surface
     ) -> tuple[np.ndarray, str]:
         """The picture and its legend."""
-        exhibit = self._visitor.exhibit
+        asset = self._visitor.asset
         if isinstance(seen, Surface):
             if mode == NORMALS:
-                return paint_normals(seen, camera, exhibit.background), ""
-            values, alpha = seen.depth / exhibit.transform.scale, seen.alpha * (seen.depth > 0)
+                return paint_normals(seen, camera, asset.background), ""
+            values, alpha = seen.depth / asset.transform.scale, seen.alpha * (seen.depth > 0)
         elif mode == COLOR:
             return to_bytes(seen.color), ""
         else:
@@ -122,4 +122,4 @@ class Tab:
         scale = ColorScale.spanning(values[::3, ::3][alpha[::3, ::3] > 0.5 * alpha.max()])
         scale = scale.reversed() if mode == DEPTH else scale
         caption = "depth" if mode == DEPTH else "multiplier"
-        return scale.paint(values, alpha, exhibit.background), legend(scale, caption)
+        return scale.paint(values, alpha, asset.background), legend(scale, caption)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from recon.data.camera import Camera
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.export.paths import Framing
 
 Task = Callable[[], object]
@@ -18,8 +18,8 @@ Task = Callable[[], object]
 class Visitor:
     """viser's threads only add to `tasks`. The thread that owns the field carries them out."""
 
-    def __init__(self, client: Any, exhibit: Exhibit) -> None:
-        self.client, self.exhibit = client, exhibit
+    def __init__(self, client: Any, asset: Asset) -> None:
+        self.client, self.asset = client, asset
         self.tasks: deque[Task] = deque()
 
     def later(self, action: Callable[[Any], object]) -> Callable[[Any], Any]:
@@ -47,6 +47,6 @@ class Visitor:
 
     def look(self, position: np.ndarray, target: np.ndarray) -> None:
         with self.client.atomic():
-            self.client.camera.up_direction = self.exhibit.up
+            self.client.camera.up_direction = self.asset.up
             self.client.camera.position = position
             self.client.camera.look_at = target

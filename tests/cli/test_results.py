@@ -201,7 +201,11 @@ def test_a_model_that_fills_the_memory_is_not_blamed_on_an_option(
 ):
     run, (command, *options) = small_runs("points"), words.split()
     monkeypatch.setattr(PointField, "primitives", 10**7)
-    for name in ("points.PointField.render", "export.packer.Packer.write", "viewer.page.Viewer.serve"):
+    for name in (
+        "points.PointField.render",
+        "export.splat_writer.SplatWriter.write",
+        "viewer.page.Viewer.serve",
+    ):
         monkeypatch.setattr(f"recon.{name}", lambda *_: np.empty(2**60, np.uint8))
     printed = recon_command(command, run, *options, status=2)
     assert "Allow it more" in printed and not re.search("size|--resolution|--downscale", printed)

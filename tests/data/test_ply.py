@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from recon.data.ply import read_ply, read_points
+from recon.data.ply import read_points
 from recon.data.splats import read_splats
 from recon.errors import InputError
 from tests.data.captures import CLOUD, ply_bytes, xyz
@@ -65,7 +65,7 @@ def test_a_mesh_saved_on_windows(write, encoding):
     content = header.replace(b"\n", b"\r\n") + (
         body.replace(b"\n", b" \r\n") if encoding == "ascii" else body
     )
-    assert (read_ply(write(content + b"3 0 1 2\n"))["z"] == CLOUD[:, 2]).all()
+    assert (read_points(write(content + b"3 0 1 2\n")).positions[:, 2].numpy() == CLOUD[:, 2]).all()
 
 
 @pytest.mark.parametrize("count", [0, 1])

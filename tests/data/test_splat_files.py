@@ -22,11 +22,11 @@ from scipy.spatial.transform import Rotation
 from recon.data import Similarity, limits
 from recon.data.splats import is_splat_file, read_splats
 from recon.errors import InputError
-from recon.export.packer import Packer
+from recon.export.splat_writer import SplatWriter
 from recon.export.splats import SplatArrays, write_spz
 from recon.export.turning import turned_gaussians
 from recon.points import PointField
-from tests.export.helpers import TRANSFORM, UP, exhibit_of, likeness, random_splats, read_field, ring, tool
+from tests.export.helpers import TRANSFORM, UP, asset_of, likeness, random_splats, read_field, ring, tool
 
 FIELD = random_splats(300)  # more than one chunk of a compressed PLY
 
@@ -35,7 +35,7 @@ FIELD = random_splats(300)  # more than one chunk of a compressed PLY
 def ours(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ours")
     for suffix in (".ply", ".spz", ".sog", ".splat"):
-        Packer(exhibit_of(FIELD, ring(3)), folder / f"a{suffix}").write()
+        SplatWriter(asset_of(FIELD, ring(3)), folder / f"a{suffix}").write()
     return folder
 
 
@@ -171,7 +171,7 @@ def test_version_3_of_sog(sog_folder):
 @pytest.mark.parametrize("suffix", [".ply", ".spz", ".sog"])
 def test_a_file_keeps_its_mode_and_where_it_can_its_vertical(tmp_path, suffix):
     field, up = replace(random_splats(1), antialiased=True), np.array([0.6, 0, -0.8])
-    Packer(exhibit_of(field, ring(1), up=up), tmp_path / f"a{suffix}").write()
+    SplatWriter(asset_of(field, ring(1), up=up), tmp_path / f"a{suffix}").write()
     file = read_splats(tmp_path / f"a{suffix}")
     assert file.antialiased and (file.up is None if suffix == ".spz" else np.allclose(file.up, up))
     torch.testing.assert_close(

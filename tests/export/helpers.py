@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from recon.data import Camera, Similarity
 from recon.data.splats import read_splats
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
 from recon.field.protocol import Rendering
 from recon.field.surface import Surface
 from recon.points import Gaussians, PointField
@@ -62,10 +62,10 @@ def random_splats(count=200, view_dependent=True):
     return PointField(gaussians)
 
 
-def exhibit_of(field, cameras=(), **changes):
+def asset_of(field, cameras=(), **changes):
     plain = {"title": "scene", "transform": TRANSFORM, "up": UP, "background": (1.0, 1.0, 1.0)}
     named = {f"photo {number}": camera for number, camera in enumerate(cameras)}
-    return Exhibit(field=field, cameras=named, **plain | changes)
+    return Asset(field=field, cameras=named, **plain | changes)
 
 
 def read_field(path, transform=TRANSFORM):

@@ -9,14 +9,14 @@ from recon.data import Lens
 from recon.data.scene import Photo
 from recon.export.baking import textured
 from recon.export.meshing import Mesh
-from recon.export.surfaces import Surface, write_glb, write_obj
+from recon.export.surfaces import ColoredMesh, write_glb, write_obj
 from recon.export.triangles import cover
 from recon.export.unwrapping import unwrapped
-from tests.export.helpers import TRANSFORM, Ball, exhibit_of, ring
+from tests.export.helpers import TRANSFORM, Ball, asset_of, ring
 
 CAMERAS = ring(6, size=96)
 SPHERE = trimesh.creation.icosphere(3)
-GREY = Surface(
+GREY = ColoredMesh(
     (Ball.centre + Ball.radius * SPHERE.vertices).astype(np.float32),
     np.array(SPHERE.vertices),
     np.full((len(SPHERE.vertices), 3), 0.5),
@@ -31,9 +31,9 @@ def photo_of(field, camera, gains=(1, 1, 1)):
 
 
 def baked(photos, cameras=CAMERAS, field=None):
-    exhibit = exhibit_of(field or Ball(), cameras)
-    named = {name: (lambda photo=photo: photo) for name, photo in zip(exhibit.cameras, photos, strict=False)}
-    return textured(GREY, exhibit, named, 256)
+    asset = asset_of(field or Ball(), cameras)
+    named = {name: (lambda photo=photo: photo) for name, photo in zip(asset.cameras, photos, strict=False)}
+    return textured(GREY, asset, named, 256)
 
 
 def colors(surface, low, high):

@@ -23,6 +23,10 @@ def fusion():
     return Fusion(Ball(), CAMERAS, 32)
 
 
+def mesh_of(fusion):
+    return fusion.colored(fusion.shape())
+
+
 def misfit(surface):
     return np.abs(np.linalg.norm(surface.points - Ball.centre, axis=1) - Ball.radius)
 
@@ -40,7 +44,7 @@ def test_a_sphere_keeps_its_shape_normals_and_colours(fusion, kind):
 @pytest.mark.parametrize("centre", [(3, -2, 5), (500_000, 5_400_000, 300)])
 @pytest.mark.parametrize(("name", "write"), [("a.ply", write_ply), ("a.glb", write_glb)])
 def test_an_independent_reader_finds_a_closed_mesh_in_the_inputs_frame(fusion, tmp_path, name, write, centre):
-    surface, transform = fusion.mesh(), Similarity(np.array(centre), 0.5)
+    surface, transform = mesh_of(fusion), Similarity(np.array(centre), 0.5)
     write(surface, transform, tmp_path / name)
     mesh = trimesh.load_scene(tmp_path / name, process=False).to_mesh()
     np.testing.assert_allclose(mesh.vertices - centre, 2 * surface.points, atol=1e-5)
@@ -50,7 +54,7 @@ def test_an_independent_reader_finds_a_closed_mesh_in_the_inputs_frame(fusion, t
 
 
 def test_colours_are_srgb_in_a_ply_and_linear_in_a_glb(fusion, tmp_path):
-    top = (mesh := fusion.mesh()).points[:, 2].argmax()
+    top = (mesh := mesh_of(fusion)).points[:, 2].argmax()
     write_ply(mesh, Similarity(), tmp_path / "a.ply")
     write_glb(mesh, Similarity(), tmp_path / "a.glb")
     ply, (glb,) = (
@@ -62,14 +66,14 @@ def test_colours_are_srgb_in_a_ply_and_linear_in_a_glb(fusion, tmp_path):
 
 
 def test_what_no_camera_saw_stays_open():
-    mesh = Fusion(Ball(), ring(8, height=2, size=96), 32).mesh()
+    mesh = mesh_of(Fusion(Ball(), ring(8, height=2, size=96), 32))
     assert misfit(mesh).max() < 1.5 * VOXEL  # no inner wall
     assert mesh.points[:, 2].min() > Ball.centre[2] - 0.6 * Ball.radius
 
 
 def test_a_distant_background_is_left_out_and_bounds_crop():
-    assert misfit(Fusion(Ball(dome=30), CAMERAS, 32).mesh()).max() < VOXEL
-    half = Fusion(Ball(), CAMERAS, 32, np.array([[-0.3, -0.3, 0.1], [0.3, 0.3, 0.3]])).mesh()
+    assert misfit(mesh_of(Fusion(Ball(dome=30), CAMERAS, 32))).max() < VOXEL
+    half = mesh_of(Fusion(Ball(), CAMERAS, 32, np.array([[-0.3, -0.3, 0.1], [0.3, 0.3, 0.3]])))
     assert half.points[:, 2].min() == pytest.approx(0.1, abs=1e-6)
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
+from recon.export.asset import pivot
 from recon.export.baking import textured
-from recon.export.exhibit import pivot
 from recon.export.fusion import Fusion
+from recon.export.importance import Importance
 from recon.export.selection import Selection, selected
-from recon.export.surfaces import Surface
-from recon.export.usage import Usage
+from recon.export.surfaces import ColoredMesh
 from tests.data.flights import flight
-from tests.export.helpers import UP, blobs, exhibit_of
+from tests.export.helpers import UP, asset_of, blobs
 
 HALF = 30  # of the strip's length, at a height of 1
 
@@ -19,7 +19,7 @@ HALF = 30  # of the strip's length, at a height of 1
 def strip():
     ground = np.mgrid[-0.3:0.31:0.1, -HALF:HALF:0.1, 0:1].reshape(3, -1).T
     field = blobs((ground, (0.07, 0.07, 0.002), (0.8, 0.2, 0.2)))
-    return exhibit_of(field, flight(1, 20 * HALF, step=0.1))
+    return asset_of(field, flight(1, 20 * HALF, step=0.1))
 
 
 def test_cleaning_keeps_the_ground(strip, monkeypatch):
@@ -30,7 +30,7 @@ def test_cleaning_keeps_the_ground(strip, monkeypatch):
 def test_every_gaussian_is_weighed_by_fewer_than_all_views(strip):
     cameras = strip.viewpoints(10)
     assert len(cameras) < 0.7 * len(strip.cameras)
-    assert (Usage.of(strip.field, cameras, strip.background).weights > 0).all()
+    assert (Importance.of(strip.field, cameras, strip.background).weights > 0).all()
 
 
 def test_a_surface_covers_the_ground_in_voxels_that_suit_its_depth(strip):
@@ -50,9 +50,9 @@ def test_a_texture_is_painted_all_along(strip, monkeypatch):
     monkeypatch.setattr("recon.export.baking.USUAL_PHOTOS", 3)
     points = np.float32([[x, y / 4, 0] for y in range(-20, 21) for x in (-0.2, 0.2)])
     faces = np.concatenate([np.array([[0, 1, 2], [1, 3, 2]]) + 2 * row for row in range(40)])
-    black = Surface(points, np.tile(np.float32(UP), (82, 1)), np.zeros_like(points), faces)
-    exhibit = exhibit_of(strip.field, flight(1, 110, step=0.1))
-    assert (textured(black, exhibit, {}, 64).texture.image[..., 0] > 150).mean() > 0.95
+    black = ColoredMesh(points, np.tile(np.float32(UP), (82, 1)), np.zeros_like(points), faces)
+    asset = asset_of(strip.field, flight(1, 110, step=0.1))
+    assert (textured(black, asset, {}, 64).texture.image[..., 0] > 150).mean() > 0.95
 
 
 def test_an_orbit_stays_over_the_ground_and_a_camera_turns_about_what_it_sees(strip):
@@ -66,5 +66,5 @@ def test_an_orbit_stays_over_the_ground_and_a_camera_turns_about_what_it_sees(st
 def test_a_roof_seen_from_straight_above_is_not_taken_for_the_ground():
     x, y = np.mgrid[-0.6:0.6:0.03, -0.6:0.6:0.03].reshape(2, -1)
     field = blobs((np.column_stack([x, y, (0.7 * x + 0.15).clip(0)]), 0.02, 0.5))
-    level = selected(exhibit_of(field, flight(2, 2)), Selection(), level=True)
+    level = selected(asset_of(field, flight(2, 2)), Selection(), level=True)
     assert level.up @ UP > 0.99

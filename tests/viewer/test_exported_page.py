@@ -11,29 +11,29 @@ from playwright.sync_api import expect
 from scipy.spatial.transform import Rotation
 
 from recon.data import Camera, Similarity
-from recon.export.packer import Packer
 from recon.export.regions import Box
 from recon.export.selection import Selection, selected
+from recon.export.splat_writer import SplatWriter
 from recon.export.turning import turned_camera
 from recon.training.metrics import psnr
-from tests.export.helpers import TILT, exhibit_of, random_splats, read_field, ring
+from tests.export.helpers import TILT, asset_of, random_splats, read_field, ring
 
 TITLE = "</title><b>$title's & é"
 
 
 def written(folder, antialiased=False):
-    """The exhibit, with the field that its page holds."""
+    """The asset, with the field that its page holds."""
     field, cameras = (
         replace(random_splats(), antialiased=antialiased),
         [turned_camera(c, TILT) for c in ring(5)],
     )
-    exhibit = exhibit_of(
+    asset = asset_of(
         field, cameras, title=TITLE, transform=Similarity(), up=TILT[:, 2], background=(0.1, 0.3, 0.2)
     )
-    exhibit = selected(exhibit, Selection(box=Box(np.zeros(3), np.ones(3), np.eye(3))))
+    asset = selected(asset, Selection(box=Box(np.zeros(3), np.ones(3), np.eye(3))))
     for suffix in (".html", ".sog"):
-        Packer(exhibit, folder / f"my page{suffix}").write()
-    return replace(exhibit, field=read_field(folder / "my page.sog", Similarity()))
+        SplatWriter(asset, folder / f"my page{suffix}").write()
+    return replace(asset, field=read_field(folder / "my page.sog", Similarity()))
 
 
 def opened(page, folder):
@@ -46,34 +46,34 @@ def opened(page, folder):
     return problems
 
 
-def likeness(page, exhibit, turn=0.0, nearer=1.0):
+def likeness(page, asset, turn=0.0, nearer=1.0):
     """Of the window and our own render, from the opening view after a turn in degrees and an approach."""
     page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     shown = torch.from_numpy(np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))) / 255
-    (height, width, _), (start, target) = shown.shape, exhibit.opening_view()
-    away = Rotation.from_rotvec(turn * exhibit.up, degrees=True).apply(start.position - target) / nearer
+    (height, width, _), (start, target) = shown.shape, asset.opening_view()
+    away = Rotation.from_rotvec(turn * asset.up, degrees=True).apply(start.position - target) / nearer
     fov = np.degrees(2 * np.arctan(np.tan(np.radians(45 / 2)) * max(1, height / width)))
-    camera = Camera.look_at(target + away, target, exhibit.up, width, height, fov)
-    return psnr(shown, exhibit.field.render(camera, exhibit.background).color)
+    camera = Camera.look_at(target + away, target, asset.up, width, height, fov)
+    return psnr(shown, asset.field.render(camera, asset.background).color)
 
 
 @pytest.mark.parametrize("antialiased", [False, True])
 def test_it_draws_what_we_render_with_no_network(new_page, tmp_path, antialiased):
-    exhibit, page = written(tmp_path, antialiased), new_page(320, 120, offline=True)
+    asset, page = written(tmp_path, antialiased), new_page(320, 120, offline=True)
     problems = opened(page, tmp_path)
-    other_mode = replace(exhibit, field=replace(exhibit.field, antialiased=not antialiased))
-    assert likeness(page, exhibit) > max(45, likeness(page, other_mode) + 3) and page.title() == TITLE
+    other_mode = replace(asset, field=replace(asset.field, antialiased=not antialiased))
+    assert likeness(page, asset) > max(45, likeness(page, other_mode) + 3) and page.title() == TITLE
     page.mouse.move(100, 60)
     page.mouse.down()
     page.mouse.move(180, 60)
     page.mouse.up()
-    assert likeness(page, exhibit, turn=-120) > 45
+    assert likeness(page, asset, turn=-120) > 45
     page.mouse.dblclick(100, 60)
-    assert likeness(page, exhibit) > 45 and not problems
+    assert likeness(page, asset) > 45 and not problems
 
 
 def test_it_works_by_touch_and_follows_a_turned_phone(new_page, tmp_path):
-    exhibit = written(tmp_path)
+    asset = written(tmp_path)
     page = new_page(180, 360, offline=True, is_mobile=True, has_touch=True, device_scale_factor=2)
     problems, device = opened(page, tmp_path), page.context.new_cdp_session(page)
 
@@ -82,13 +82,13 @@ def test_it_works_by_touch_and_follows_a_turned_phone(new_page, tmp_path):
             fingers = [{"x": x, "y": y, "id": number} for number, (x, y) in enumerate(places)]
             device.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
 
-    assert likeness(page, exhibit) > 45
+    assert likeness(page, asset) > 45
     swipe([(120, 100)], [(60, 100)])
-    assert likeness(page, exhibit, turn=60) > 45
+    assert likeness(page, asset, turn=60) > 45
     page.set_viewport_size({"width": 360, "height": 180})
-    assert likeness(page, exhibit, turn=60) > 45
+    assert likeness(page, asset, turn=60) > 45
     swipe([(130, 90), (230, 90)], [(105, 90), (255, 90)])
-    assert likeness(page, exhibit, turn=60, nearer=1.5) > 40 and not problems
+    assert likeness(page, asset, turn=60, nearer=1.5) > 40 and not problems
 
 
 def test_a_browser_without_webgl_is_told_so(new_page, tmp_path):

@@ -27,8 +27,8 @@ from recon.export.pictures import RAMP
 from recon.export.splats import write_splat_ply
 from recon.viewer import training_callback
 from recon.viewer.page import Viewer
-from recon.viewer.photos import Album
-from tests.export.helpers import TRANSFORM, UP, Ball, blobs, exhibit_of, read_field, ring
+from recon.viewer.photos import PhotoSet
+from tests.export.helpers import TRANSFORM, UP, Ball, asset_of, blobs, read_field, ring
 
 WIDTH, HEIGHT = 900, 400
 PATIENCE = 90
@@ -83,17 +83,17 @@ def visit(viewer, page, field):
     return until
 
 
-def stage(viewer, exhibit, views=()):
-    viewer.stage(exhibit, Album(exhibit.cameras, {}, lambda: Scene(list(views))))
+def stage(viewer, asset, views=()):
+    viewer.stage(asset, PhotoSet(asset.cameras, {}, lambda: Scene(list(views))))
 
 
 def test_the_picture_follows_the_menu_and_a_drag_and_a_click_shows_a_photo(viewer, new_page):
     ball, page, name = WatchedBall(), new_page(WIDTH, HEIGHT), "<i>from above</i>"
     overhead = Camera.look_at([0, 0.06, 0.7], [0, 0, 0], [0, 1, 0], 64, 64, 45)
-    exhibit = exhibit_of(ball, ring(6, height=0), title="<i>name</i>", transform=Similarity(scale=0.1))
-    exhibit.cameras[name] = overhead
+    asset = asset_of(ball, ring(6, height=0), title="<i>name</i>", transform=Similarity(scale=0.1))
+    asset.cameras[name] = overhead
     photo = Photo(torch.tensor(GREEN, dtype=torch.uint8).expand(64, 64, 3))
-    stage(viewer, exhibit, [View.from_photo(name, overhead, photo)])
+    stage(viewer, asset, [View.from_photo(name, overhead, photo)])
     viewer.show_status("<i>name</i>.ply")
     assert viewer.url.startswith("http://127.0.0.1:")
     until = visit(viewer, page, ball)
@@ -135,7 +135,7 @@ def test_the_picture_follows_the_menu_and_a_drag_and_a_click_shows_a_photo(viewe
 
 def test_a_phone_sees_it_all_and_tabs_leave_each_other_alone(viewer, new_page):
     ball, phone, desktop = WatchedBall(), new_page(320, 640, has_touch=True), new_page(WIDTH, HEIGHT)
-    stage(viewer, exhibit_of(ball, ring(6, height=0)))
+    stage(viewer, asset_of(ball, ring(6, height=0)))
     until = visit(viewer, phone, ball)
     until(lambda: share(screen(phone, 320), RED) > 0.05)
     top = screen(phone, 320)[:300]

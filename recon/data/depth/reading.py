@@ -10,9 +10,9 @@ import torch
 
 from recon.data import limits
 from recon.data.capture import Shot
-from recon.data.distorted import undistorted
+from recon.data.distorted import Size, undistorted
 from recon.data.orientation import as_stored, upright
-from recon.data.photos import Size, open_image, read_orientation, same_shape, stored_pixels
+from recon.data.photos import open_image, read_orientation, same_shape, stored_pixels
 from recon.data.scene import DepthMap
 from recon.errors import InputError
 from recon.extras import import_extra

@@ -22,9 +22,10 @@ from recon.data.capture import (
     report_missing,
     rigid_pose,
 )
+from recon.data.distorted import Size
 from recon.data.files import Finder, folded, photo_folders, portable
 from recon.data.lens_fit import rational_lens
-from recon.data.photos import Size, read_header
+from recon.data.photos import read_header
 from recon.data.ply import read_points
 from recon.data.scene import Points
 from recon.errors import InputError

@@ -14,12 +14,12 @@ from recon.errors import InputError
 from recon.export.codebooks import palette
 from recon.export.depth_views import surface_points
 from recon.export.ground import ground_normal
-from recon.export.packer import Packer
+from recon.export.importance import Importance, supporting_views
+from recon.export.pipeline import Request, write_export
 from recon.export.regions import Box
 from recon.export.selection import Selection, selected
-from recon.export.sending import Request, send
+from recon.export.splat_writer import SplatWriter
 from recon.export.turning import turned_camera, turned_gaussians
-from recon.export.usage import Usage, supporting_views
 from recon.points import PointField
 from recon.training.metrics import psnr
 from tests.export.helpers import (
@@ -27,8 +27,8 @@ from tests.export.helpers import (
     TRANSFORM,
     UP,
     Ball,
+    asset_of,
     blobs,
-    exhibit_of,
     likeness,
     random_splats,
     read_field,
@@ -48,7 +48,7 @@ def yard():
     field.gaussians.log_scales[: len(ground), 2] = -7
     cameras = [turned_camera(camera, TILT) for camera in CAMERAS]
     guess = TILT @ Rotation.from_euler("x", 9, degrees=True).apply(UP)
-    return exhibit_of(PointField(turned_gaussians(field.gaussians, TILT)), cameras, up=guess)
+    return asset_of(PointField(turned_gaussians(field.gaussians, TILT)), cameras, up=guess)
 
 
 def parts(points):
@@ -56,8 +56,8 @@ def parts(points):
     return [points.positions[points.colors[:, channel] > 0.9].numpy() for channel in range(3)]
 
 
-def sent(tmp_path, suffix=".ply", **request):
-    send(yard(), Request(**request), tmp_path / f"a{suffix}")
+def exported(tmp_path, suffix=".ply", **request):
+    write_export(yard(), Request(**request), tmp_path / f"a{suffix}")
     return read_splats(tmp_path / f"a{suffix}")
 
 
@@ -71,7 +71,7 @@ def test_a_turned_scene_looks_the_same_from_turned_cameras():
 
 @pytest.mark.parametrize("suffix", [".ply", ".spz", ".sog"])
 def test_upright_levels_the_ground_though_the_cameras_guess_is_off(tmp_path, suffix):
-    pillar, ground, _ = parts(sent(tmp_path, suffix, upright=True).points)
+    pillar, ground, _ = parts(exported(tmp_path, suffix, upright=True).points)
     normal = np.linalg.eigh(np.cov(ground.T))[1][:, 0]
     assert np.degrees(np.arccos(abs(normal[1]))) < 0.5
     # Up is -y, in the input's units, about the scene's centre.
@@ -80,7 +80,7 @@ def test_upright_levels_the_ground_though_the_cameras_guess_is_off(tmp_path, suf
 
 def test_the_logged_matrix_leads_back_to_the_input(tmp_path, caplog):
     with caplog.at_level("INFO", "recon"):
-        file = sent(tmp_path, upright=True, normalised=True)
+        file = exported(tmp_path, upright=True, normalised=True)
     matrix, centre = map(json.loads, caplog.messages[-1].removeprefix("input = ").split(" @ exported + "))
     expected = TRANSFORM.to_input(yard().field.gaussians.means)
     np.testing.assert_allclose(
@@ -90,11 +90,11 @@ def test_the_logged_matrix_leads_back_to_the_input(tmp_path, caplog):
 
 
 def test_the_ground_is_found_in_photos_that_lie_on_their_side():
-    exhibit, roll = yard(), Rotation.from_euler("z", 90, degrees=True).as_matrix()
-    cameras = list(exhibit.cameras.values())
+    asset, roll = yard(), Rotation.from_euler("z", 90, degrees=True).as_matrix()
+    cameras = list(asset.cameras.values())
     for camera in cameras:
         camera.world_from_camera[:3, :3] @= roll
-    normal = ground_normal(surface_points(exhibit.field, cameras), cameras, TILT[:, 0])
+    normal = ground_normal(surface_points(asset.field, cameras), cameras, TILT[:, 0])
     assert normal @ TILT[:, 2] > np.cos(np.radians(1))
 
 
@@ -103,7 +103,7 @@ def test_a_ball_has_no_ground():
 
 
 def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path):
-    pillar, ground, floater = parts(sent(tmp_path, selection=Selection(subject=True)).points)
+    pillar, ground, floater = parts(exported(tmp_path, selection=Selection(subject=True)).points)
     assert (len(pillar), len(floater)) == (19 * 15, 0) and 0 < len(ground) < 0.2 * 81**2
     assert TRANSFORM.to_normalised(pillar).mean(0) == pytest.approx(0.025 * TILT[:, 2], abs=0.005)
 
@@ -111,11 +111,11 @@ def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path):
 def test_cameras_that_look_outwards_have_no_subject():
     cameras = [Camera.look_at(c.position, 2 * c.position, UP, 32, 32, 45) for c in ring(12, height=0)]
     with pytest.raises(InputError, match="--bounds"):
-        selected(exhibit_of(Ball(dome=2), cameras), Selection(subject=True))
+        selected(asset_of(Ball(dome=2), cameras), Selection(subject=True))
 
 
 def test_cleaning_removes_a_floater_and_spares_what_many_views_see(tmp_path):
-    pillar, ground, floater = parts(sent(tmp_path, selection=Selection(clean=True)).points)
+    pillar, ground, floater = parts(exported(tmp_path, selection=Selection(clean=True)).points)
     assert len(floater) == 0 and len(pillar) > 0.9 * 19 * 14
     assert (
         np.linalg.norm(TRANSFORM.to_normalised(ground), axis=1) < 0.5
@@ -124,7 +124,7 @@ def test_cleaning_removes_a_floater_and_spares_what_many_views_see(tmp_path):
 
 def test_a_box_keeps_just_the_centres_in_it(tmp_path):
     box = Box(0.1 * TILT[:, 2], np.array([0.3, 0.3, 0.2]), TILT)
-    pillar, ground, floater = parts(sent(tmp_path, selection=Selection(box=box)).points)
+    pillar, ground, floater = parts(exported(tmp_path, selection=Selection(box=box)).points)
     assert (len(pillar), len(ground), len(floater)) == (19 * 9, 0, 0)
 
 
@@ -132,17 +132,17 @@ def test_a_box_keeps_just_the_centres_in_it(tmp_path):
 def test_a_size_limit_drops_what_no_camera_sees(tmp_path, suffix):
     field = random_splats(2000, view_dependent=False)
     field.gaussians.means[200:, 2] += 3
-    exhibit, whole, small = exhibit_of(field, ring(4)), tmp_path / f"a{suffix}", tmp_path / f"b{suffix}"
-    Packer(exhibit, whole).write()
+    asset, whole, small = asset_of(field, ring(4)), tmp_path / f"a{suffix}", tmp_path / f"b{suffix}"
+    SplatWriter(asset, whole).write()
     most = int(0.7 * whole.stat().st_size) if suffix != ".ply" else 40_000
-    drawn = Packer(exhibit, small).write_within(most)
+    drawn = SplatWriter(asset, small).write_within(most)
     assert 0.9 * most < small.stat().st_size <= most and likeness(field, drawn) > 40
     assert suffix == ".html" or likeness(drawn, read_field(small)) == 100
 
 
 def test_lost_harmonics_leave_the_colour_that_the_cameras_saw(tmp_path):
     field, camera = random_splats(), ring(1)[0]
-    Packer(exhibit_of(field, [camera]), tmp_path / "a.splat").write()
+    SplatWriter(asset_of(field, [camera]), tmp_path / "a.splat").write()
     bare = PointField(replace(field.gaussians, sh_rest=0 * field.gaussians.sh_rest))
     whole, kept, dropped = (
         f.render(camera, (0, 0, 0)).color for f in (field, read_field(tmp_path / "a.splat"), bare)
@@ -153,7 +153,7 @@ def test_lost_harmonics_leave_the_colour_that_the_cameras_saw(tmp_path):
 def test_the_shares_of_a_picture_add_up_to_its_opacity(backend):
     field, cameras = random_splats(30), ring(2, size=24)
     opacity = np.mean([float(field.render(camera, (0, 0, 0)).alpha.mean()) for camera in cameras])
-    assert float(Usage.of(field, cameras, (0, 0, 0)).weights.sum()) == pytest.approx(opacity, rel=1e-3)
+    assert float(Importance.of(field, cameras, (0, 0, 0)).weights.sum()) == pytest.approx(opacity, rel=1e-3)
     assert supporting_views(field, [cameras[0]] * 3).max() == pytest.approx(3)
 
 
@@ -162,16 +162,16 @@ def test_a_small_detail_is_needed_more_than_a_large_patch_in_the_colour_behind_i
     field = blobs(
         ([[-0.3, 0, 0]], 0.5, grey), ([[0, 0.1, 0]], 0.03, grey), ([[0, -0.1, 0]], 0.012, [0.0] * 3)
     )
-    usage = Usage.of(field, ring(1), (0, 0, 0))
-    assert usage.weights[1] > usage.weights[2] and usage.most_needed(2).tolist() == [0, 2]
+    importance = Importance.of(field, ring(1), (0, 0, 0))
+    assert importance.weights[1] > importance.weights[2] and importance.most_needed(2).tolist() == [0, 2]
 
 
 def test_a_sog_far_from_its_origin_warns_only_if_it_is_coarse(tmp_path, caplog):
     field, survey = random_splats(), Similarity(np.array([5e5, 5.4e6, 300.0]), 0.05)
-    Packer(exhibit_of(field, ring(1), transform=survey), tmp_path / "a.sog").write()
+    SplatWriter(asset_of(field, ring(1), transform=survey), tmp_path / "a.sog").write()
     assert likeness(field, read_field(tmp_path / "a.sog", survey)) > 38 and not caplog.records
     field.gaussians.means[0] = 1e4
-    Packer(exhibit_of(field, ring(1), transform=survey), tmp_path / "a.sog").write()
+    SplatWriter(asset_of(field, ring(1), transform=survey), tmp_path / "a.sog").write()
     assert "loses detail" in caplog.text
 
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from recon.data.scene import Similarity
 from recon.errors import InputError
+from recon.export.asset import Asset
 from recon.export.baking import Photos, textured
 from recon.export.distilling import STEPS, distilled
-from recon.export.exhibit import Exhibit
 from recon.export.fusion import COARSEST, MAX_VIEWS, RESOLUTION, Fusion
 from recon.export.meshing import simplified, simplified_solid
-from recon.export.packer import QUALITIES, Packer
 from recon.export.selection import Selection, bounds_text, selected
-from recon.export.surfaces import Surface, write_glb, write_obj, write_ply, write_stl
+from recon.export.splat_writer import QUALITIES, SplatWriter
+from recon.export.surfaces import ColoredMesh, write_glb, write_obj, write_ply, write_stl
 from recon.export.turning import turned_camera, turned_gaussians, upright_turn
 from recon.extras import import_extra
 from recon.field.protocol import Field
@@ -51,120 +51,116 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Sent:
+class Exported:
     content: str
     # If splats were fitted to a size: the selection, its Gaussians, and the file's, turned back.
     fields: tuple[Field, Field, Field] | None = None
 
 
-def send(exhibit: Exhibit, request: Request, path: Path, photos: Photos | None = None) -> Sent:
+def write_export(asset: Asset, request: Request, path: Path, photos: Photos | None = None) -> Exported:
     """`photos` are for a texture."""
     if request.kind == "splats":
-        return _send_splats(exhibit, request, path)
-    exhibit = replace(exhibit, field=exhibit.field.unfilled())  # a surface takes only its own colours
+        return _write_splats(asset, request, path)
+    asset = replace(asset, field=asset.field.unfilled())  # a surface takes only its own colours
     if request.kind == "cloud":
-        return _send_cloud(exhibit, request, path)
+        return _write_cloud(asset, request, path)
     for module in ("skimage.measure", "fast_simplification", "manifold3d", "xatlas"):  # before the work
         import_extra(module, "mesh")
-    return _send_mesh(exhibit, request, path, photos or {})
+    return _write_mesh(asset, request, path, photos or {})
 
 
-def _placement(exhibit: Exhibit, request: Request, y_sign: int) -> tuple[np.ndarray, Similarity]:
+def _placement(asset: Asset, request: Request, y_sign: int) -> tuple[np.ndarray, Similarity]:
     """The turn of the normalised frame, and the transform that then leads to the file's coordinates."""
-    scale, centre = exhibit.transform.scale, exhibit.transform.centre.tolist()
+    scale, centre = asset.transform.scale, asset.transform.centre.tolist()
     if not request.upright:
         if request.normalised:
             log.info("input = exported / %r + %s", scale, centre)
-        return np.eye(3), Similarity() if request.normalised else exhibit.transform
-    turn = upright_turn(exhibit.up, exhibit.opening_view()[0].position, y_sign)
+        return np.eye(3), Similarity() if request.normalised else asset.transform
+    turn = upright_turn(asset.up, asset.opening_view()[0].position, y_sign)
     back = turn.T / (scale if request.normalised else 1)
     rows = [[float(f"{value:.7g}") for value in row] for row in back]
     log.info("input = %s @ exported + %s", rows, centre)
     return turn, Similarity(scale=1 if request.normalised else scale)
 
 
-def _send_splats(exhibit: Exhibit, request: Request, path: Path) -> Sent:
-    exhibit = selected(exhibit, request.selection, request.upright)
-    kept = exhibit.field
-    splats = exhibit.splats or distilled(exhibit, request.steps)
+def _write_splats(asset: Asset, request: Request, path: Path) -> Exported:
+    asset = selected(asset, request.selection, request.upright)
+    kept = asset.field
+    splats = asset.splats or distilled(asset, request.steps)
     # A page shows no coordinates, and needs only its `up`.
     is_page = path.suffix.lower() == ".html"
-    turn, transform = (np.eye(3), Similarity()) if is_page else _placement(exhibit, request, y_sign=-1)
-    exhibit = replace(exhibit, field=splats, transform=transform)
+    turn, transform = (np.eye(3), Similarity()) if is_page else _placement(asset, request, y_sign=-1)
+    asset = replace(asset, field=splats, transform=transform)
     if request.upright and not is_page:
-        cameras = {name: turned_camera(camera, turn) for name, camera in exhibit.cameras.items()}
-        exhibit = replace(
-            exhibit, field=_turned(splats, turn), up=turn @ exhibit.up, cameras=cameras, focus=None
-        )
+        cameras = {name: turned_camera(camera, turn) for name, camera in asset.cameras.items()}
+        asset = replace(asset, field=_turned(splats, turn), up=turn @ asset.up, cameras=cameras, focus=None)
     if request.most_bytes is None:
-        Packer(exhibit, path).write()
-        return Sent(f"{splats.primitives:,} Gaussians")
-    drawn = Packer(exhibit, path).write_within(request.most_bytes)
-    return Sent(f"{drawn.primitives:,} Gaussians", (kept, splats, _turned(drawn, turn.T)))
+        SplatWriter(asset, path).write()
+        return Exported(f"{splats.primitives:,} Gaussians")
+    drawn = SplatWriter(asset, path).write_within(request.most_bytes)
+    return Exported(f"{drawn.primitives:,} Gaussians", (kept, splats, _turned(drawn, turn.T)))
 
 
 def _turned(splats: PointField, turn: np.ndarray) -> PointField:
     return replace(splats, gaussians=turned_gaussians(splats.gaussians, turn))
 
 
-def _send_cloud(exhibit: Exhibit, request: Request, path: Path) -> Sent:
-    exhibit, fuse = _fusing(exhibit, request)
+def _write_cloud(asset: Asset, request: Request, path: Path) -> Exported:
+    asset, fuse = _fusing(asset, request)
 
-    def cloud(share: float) -> tuple[Surface, bool]:
+    def cloud(share: float) -> tuple[ColoredMesh, bool]:
         resolution = max(int(request.resolution * math.sqrt(share)), COARSEST)
         return fuse(resolution).point_cloud(), resolution == COARSEST
 
-    return Sent(f"{len(_write_surface(cloud, exhibit, request, path).points):,} points")
+    return Exported(f"{len(_write_surface(cloud, asset, request, path).points):,} points")
 
 
-def _send_mesh(whole: Exhibit, request: Request, path: Path, photos: Photos) -> Sent:
-    exhibit, fuse = _fusing(whole, request)
+def _write_mesh(whole: Asset, request: Request, path: Path, photos: Photos) -> Exported:
+    asset, fuse = _fusing(whole, request)
     fusion, side = fuse(request.resolution), request.texture_side if request.has_texture(path) else None
     closed = request.closed or path.suffix.lower() == ".stl"
     shape = fusion.shape("all" if closed else "holes" if side else "nothing")
     most_faces = min(len(shape.faces), request.most_faces or (TEXTURED_FACES if side else len(shape.faces)))
 
-    def mesh(share: float) -> tuple[Surface, bool]:
+    def mesh(share: float) -> tuple[ColoredMesh, bool]:
         faces = max(int(share * most_faces), FEWEST_FACES)
         surface = fusion.colored((simplified_solid if closed else simplified)(shape, faces))
         if side:
             surface = textured(surface, whole, photos, max(int(side * math.sqrt(share)), SMALLEST_TEXTURE))
         return surface, faces == FEWEST_FACES
 
-    surface = _write_surface(mesh, exhibit, request, path)
+    surface = _write_surface(mesh, asset, request, path)
     assert surface.faces is not None
     content = f"{len(surface.faces):,} triangles"
     if surface.texture:
         height, width, _ = surface.texture.image.shape
         content += f" and a texture of {width} × {height}"
-    return Sent(content)
+    return Exported(content)
 
 
-def _fusing(exhibit: Exhibit, request: Request) -> tuple[Exhibit, Callable[[int], Fusion]]:
+def _fusing(asset: Asset, request: Request) -> tuple[Asset, Callable[[int], Fusion]]:
     """The selection, and what fuses it at a resolution."""
     # A box along the axes bounds the fusion, which cuts more cleanly than a crop of the field.
     box = request.selection.box
     is_plain = box is not None and not request.selection.subject and np.array_equal(box.axes, np.eye(3))
-    exhibit = selected(exhibit, replace(request.selection, box=None if is_plain else box), request.upright)
+    asset = selected(asset, replace(request.selection, box=None if is_plain else box), request.upright)
     bounds = box.bounds() if box and is_plain else None
-    if exhibit.focus is not None:
-        bounds = exhibit.focus[0] + exhibit.focus[1] * np.array([[-1], [1]])
+    if asset.focus is not None:
+        bounds = asset.focus[0] + asset.focus[1] * np.array([[-1], [1]])
 
     def fuse(resolution: int) -> Fusion:
-        fusion = Fusion(exhibit.field, exhibit.viewpoints(MAX_VIEWS), resolution, bounds)
-        log.info(
-            "Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, exhibit)
-        )
+        fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds)
+        log.info("Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, asset))
         return fusion
 
-    return exhibit, fuse
+    return asset, fuse
 
 
 def _write_surface(
-    make: Callable[[float], tuple[Surface, bool]], exhibit: Exhibit, request: Request, path: Path
-) -> Surface:
+    make: Callable[[float], tuple[ColoredMesh, bool]], asset: Asset, request: Request, path: Path
+) -> ColoredMesh:
     """`make` gives the surface with a share of its detail, and says whether it can have no less."""
-    turn, transform = _placement(exhibit, request, y_sign=1)
+    turn, transform = _placement(asset, request, y_sign=1)
     write, share = SURFACE_WRITERS[path.suffix.lower()], 1.0
     while True:
         surface, is_coarsest = make(share)

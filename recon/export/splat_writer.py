@@ -15,10 +15,10 @@ from torch import Tensor
 from recon.data.packing import HARMONICS
 from recon.data.splats import read_splats
 from recon.errors import InputError
-from recon.export.exhibit import Exhibit
+from recon.export.asset import Asset
+from recon.export.importance import USUAL_VIEWS, Importance
 from recon.export.sog import encode_sog, write_sog
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
-from recon.export.usage import USUAL_VIEWS, Usage
 from recon.export.web_page import write_web_page
 from recon.points import Gaussians, PointField
 
@@ -48,15 +48,15 @@ QUALITIES = {
 PALETTE_FACTORS = {-1: 0.25, 0: 1, 1: 8}
 
 
-class Packer:
+class SplatWriter:
     """Every choice is made on the training cameras' renders, and none on photos.
 
-    For a page, the exhibit's transform must be the identity.
+    For a page, the asset's transform must be the identity.
     """
 
-    def __init__(self, exhibit: Exhibit, path: Path) -> None:
-        assert exhibit.splats is not None
-        self._exhibit, self._field, self._path = exhibit, exhibit.splats, path
+    def __init__(self, asset: Asset, path: Path) -> None:
+        assert asset.splats is not None
+        self._asset, self._field, self._path = asset, asset.splats, path
         self._suffix = path.suffix.lower()
 
     def write(self) -> None:
@@ -87,27 +87,27 @@ class Packer:
         return drawn
 
     @cached_property
-    def _usage(self) -> Usage:
-        return Usage.of(self._field, self._exhibit.viewpoints(USUAL_VIEWS), self._exhibit.background)
+    def _importance(self) -> Importance:
+        return Importance.of(self._field, self._asset.viewpoints(USUAL_VIEWS), self._asset.background)
 
-    def _reduced(self, count: int, quality: Quality) -> tuple[PointField, Usage]:
-        rows = self._usage.most_needed(count)
+    def _reduced(self, count: int, quality: Quality) -> tuple[PointField, Importance]:
+        rows = self._importance.most_needed(count)
         gaussians = self._field.gaussians.map(lambda tensor: tensor[rows])
-        usage = self._usage.map(lambda tensor: tensor[rows])
+        importance = self._importance.map(lambda tensor: tensor[rows])
         kept = torch.arange(15, device=rows.device) < HARMONICS[quality.degree]
-        gaussians = usage.with_harmonics(gaussians, gaussians.sh_rest * kept)
-        return PointField(gaussians, antialiased=self._field.antialiased), usage
+        gaussians = importance.with_harmonics(gaussians, gaussians.sh_rest * kept)
+        return PointField(gaussians, antialiased=self._field.antialiased), importance
 
     def _write(self, path: Path, count: int, quality: Quality) -> None:
-        exhibit, field, transform = self._exhibit, self._field, self._exhibit.transform
+        asset, field, transform = self._asset, self._field, self._asset.transform
         has_palette = path.suffix.lower() in (".sog", ".html")
         if count < field.primitives or quality.degree < 3 or has_palette:
-            field, usage = self._reduced(count, quality)
+            field, importance = self._reduced(count, quality)
         if has_palette:
-            sog = encode_sog(field, transform, usage, exhibit.up, PALETTE_FACTORS[quality.fineness])
+            sog = encode_sog(field, transform, importance, asset.up, PALETTE_FACTORS[quality.fineness])
         match path.suffix.lower():
             case ".ply":
-                write_splat_ply(field, transform, path, exhibit.up, quality.degree)
+                write_splat_ply(field, transform, path, asset.up, quality.degree)
             case ".spz":
                 write_spz(field, transform, path, quality.degree, coarse=quality.fineness < 0)
             case ".sog":
@@ -115,7 +115,7 @@ class Packer:
             case ".splat":
                 write_dot_splat(field, transform, path)
             case ".html":
-                write_web_page(sog, exhibit, path)
+                write_web_page(sog, asset, path)
 
     def _fill(self, path: Path, quality: Quality, most_bytes: int) -> int:
         """Leaves at `path` about as many Gaussians as fit, and returns their number, which may be 0."""
@@ -145,17 +145,18 @@ class Packer:
     def _as_drawn(self, path: Path, count: int, quality: Quality) -> PointField:
         if self._suffix == ".html":  # which holds the same codes
             self._write(path := path.with_suffix(".sog"), count, quality)
-        points = self._exhibit.transform.to_normalised(read_splats(path).points)
-        gaussians, device = Gaussians(points.positions, **(points.splat or {})), self._usage.weights.device
+        points = self._asset.transform.to_normalised(read_splats(path).points)
+        gaussians, device = (
+            Gaussians(points.positions, **(points.splat or {})),
+            self._importance.weights.device,
+        )
         return PointField(
             gaussians.map(lambda t: t.to(device).contiguous()), antialiased=self._field.antialiased
         )
 
     def _pictures(self, field: PointField) -> Tensor:
-        cameras = self._exhibit.sample(JUDGED_VIEWS, JUDGED_SIDE)
-        return torch.cat(
-            [field.render(camera, self._exhibit.background).color.flatten() for camera in cameras]
-        )
+        cameras = self._asset.sample(JUDGED_VIEWS, JUDGED_SIDE)
+        return torch.cat([field.render(camera, self._asset.background).color.flatten() for camera in cameras])
 
     @cached_property
     def _whole_pictures(self) -> Tensor:

@@ -18,13 +18,13 @@ USUAL_VIEWS = 150
 
 
 @dataclass(frozen=True)
-class Usage:
+class Importance:
     weights: Tensor  # (N,): the share of a picture that each Gaussian paints, as a mean over the views
     effects: Tensor  # (N,): likewise, how much the picture's brightness would change without it
     harmonics: Tensor  # (N, 15): their mean over the directions that it is seen from
 
     @classmethod
-    def of(cls, field: PointField, cameras: Sequence[Camera], background: Color) -> "Usage":
+    def of(cls, field: PointField, cameras: Sequence[Camera], background: Color) -> "Importance":
         means = field.gaussians.means
         (weights, effects), totals = means.new_zeros(2, len(means)), means.new_zeros(len(means), 15)
         for camera in progress(cameras, "Weighing"):
@@ -40,8 +40,8 @@ class Usage:
         needs = self.effects + 0.01 * self.weights
         return needs.argsort(descending=True, stable=True)[:count].sort().values
 
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Usage":
-        return Usage(function(self.weights), function(self.effects), function(self.harmonics))
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Importance":
+        return Importance(function(self.weights), function(self.effects), function(self.harmonics))
 
     def with_harmonics(self, gaussians: Gaussians, sh_rest: Tensor) -> Gaussians:
         """Puts coarser harmonics in, and moves each base colour so that its mean colour stays as it was."""

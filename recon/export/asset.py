@@ -22,7 +22,7 @@ AXES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exhibit:
+class Asset:
     """All in the normalised frame."""
 
     title: str
