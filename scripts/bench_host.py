@@ -39,7 +39,7 @@ def milliseconds(model: str, replayed: bool) -> float:
     }
     with (
         emulate(),
-        mock.patch("recon.field.replay.replays_work", return_value=replayed),
+        mock.patch("recon.learning.replay.replays_work", return_value=replayed),
         ExitStack() as stack,
     ):
         learner = learner_of(model, torch.device("cpu"))

@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.field.optimizer import OptimizerSettings
+from recon.data.sampling import spread_views
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.ranks import Ranks
-from recon.field.sampling import spread_views
 from recon.kernels.workspace import Workspace
 from recon.training.loop import train
 from recon.training.settings import load_settings

@@ -15,10 +15,10 @@ import torch
 from recon import cpu, load_scene, load_settings
 from recon.cuda import driver
 from recon.cuda.recording import Recording
+from recon.data.sampling import spread_views
 from recon.data.scene import Photo, View
 from recon.field.protocol import Job
-from recon.field.replay import Replays
-from recon.field.sampling import spread_views
+from recon.learning.replay import Replays
 from recon.training.devices import synchronize
 from recon.training.models import make_learner
 

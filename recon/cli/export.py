@@ -29,6 +29,7 @@ from recon.cli.source import (
     user_path,
     within,
 )
+from recon.data.sampling import spread_views
 from recon.errors import InputError
 from recon.export.baking import Photos
 from recon.export.distilling import STEPS
@@ -44,7 +45,6 @@ from recon.export.pipeline import (
     write_export,
 )
 from recon.export.surfaces import obj_companions
-from recon.field.sampling import spread_views
 from recon.training.metrics import psnr, render_against_photo
 from recon.training.out_of_memory import advice_on_memory
 

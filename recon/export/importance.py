@@ -9,8 +9,8 @@ from torch.nn.functional import normalize
 
 from recon.data.camera import Camera
 from recon.export.pictures import progress
-from recon.field.harmonics import harmonics
 from recon.field.protocol import Color, Field
+from recon.kernels.harmonics import harmonics
 from recon.points import Gaussians, PointField
 from recon.points.gaussians import SH_0
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from torch.nn.functional import normalize
 
 from recon.data.camera import Camera
-from recon.field.harmonics import harmonics
+from recon.kernels.harmonics import harmonics
 from recon.points import Gaussians
 
 

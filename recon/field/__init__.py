@@ -1,3 +1,3 @@
-"""What the voxel and point fields have in common, and all that the training loop knows of them."""
+"""All that the training loop knows of a field, and the step that both fields take."""
 
 __all__: list[str] = []

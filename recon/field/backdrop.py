@@ -6,11 +6,11 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from recon.data.sampling import spread_views
 from recon.data.scene import Photo, Scene
 from recon.field.protocol import Color, Job
-from recon.field.recipe import SHARED
-from recon.field.sampling import spread_views
 from recon.field.sky import fitted_sky
+from recon.learning.recipe import SHARED
 
 Kind = Literal["transparent", "plain", "sky", "none"]
 

@@ -7,9 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from recon.cuda.transfers import upload
 from recon.data.camera import Camera
-from recon.field.protocol import Color
-from recon.field.transfers import upload
 
 
 class Batch(Protocol):
@@ -44,7 +43,7 @@ class ImageBatch:
     camera: Camera
     planes: Tensor  # (3, H, W): the target
     ignore: Tensor | None  # (1, H, W)
-    background: Color
+    background: tuple[float, float, float]
     stride: int
     first_pixel: tuple[float, float]
     blur: float  # px², which a viewer would add to each splat

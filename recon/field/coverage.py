@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from recon.data.scene import View
-from recon.field.schedule import ramp
+from recon.learning.schedule import ramp
 
 VIEWS = 12, 32  # photos are scarce up to the first of each pair, and plenty from the second
 COMPANY = 4, 7  # cameras near a typical one, itself included

@@ -1,19 +1,17 @@
 """A representation is a `Field`, which renders, and a `Learner`, which fits it to photos."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.data.scene import Scene
-from recon.field.optimizer import OptimizerSettings
+from recon.field.loss import Loss
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.ranks import Ranks
 from recon.field.surface import Surface
-
-if TYPE_CHECKING:
-    from recon.field.objective import Term
 
 Color = tuple[float, float, float]
 State = dict[str, Any]  # only what `torch.load(weights_only=True)` accepts
@@ -48,14 +46,14 @@ class Job:
     batches_per_step: int = 1  # on each rank
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     ranks: Ranks = field(default_factory=Ranks)
-    terms: tuple["Term", ...] = ()  # losses beside the photometric one
+    losses: tuple[Loss, ...] = ()  # beside the photometric one
 
     @property
     def batches_of_all_ranks(self) -> int:
         return self.batches_per_step * self.ranks.size
 
-    def terms_at(self, progress: float) -> list["Term"]:
-        return [term for term in self.terms if term.weight(progress)]
+    def losses_at(self, progress: float) -> list[Loss]:
+        return [loss for loss in self.losses if loss.weight_at(progress)]
 
     def batches(self, step: int) -> range:
         """This rank's batch numbers. A batch's content follows from its number, whichever rank takes it."""

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recon.data.scene import View
-from recon.field.recipe import SHARED
 from recon.kernels.constants import constants
+from recon.learning.recipe import SHARED
 
 SKY_TERMS = constants("kernels/rays.h").SKY_TERMS
 ALONG_A_SIDE = 48  # pixels that are looked at

@@ -9,8 +9,7 @@ from torch.nn.functional import adaptive_max_pool2d, interpolate
 
 from recon.data.parallel import in_parallel
 from recon.data.scene import DepthKind, DepthMap, View
-from recon.field.batch import Batch
-from recon.field.picture import Picture
+from recon.field.loss import LossInputs
 from recon.field.surface import SOLID
 
 MOST_VALUES = 2**25  # of all maps together; larger maps are thinned
@@ -30,9 +29,10 @@ class DepthLoss:
     def __init__(self, views: list[View], kind: DepthKind, device: torch.device) -> None:
         self._views, self._kind, self._device = views, kind, device
 
-    def __call__(self, picture: Picture, batch: Batch) -> Tensor:
+    def __call__(self, inputs: LossInputs) -> Tensor:
+        render, batch = inputs.render, inputs.batch
         given, confidence = self._maps.at(batch.views, batch.pixels)
-        depth, alpha = picture.depth, picture.alpha.detach()
+        depth, alpha = render.depth, render.alpha.detach()
         counts = (given > 0) & (alpha > (LEAST_ALPHA if self._kind == "metric" else SOLID))
         weights = batch.weights * counts
         if self._kind == "metric":

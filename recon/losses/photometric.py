@@ -1,6 +1,7 @@
 """The fused loss of an image, L1 + SSIM, with its gradient, and the target that it compares with."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,13 +9,33 @@ from torch import Tensor
 
 from recon import cpu, cuda
 from recon.cpu.library import library
+from recon.field.batch import ImageBatch
+from recon.field.loss import FusedResult
 from recon.field.protocol import Color
+from recon.field.render import BatchRendering
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 
 _CUDA = constants("cuda/photo_loss.cu")
+IMAGE_TERMS = ("l1", "dssim", "mse", "loss")
+
+
+@dataclass(frozen=True)
+class PhotometricLoss:
+    ssim_weight: float
+
+    def __call__(self, render: BatchRendering, workspace: Workspace) -> FusedResult:
+        batch = render.batch
+        assert isinstance(batch, ImageBatch)
+        image = render.color.detach().permute(2, 0, 1).contiguous()
+        target = batch.planes if batch.ignore is None else torch.where(batch.ignore, image, batch.planes)
+        terms, d_image = photo_loss(image, target, self.ssim_weight, workspace)
+        if batch.ignore is not None:
+            d_image.masked_fill_(batch.ignore, 0)
+        losses = dict(zip(IMAGE_TERMS, terms, strict=True))
+        return FusedResult(losses, {render.color: d_image.permute(1, 2, 0)})
 
 
 def make_target(pixels: Tensor, factor: int, background: Color, workspace: Workspace) -> Tensor:

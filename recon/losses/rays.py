@@ -7,11 +7,30 @@ from torch import Tensor
 
 from recon import cuda
 from recon.field.batch import RayBatch
-from recon.field.dispatch import dispatch
-from recon.field.picture import TOTAL
+from recon.field.loss import FusedResult
+from recon.field.render import TOTAL, BatchRendering
 from recon.kernels import backend_for
+from recon.kernels.dispatch import dispatch
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
+
+RAY_TERMS = ("mse", "entropy", "distortion", "loss")
+
+
+@dataclass(frozen=True)
+class RayLoss:
+    """Rays have no neighbours, so they take the squared error where an image takes L1 and SSIM."""
+
+    entropy_weight: float
+    distortion_weight: float
+
+    def __call__(self, render: BatchRendering, workspace: Workspace) -> FusedResult:
+        color, totals, batch = render.raw_color, render.totals, render.batch
+        assert isinstance(batch, RayBatch)
+        weights = self.entropy_weight, self.distortion_weight / render.path_across
+        found = ray_losses(color.detach(), totals.detach(), batch, *weights, workspace)
+        losses = dict(zip(RAY_TERMS, found.terms, strict=True))
+        return FusedResult(losses, {color: found.d_color, totals: found.d_totals}, found.errors)
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,23 @@
 import torch
 from torch import Tensor
 
-from recon.field.batch import Batch, ImageBatch
-from recon.field.picture import TOTAL, Picture
+from recon.field.batch import ImageBatch
+from recon.field.loss import LossInputs
+from recon.field.render import TOTAL
 from recon.field.surface import SOLID
 
 
-def spread_loss(picture: Picture, batch: Batch) -> Tensor:
+def spread_loss(inputs: LossInputs) -> Tensor:
     """How far what a pixel shows is spread along its ray: the depth distortion of Mip-NeRF 360 and 2DGS."""
-    return (batch.weights * picture.totals[..., TOTAL.DISTORTION]).mean() / picture.rendered.path_across
+    render = inputs.render
+    return (inputs.batch.weights * render.totals[..., TOTAL.DISTORTION]).mean() / render.path_across
 
 
-def normal_loss(picture: Picture, batch: Batch) -> Tensor:
+def normal_loss(inputs: LossInputs) -> Tensor:
     """Turns each splat to lie along the surface that the depth shows (2DGS). Only images have one."""
+    batch = inputs.batch
     assert isinstance(batch, ImageBatch)
-    planes = picture.totals.permute(2, 0, 1)
+    planes = inputs.render.totals.permute(2, 0, 1)
     with torch.no_grad():
         points = batch.camera.rays(planes.device)[1].permute(2, 0, 1).contiguous() * planes[TOTAL.SKIN_DEPTH]
         down, across = points[:, 2:, 1:-1] - points[:, :-2, 1:-1], points[:, 1:-1, 2:] - points[:, 1:-1, :-2]

@@ -10,13 +10,13 @@ import torch
 
 from recon.cuda.recording import Recording
 from recon.data.camera import Camera
+from recon.data.sampling import shuffled_index, uniform_numbers
 from recon.data.scene import Photo, View
 from recon.field.backdrop import Backdrop
 from recon.field.batch import ImageBatch
 from recon.field.protocol import Color, Job
-from recon.field.sampling import shuffled_index, uniform_numbers
-from recon.field.transfers import DevicePhotos
 from recon.kernels.workspace import Workspace
+from recon.learning.photos import DevicePhotos
 from recon.losses.photometric import make_target, target_members
 from recon.points.lens import camera_arguments
 from recon.points.recipe import Recipe

@@ -1,8 +1,8 @@
 """How many points a run may have."""
 
-from recon.field.memory import check_fits, model_bytes
+from recon.data.sampling import subject_pixels
 from recon.field.protocol import Job
-from recon.field.sampling import subject_pixels
+from recon.learning.memory import check_fits, model_bytes
 from recon.points.recipe import Recipe
 
 BYTES_A_POINT = 1800  # parameters, gradients, moments, tile lists, and the copies that a resize makes

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from recon.field.optimizer import FieldOptimizer, OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
+from recon.learning.optimizer import FieldOptimizer
 from recon.optim import gaussian_rates
 from recon.points.densify import Plan, separate_clones, separate_halves, spatial_order
 from recon.points.gaussians import ROW_SHAPES, Gaussians

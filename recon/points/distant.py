@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from recon.data.normalise import capture_radius, is_wide
+from recon.data.sampling import spread_views
 from recon.data.scene import Points, Scene, View
-from recon.field.sampling import spread_views
 from recon.field.sky import SKY_TERMS
 from recon.matching.plates import plate_of
 from recon.points.dome import dome

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recon import cpu, cuda
-from recon.field.sampling import seed_for
+from recon.data.sampling import seed_for
 from recon.kernels import backend_for
 from recon.kernels.checks import self_check
 from recon.kernels.constants import constants

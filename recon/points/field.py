@@ -8,9 +8,9 @@ from torch import Tensor
 
 from recon.data.camera import Camera, fitted
 from recon.field.protocol import Color, Rendering, State
-from recon.field.stored import stored_tensor
 from recon.field.surface import Surface
 from recon.kernels.workspace import Workspace
+from recon.learning.stored import stored_tensor
 from recon.points import splats as s
 from recon.points.blending import blend
 from recon.points.facets import Facets

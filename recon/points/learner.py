@@ -8,19 +8,19 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from recon.cuda.recording import Recording
+from recon.data.sampling import generator_for
 from recon.data.scene import Points
 from recon.field.batch import ImageBatch
 from recon.field.coverage import are_few, scarcity
-from recon.field.masks import take_touched, unite
-from recon.field.objective import Objective
-from recon.field.picture import Feedback, Rendered
 from recon.field.protocol import Job, Report, State
-from recon.field.replay import Losses, Replays
-from recon.field.sampling import generator_for
-from recon.field.schedule import expected_batches, is_due, ramp
+from recon.field.render import BatchRendering, RenderGradients
 from recon.field.step import Step
-from recon.field.stored import stored_count, stored_tensor
 from recon.kernels.workspace import Workspace
+from recon.learning.replay import Losses, Replays
+from recon.learning.schedule import expected_batches, is_due, ramp
+from recon.learning.stored import stored_count, stored_tensor
+from recon.learning.touched import add_to_rows, take_touched, unite
+from recon.losses.photometric import PhotometricLoss
 from recon.points import splats as s
 from recon.points.batches import ImageBatches
 from recon.points.blending import blend
@@ -76,7 +76,7 @@ class PointLearner:
         self._has_gaps = self._is_for_few_photos and are_few(job.scene.train)
         self._has_gaps &= self._batches.backdrop.kind == "none"
         self._open_sky = OpenSky(job.scene, self._recipe) if self._has_gaps else None
-        self._step = Step(job, Objective(ssim_weight=settings.ssim_weight))
+        self._step = Step(job, PhotometricLoss(settings.ssim_weight))
         if state is None:
             self._start()
         else:
@@ -147,7 +147,7 @@ class PointLearner:
         self._number = number
         return self._batches.choose(number, progress, self._recipe).batch(self._workspace)
 
-    def render(self, batch: ImageBatch, progress: float, geometry: bool) -> Rendered:
+    def render(self, batch: ImageBatch, progress: float, geometry: bool) -> BatchRendering:
         camera, recipe, workspace = batch.camera, self._recipe, self._workspace
         gaussians, antialiased = self._cloud.gaussians, self._settings.antialiased
         projection = Projection(
@@ -162,7 +162,7 @@ class PointLearner:
             projection.splats, size, background, workspace, least_light, geometry, False, self._pairs, facets
         )
 
-        def backward(feedback: Feedback) -> None:
+        def backward(feedback: RenderGradients) -> None:
             d_planes = feedback.d_color.permute(2, 0, 1)
             if feedback.d_totals is not None:
                 d_planes = torch.cat([d_planes, feedback.d_totals.permute(2, 0, 1)])
@@ -172,7 +172,14 @@ class PointLearner:
             self._gather(projection, d_splats, seen)
 
         color, totals = split_planes(blending.image)
-        return Rendered(color, totals if geometry else None, backward)
+        return BatchRendering(batch, color, totals if geometry else None, backward)
+
+    def parameters(self) -> dict[str, Tensor]:
+        return self._cloud.gaussians.tensors()
+
+    def add_gradient(self, name: str, gradient: Tensor) -> None:
+        touched = self._awaiting_harmonics if name == "sh_rest" else self._seen
+        add_to_rows(getattr(self._cloud.gradients, name), touched, gradient)
 
     def _gather(self, projection: Projection, d_splats: Tensor, seen: Tensor) -> None:
         """Adds to the gradients and statistics of the points."""

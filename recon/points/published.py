@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.data.sampling import generator_for
 from recon.data.scene import Points
 from recon.field.protocol import Job, State
-from recon.field.sampling import generator_for
-from recon.field.schedule import is_due
+from recon.learning.schedule import is_due
 from recon.points import splats as s
 from recon.points.densify import spatial_order
 from recon.points.gaussians import rotation_matrices

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from recon.data.camera import Camera
-from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering
+from recon.field.render import mean_depth
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.blending import blend

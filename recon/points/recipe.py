@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from recon.field.schedule import ramp
+from recon.learning.schedule import ramp
 
 
 @dataclass(frozen=True)

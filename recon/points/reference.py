@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss, logsigmoid, normalize, pad
 
 from recon.data.camera import Camera, Lens
-from recon.field.harmonics import harmonics
+from recon.kernels.harmonics import harmonics
 from recon.points import splats as s
 from recon.points.gaussians import SH_0, Gaussians, rotation_matrices
 from recon.points.lens import NEAR, camera_parts, plane_limits

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Camera, Lens
-from recon.field.masks import unite
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
+from recon.learning.touched import unite
 from recon.losses.photometric import make_target, photo_loss
 from recon.points import splats as s
 from recon.points.blending import blend

@@ -14,7 +14,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Photo, PhotoCache, Scene, View
 from recon.errors import InputError
 from recon.field.protocol import Color, Rendering, State
-from recon.field.stored import stored_tensor
+from recon.learning.stored import stored_tensor
 from recon.refine.depth_camera import moved_map
 from recon.refine.neighbours import carried_rows
 from recon.refine.optics import COLUMNS, corrected_camera, developed, has_tone, undeveloped

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
+from recon.data.sampling import uniform_numbers
 from recon.data.scene import Scene
-from recon.field.objective import Term
-from recon.field.sampling import uniform_numbers
+from recon.field.loss import Loss
 from recon.losses.depth import DepthLoss
 from recon.losses.surface import normal_loss, spread_loss
 from recon.training.settings import Settings
@@ -39,28 +39,28 @@ WEIGHTS = {
 }
 
 
-def geometry_terms(scene: Scene, settings: Settings, device: torch.device) -> tuple[Term, ...]:
+def geometry_losses(scene: Scene, settings: Settings, device: torch.device) -> tuple[Loss, ...]:
     """None at all, unless depth supervises or `train.geometry` is set. A paper's preset takes no depth."""
-    weights, terms, spreads = WEIGHTS[settings.model], [], []
+    weights, losses, spreads = WEIGHTS[settings.model], [], []
     read = next((view.depth for view in scene.train if view.depth), None)
     if read and getattr(settings, settings.model).preset == "none":
         first = read()
         loss = DepthLoss(scene.train, first.kind, device)
         if first.sparse:
             if weights.sparse and len(scene.train) <= FEW_VIEWS:
-                terms.append(Term("depth", loss, lambda at: weights.sparse * (at < SPARSE_UNTIL), True))
+                losses.append(Loss("depth", loss, lambda at: weights.sparse * (at < SPARSE_UNTIL)))
         elif first.kind == "metric":
-            terms.append(Term("depth", loss, lambda _: weights.metric, True))
+            losses.append(Loss("depth", loss, weights.metric))
             spreads.append(_surface_weight(weights.metric_spread, 1))
         else:
-            terms.append(Term("depth", loss, lambda _: weights.relative, True))
+            losses.append(Loss("depth", loss, weights.relative))
     if settings.train.geometry:
         spreads.append(_surface_weight(weights.spread, weights.share))
         if weights.normals:
-            terms.append(Term("normals", normal_loss, _surface_weight(weights.normals, weights.share), True))
+            losses.append(Loss("normals", normal_loss, _surface_weight(weights.normals, weights.share)))
     if spreads:
-        terms.append(Term("spread", spread_loss, lambda at: max(spread(at) for spread in spreads), True))
-    return tuple(terms)
+        losses.append(Loss("spread", spread_loss, lambda at: max(spread(at) for spread in spreads)))
+    return tuple(losses)
 
 
 def _surface_weight(weight: float, share: float) -> Callable[[float], float]:

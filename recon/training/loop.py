@@ -25,7 +25,7 @@ from recon.training.distributed import Orders, agree, from_first_rank, join_rank
 from recon.training.events import EventFile
 from recon.training.findings import show_corrections
 from recon.training.folder import claim, restarted_by_torchrun, write_config
-from recon.training.geometry import geometry_terms
+from recon.training.geometry import geometry_losses
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.out_of_memory import advice_on_memory
@@ -268,5 +268,5 @@ def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -
         batches_per_step=settings.train.batches_per_step,
         optimizer=settings.optimizer,
         ranks=ranks,
-        terms=geometry_terms(scene, settings, device),
+        losses=geometry_losses(scene, settings, device),
     )

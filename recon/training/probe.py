@@ -10,8 +10,8 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.data.parallel import in_parallel
 from recon.data.scene import Photo, View
-from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Field, Rendering
+from recon.field.render import mean_depth
 from recon.kernels.workspace import Workspace
 from recon.points import PointField
 from recon.points import splats as s

@@ -11,13 +11,13 @@ from torch import Tensor
 from recon.data.covering import covering_views
 from recon.data.normalise import is_wide
 from recon.data.parallax import Parallax
+from recon.data.sampling import generator_for
 from recon.data.scene import Points, View
 from recon.field.backdrop import backdrop_of
 from recon.field.coverage import are_a_handful, scarcity
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.sampling import generator_for
-from recon.field.schedule import expected_batches
+from recon.learning.schedule import expected_batches
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe as MatchingRecipe
 from recon.points.initial import joined, trusted
@@ -67,7 +67,7 @@ def seed_points(job: Job) -> Points | None:
     if is_wide(cameras) and (points := _parallax_points(job.scene.train, recipe)):
         return points
     views = covering_views(job.scene.train, recipe.seed_views)
-    plain = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), terms=())
+    plain = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), losses=())
     origins, directions, colors = map(
         torch.cat, zip(*(_rays(view, recipe.seed_side) for view in views), strict=True)
     )

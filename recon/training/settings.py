@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails
 from recon.data.limits import parse_yaml, read_yaml
 from recon.data.settings import SceneSettings
 from recon.errors import InputError
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.points import PointSettings
 from recon.refine.settings import RefineSettings
 from recon.section import Section

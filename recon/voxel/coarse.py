@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from recon.field.picture import mean_depth
 from recon.field.protocol import Job
-from recon.field.schedule import expected_batches
+from recon.field.render import mean_depth
+from recon.learning.schedule import expected_batches
 from recon.voxel import samples as s
 from recon.voxel.field import VoxelField
 from recon.voxel.learner import VoxelLearner

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from recon import cuda
-from recon.field.dispatch import dispatch
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import dispatch
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference

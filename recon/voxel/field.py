@@ -10,13 +10,13 @@ from torch.autograd.function import once_differentiable
 
 from recon.data.camera import Camera, fitted
 from recon.errors import InputError
-from recon.field.picture import mean_depth
 from recon.field.protocol import Color, Rendering, State
+from recon.field.render import mean_depth
 from recon.field.sky import SKY_TERMS, sky_colors
-from recon.field.stored import stored_tensor
 from recon.field.surface import Surface
 from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace
+from recon.learning.stored import stored_tensor
 from recon.voxel import samples as s
 from recon.voxel.grid import CORNERS, Grid
 from recon.voxel.inpainting import inpainted

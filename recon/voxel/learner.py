@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from recon.cuda.recording import Recording
+from recon.data.sampling import seed_for
 from recon.field.backdrop import Backdrop
-from recon.field.objective import Objective
-from recon.field.picture import Feedback, Rendered
 from recon.field.protocol import Job, Report, State
-from recon.field.replay import Losses, Replays
-from recon.field.sampling import seed_for
-from recon.field.schedule import expected_batches, is_due
+from recon.field.render import BatchRendering, RenderGradients
 from recon.field.step import Step
-from recon.field.stored import stored_count
 from recon.kernels import backend_for
 from recon.kernels.workspace import Workspace
+from recon.learning.replay import Losses, Replays
+from recon.learning.schedule import expected_batches, is_due
+from recon.learning.stored import stored_count
+from recon.losses.rays import RayLoss
 from recon.voxel.field import VoxelField
 from recon.voxel.marching import Room
 from recon.voxel.pixels import DrawnRays
@@ -51,7 +51,6 @@ class VoxelLearner:
             Backdrop(job, recipe.random_background_until),
             GridBudget(settings, job),
         )
-        self._step = Step(job, Objective())
         turn = 0 if state is None else stored_count(state, "turn", len(views) - 1)
         self._turns, self._batch_factor = Turns(job, self._pixels, turn), batch_factor(job, recipe)
         if state is None:
@@ -78,7 +77,7 @@ class VoxelLearner:
         self._recipe = recipe = self._unscaled.for_work(
             self._planned_batches, self._batch_factor, self._pixels
         )
-        self._step.objective = Objective(entropy_weight=recipe.entropy, distortion_weight=recipe.distortion)
+        self._step = Step(self._job, RayLoss(recipe.entropy, recipe.distortion))
         self._stages = Stages(self._settings, self._job, recipe, self._budget.under(recipe))
 
     def _restore_plan(self, state: State) -> None:
@@ -128,10 +127,9 @@ class VoxelLearner:
         job, trainer, is_fine = self._job, self._trainer, self._tallies["events"] > 0
 
         def plainly() -> Losses:
-            self._d_network: Tensor | None = None
             losses = self._step.take(self, step, progress)
             masked = self._settings.voxel_rate != "coarse" or is_fine
-            trainer.step(self._d_network, rate_factor, masked, job.ranks, self._workspace)
+            trainer.step(rate_factor, masked, job.ranks, self._workspace)
             return losses
 
         def edit(recording: Recording) -> None:
@@ -152,7 +150,7 @@ class VoxelLearner:
         seed = seed_for(self._job.seed, "rays", number)
         return self._pool.draw(self._ray_count, seed, self._backdrop.behind_rays(progress), pull)
 
-    def render(self, batch: DrawnRays, progress: float, geometry: bool) -> Rendered:
+    def render(self, batch: DrawnRays, progress: float, geometry: bool) -> BatchRendering:
         """Marching gives the geometry for nothing."""
         values = self._trainer.values
         thins = values.shading != "diffuse"  # it would leave too little of the coarse stage's fog
@@ -167,20 +165,24 @@ class VoxelLearner:
             ):  # it has waited for this count, and will not for the next
                 self._room = round(self._recipe.sample_headroom * len(ray_pass.samples)) + 1
 
-        def backward(feedback: Feedback) -> None:
+        def backward(feedback: RenderGradients) -> None:
             assert feedback.d_totals is not None and feedback.errors is not None
             priors = batch.targets, self._variation(values)
             found = ray_pass.backward(
                 feedback.d_color, feedback.d_totals.contiguous(), self._trainer.sinks, *priors
             )
             if found.network is not None:
-                self._d_network = (
-                    found.network if self._d_network is None else self._d_network + found.network
-                )
+                self._trainer.add_gradient("network", found.network)
             self._pool.record(batch, feedback.errors)
 
         path_across = BRICK * max(values.grid.space.size)
-        return Rendered(ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
+        return BatchRendering(batch, ray_pass.color.detach(), ray_pass.totals.detach(), backward, path_across)
+
+    def parameters(self) -> dict[str, Tensor]:
+        return self._trainer.parameters()
+
+    def add_gradient(self, name: str, gradient: Tensor) -> None:
+        self._trainer.add_gradient(name, gradient)
 
     def _resize_batches(self) -> None:
         """Also follows each change of the grid or the pool."""

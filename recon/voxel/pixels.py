@@ -13,14 +13,14 @@ from recon.data.camera import Camera
 from recon.data.parallel import in_parallel
 from recon.data.scene import Photo, View
 from recon.field.batch import RayBatch
-from recon.field.dispatch import dispatch
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
 from recon.field.sky import sky_colors
-from recon.field.stored import stored_tensor
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import dispatch
 from recon.kernels.structs import pack
+from recon.learning.stored import stored_tensor
 from recon.voxel.recipe import Recipe
 
 _RAYS = constants("kernels/rays.h")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from recon.field.schedule import ramp
+from recon.learning.schedule import ramp
 
 
 @dataclass(frozen=True)

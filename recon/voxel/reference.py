@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from recon.field.harmonics import harmonics
+from recon.kernels.harmonics import harmonics
 from recon.voxel import samples as s
 from recon.voxel.grid import CORNERS, Grid
 from recon.voxel.samples import Rays, Samples, Stepping

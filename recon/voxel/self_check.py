@@ -7,10 +7,10 @@ from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.data.scene import Photo, View
-from recon.field.masks import take_touched
 from recon.field.ranks import Ranks
 from recon.kernels.checks import self_check
 from recon.kernels.workspace import Workspace
+from recon.learning.touched import take_touched
 from recon.losses.rays import ray_losses
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid

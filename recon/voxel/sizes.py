@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from recon.field.memory import check_fits, least_of_ranks, least_usable_bytes, model_bytes, usable_bytes
+from recon.data.sampling import subject_pixels
 from recon.field.protocol import Job
-from recon.field.recipe import SHARED
-from recon.field.sampling import subject_pixels
+from recon.learning.memory import check_fits, least_of_ranks, least_usable_bytes, model_bytes, usable_bytes
+from recon.learning.recipe import SHARED
 from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recon.errors import InputError
 from recon.field.protocol import State
-from recon.field.stored import stored_tensor
+from recon.learning.stored import stored_tensor
 from recon.voxel import samples as s
 
 Kind = Literal["bounded", "forward", "unbounded"]

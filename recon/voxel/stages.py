@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from recon.data.covering import covering_views
+from recon.data.sampling import generator_for
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.field.sampling import generator_for
 from recon.voxel.bounds import find_space, log_space
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid

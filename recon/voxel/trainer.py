@@ -8,12 +8,13 @@ from torch import Tensor
 
 from recon.cpu.memory import zeros_like
 from recon.cuda.recording import Recording
-from recon.field.masks import take_touched
-from recon.field.optimizer import FieldOptimizer, OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
-from recon.field.stored import stored_tensor
 from recon.kernels.workspace import Workspace
+from recon.learning.optimizer import FieldOptimizer
+from recon.learning.stored import stored_tensor
+from recon.learning.touched import add_to_rows, take_touched
 from recon.voxel.recipe import Recipe
 from recon.voxel.refine import pruned, upsampled
 from recon.voxel.scatter import Sinks
@@ -50,6 +51,7 @@ class GridTrainer:
         if tapers and not coarse:
             self.tables.set_taper("density", recipe.density_taper)
         self.set_network(values.network)
+        self._d_network: Tensor | None = None
         self.counts: Tensor | None = None  # (rows, 1)
         self._start_tallies()
 
@@ -91,9 +93,18 @@ class GridTrainer:
     def _gradients(self) -> list[Tensor]:
         return [param.grad for param in self.tables.params.values() if param.grad is not None]
 
-    def step(
-        self, d_network: Tensor | None, rate_factor: float, masked: bool, ranks: Ranks, workspace: Workspace
-    ) -> None:
+    def parameters(self) -> dict[str, Tensor]:
+        return {**self.tables.params, **self.network.params}
+
+    def add_gradient(self, name: str, gradient: Tensor) -> None:
+        """The network rests while the shading does not use it."""
+        if name in TABLES:
+            index = TABLES.index(name)
+            add_to_rows(self._gradients()[index], (self._touched, self._shaded)[index], gradient)
+        elif self._shading in ("samples", "rays"):
+            self._d_network = gradient if self._d_network is None else self._d_network + gradient
+
+    def step(self, rate_factor: float, masked: bool, ranks: Ranks, workspace: Workspace) -> None:
         """Steps the voxels that the batch touched or, unmasked, all of them."""
         for name, mask, gradient in zip(
             TABLES, (self._touched, self._shaded), self._gradients(), strict=True
@@ -101,6 +112,7 @@ class GridTrainer:
             rows = ranks.sum_rows(take_touched(mask, workspace), [gradient])
             self.tables.scale_rate(name, rate_factor)
             self.tables.step({name: rows if masked else torch.arange(self.grid.rows, device=rows.device)})
+        d_network, self._d_network = self._d_network, None
         if d_network is not None:
             ranks.sum(d_network)
             self.network.params["network"].grad = d_network

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from recon.data.read_ahead import ReadAhead
 from recon.field.protocol import Job
-from recon.field.schedule import is_due
+from recon.learning.schedule import is_due
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
 from recon.voxel.sizes import host_room, pool_turns

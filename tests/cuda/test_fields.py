@@ -5,10 +5,10 @@ import torch
 
 from recon.cuda import devices
 from recon.cuda.compiler import SOURCES
-from recon.field.masks import take_touched
 from recon.kernels import use_backend
 from recon.kernels.checks import run_check
 from recon.kernels.workspace import Workspace
+from recon.learning.touched import take_touched
 from recon.points import blending, cuda_blending
 from recon.points import splats as s
 from recon.points.projector import Projection

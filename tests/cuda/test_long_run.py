@@ -8,8 +8,8 @@ import torch
 
 from recon import cuda
 from recon.field.protocol import Job, Report
-from recon.field.replay import Replays
 from recon.kernels.structs import pack
+from recon.learning.replay import Replays
 from recon.training import clock
 from recon.training.monitor import Monitor
 from tests.field.scenes import ball_scene

@@ -11,10 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from recon.cuda import driver, recording
 from recon.cuda.errors import CudaError
-from recon.field.objective import Term
-from recon.field.optimizer import OptimizerSettings
+from recon.field.loss import Loss
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.replay import Replays
+from recon.learning.replay import Replays
 from recon.points import PointLearner, PointSettings
 from recon.points.recipe import Recipe as PointRecipe
 from recon.voxel import VoxelLearner, VoxelSettings
@@ -89,7 +89,7 @@ def test_replayed_steps_are_the_plain_ones_through_resizes_refusals_and_an_overf
     for replayed in (True, False):
         with (
             emulate(),
-            mock.patch("recon.field.replay.replays_work", return_value=replayed),
+            mock.patch("recon.learning.replay.replays_work", return_value=replayed),
             mock.patch.object(Graph, "__init__", refusing_every_third),
             counting_replays() as replays,
         ):
@@ -126,7 +126,7 @@ class Operators(TorchDispatchMode):
 @pytest.mark.parametrize("replayed", [False, True])
 @pytest.mark.parametrize("model", MODELS)
 def test_a_steady_step_is_at_most_25_launches_with_no_operator_and_no_wait(model, replayed):
-    with pretend_gpu() as gpu, mock.patch("recon.field.replay.replays_work", return_value=replayed):
+    with pretend_gpu() as gpu, mock.patch("recon.learning.replay.replays_work", return_value=replayed):
         learner = learner_of(model, GPU)
         for step in range(9):
             learner.step(step, 0.4)
@@ -156,10 +156,10 @@ def test_a_step_with_work_in_torch_is_not_replayed(change):
 
 
 def test_a_step_is_replayed_only_while_no_further_loss_is_live():
-    term = Term("early", lambda picture, batch: picture.color.sum(), lambda progress: progress < 0.5)
+    loss = Loss("early", lambda inputs: inputs.render.color.sum(), lambda progress: progress < 0.5)
     plainly, recording = mock.Mock(return_value={}), mock.MagicMock()
-    with emulate(), mock.patch("recon.field.replay.recorded", recording):
-        replays = Replays(Job(ball_scene(1), steps=1, terms=(term,)))
+    with emulate(), mock.patch("recon.learning.replay.recorded", recording):
+        replays = Replays(Job(ball_scene(1), steps=1, losses=(loss,)))
         for progress in (0.1, 0.2, 0.6, 0.7, 0.8, 0.3, 0.9):
             replays.take("kind", progress, plainly, lambda recording: None)
     assert (plainly.call_count, recording.call_count) == (5, 2)

@@ -10,11 +10,11 @@ import torch
 from recon.data import load_scene
 from recon.data.scene import Photo, View
 from recon.demo.scene import write_demo_scene
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.recipe import SHARED
-from recon.field.transfers import DevicePhotos
 from recon.kernels.checks import run_check
+from recon.learning.photos import DevicePhotos
+from recon.learning.recipe import SHARED
 from recon.points import PointLearner, PointSettings
 from recon.points.recipe import Recipe as PointRecipe
 from recon.training import pictures

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from recon.data import memory
-from recon.field.memory import usable_bytes
+from recon.learning.memory import usable_bytes
 from tests.data import captures
 
 GIB, CPU = 2**30, torch.device("cpu")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from recon.data.scene import DepthMap, Scene
-from recon.field.objective import Term
+from recon.field.loss import Loss
 from recon.losses import depth as depth_loss
 from recon.losses.depth import DepthLoss
 from tests.field.scenes import ball_view, fit
@@ -35,7 +35,8 @@ def loss_and_slopes(views, kind, depths, as_rays):
     else:
         batch = SimpleNamespace(views=len(views) - 1, pixels=pixels, weights=torch.ones_like(depths[0]))
         depth = depths[-1]
-    loss = DepthLoss(views, kind, CPU)(SimpleNamespace(depth=depth, alpha=(depth > 0).float()), batch)
+    render = SimpleNamespace(depth=depth, alpha=(depth > 0).float())
+    loss = DepthLoss(views, kind, CPU)(SimpleNamespace(render=render, batch=batch))
     return float(loss.detach()), torch.autograd.grad(loss, depths)[0]
 
 
@@ -104,10 +105,10 @@ def test_depth_flattens_a_ball_that_its_photos_show_as_round(learner_for):
     round_depth = ball_depth(first.camera)
     flattened = (round_depth > 0) & (round_depth < 0.7)
     views = [with_map(first, 0.8 * flattened), *others]
-    term = Term("depth", DepthLoss(views, "metric", CPU), reads_geometry=True)
+    term = Loss("depth", DepthLoss(views, "metric", CPU))
 
-    def error(*terms):
-        depth = fit(learner_for(Scene(views), terms=terms), 200).render_surface(first.camera).depth
+    def error(*losses):
+        depth = fit(learner_for(Scene(views), losses=losses), 200).render_surface(first.camera).depth
         return (depth[flattened] - 0.8).abs().median()
 
     assert error(term) < error() / 2

@@ -8,10 +8,10 @@ import torch
 from recon.data.camera import Camera, Lens
 from recon.data.scene import Scene
 from recon.errors import InputError
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.schedule import is_due
 from recon.kernels import use_backend
+from recon.learning.schedule import is_due
 from recon.points import PointLearner, PointSettings
 from recon.voxel import VoxelField, VoxelLearner, VoxelSettings, march_rays
 from tests.field.scenes import ball_scene, fit, novel_psnr, with_ignored_stripe

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from recon.errors import InputError
-from recon.field.optimizer import FieldOptimizer, OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
+from recon.learning.optimizer import FieldOptimizer
 from recon.optim.factory import CHOICES
 
 each_choice = pytest.mark.parametrize("name", list(CHOICES))

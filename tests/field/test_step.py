@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from recon.field.objective import Term
+from recon.field.loss import Loss
 from recon.points import PointField, rasterize
 from recon.voxel import march_rays
 from tests.field.scenes import WHITE, ball_scene, ball_view, fit
@@ -17,20 +17,20 @@ TURN = Rotation.from_rotvec(np.array([2, -1, 2]) / 3, degrees=True)
 
 
 def test_a_new_loss_is_a_few_lines(learner_for):
-    def see_through(picture, batch):
-        return (batch.weights * (picture.alpha - 0.5).relu()).mean()
+    def see_through(inputs):
+        return (inputs.batch.weights * (inputs.render.alpha - 0.5).relu()).mean()
 
     def most_alpha(*terms):
-        field = fit(learner_for(ball_scene(), terms=terms), 150)
+        field = fit(learner_for(ball_scene(), losses=terms), 150)
         return field.render(ball_view(40.5).camera, WHITE).alpha.flatten().quantile(0.9)
 
     assert most_alpha() > 0.95
-    assert most_alpha(Term("see_through", see_through, lambda progress: 3.0, reads_geometry=True)) < 0.6
+    assert most_alpha(Loss("see_through", see_through, 3.0)) < 0.6
 
 
 def test_a_term_is_reported_and_at_weight_zero_is_not_even_read(learner_for):
-    term = Term("bright", lambda picture, batch: 1 + picture.color.mean(), weight=lambda progress: progress)
-    learner, plain = learner_for(ball_scene(4), terms=(term,)), learner_for(ball_scene(4))
+    term = Loss("bright", lambda inputs: 1 + inputs.render.color.mean(), lambda progress: progress, False)
+    learner, plain = learner_for(ball_scene(4), losses=(term,)), learner_for(ball_scene(4))
     assert not differences(learner.step(0, 0.0), plain.step(0, 0.0))
     losses, plain_losses = learner.step(1, 0.01), plain.step(1, 0.01)
     assert losses["bright"] > 0.01
@@ -40,7 +40,9 @@ def test_a_term_is_reported_and_at_weight_zero_is_not_even_read(learner_for):
 @pytest.mark.parametrize("learner_for", ["points"], indirect=True)  # marching always gives geometry
 def test_a_term_that_reads_geometry_without_saying_so_is_told(learner_for):
     with pytest.raises(ValueError, match="reads_geometry"):
-        learner_for(ball_scene(4), terms=(Term("far", lambda picture, _: picture.depth.mean()),)).step(0, 0.0)
+        learner_for(
+            ball_scene(4), losses=(Loss("far", lambda inputs: inputs.render.depth.mean(), 1, False),)
+        ).step(0, 0.0)
 
 
 def turned(camera):

@@ -3,7 +3,7 @@
 import pytest
 
 from recon.field.protocol import Job
-from recon.field.schedule import expected_batches
+from recon.learning.schedule import expected_batches
 from recon.points.budget import BYTES_A_POINT, Budget
 from recon.points.recipe import Recipe as PointRecipe
 from recon.voxel.recipe import Recipe as VoxelRecipe
@@ -20,7 +20,7 @@ def job():
 
 
 def with_memory(monkeypatch, gigabytes):
-    monkeypatch.setattr("recon.field.memory.usable_bytes", lambda _: gigabytes * 2**30)
+    monkeypatch.setattr("recon.learning.memory.usable_bytes", lambda _: gigabytes * 2**30)
 
 
 @pytest.mark.parametrize("steps_a_second", [2, 50, 1000])

@@ -1,7 +1,7 @@
 import torch
 
 from recon.field.batch import RayBatch
-from recon.field.picture import TOTAL
+from recon.field.render import TOTAL
 from recon.kernels.workspace import Workspace
 from recon.losses.rays import ray_losses
 

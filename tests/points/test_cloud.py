@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from recon.data.scene import Points
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
 from recon.optim import gaussian_rates
 from recon.points import PointLearner, PointSettings

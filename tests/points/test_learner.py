@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from recon.data.scene import Points, Scene
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s

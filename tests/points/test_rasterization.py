@@ -11,7 +11,7 @@ import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
 from recon import rasterization, rasterize
-from recon.field.harmonics import harmonics
+from recon.kernels.harmonics import harmonics
 from recon.points.gaussians import SH_0, rotation_matrices
 from tests.cuda.pretend import pretend_gpu
 from tests.points.clouds import assert_near, random_cloud, small_camera

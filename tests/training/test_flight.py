@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from recon.data import Points
+from recon.data.sampling import subject_pixels
 from recon.field.protocol import Job
-from recon.field.sampling import subject_pixels
 from recon.points import PointLearner, PointSettings
 from recon.points.distant import with_distant_points
 from recon.points.recipe import Recipe as PointRecipe

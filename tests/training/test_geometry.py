@@ -7,18 +7,18 @@ import torch
 
 from recon import load_settings
 from recon.data.scene import DepthMap, Scene
-from recon.field.objective import Term
+from recon.field.loss import Loss
 from recon.field.protocol import Job
 from recon.losses.surface import spread_loss
 from recon.points import PointLearner, PointSettings
-from recon.training.geometry import FEW_VIEWS, geometry_terms
+from recon.training.geometry import FEW_VIEWS, geometry_losses
 from recon.voxel import VoxelLearner, VoxelSettings
 from tests.field.scenes import SMALL_GRID, ball_scene, ball_view, novel_psnr
 
 
 def terms_for(scene, model, **settings):
     given = {"model": model, "scene.path": "."} | settings
-    return geometry_terms(scene, load_settings(None, given), torch.device("cpu"))
+    return geometry_losses(scene, load_settings(None, given), torch.device("cpu"))
 
 
 def scene_with(views=3, **options):
@@ -46,9 +46,9 @@ def test_a_run_gets_only_the_terms_that_it_needs(model, scene, settings, names):
 
 def test_sparse_depth_lets_go_and_surfaces_take_the_same_half_of_the_steps():
     (sparse,) = terms_for(scene_with(sparse=True), "voxel")
-    assert sparse.weight(0.1) > 0 == sparse.weight(0.5)
+    assert sparse.weight_at(0.1) > 0 == sparse.weight_at(0.5)
     first, second = (
-        [term.weight(step / 1000) > 0 for step in range(1000)]
+        [term.weight_at(step / 1000) > 0 for step in range(1000)]
         for term in terms_for(ball_scene(2), "points", **{"train.geometry": True})
     )
     assert first == second and not any(first[:200]) and 350 < sum(first) < 450
@@ -59,8 +59,8 @@ def test_the_setting_lowers_each_loss_of_the_points_and_keeps_the_picture():
     terms = terms_for(scene, "points", **{"train.geometry": True})
 
     def trained(strength):
-        scaled = [replace(term, weight=lambda at, term=term: strength * term.weight(at)) for term in terms]
-        learner = PointLearner(PointSettings(max_points=400), Job(scene, steps=250, terms=tuple(scaled)))
+        scaled = [replace(term, weight=lambda at, term=term: strength * term.weight_at(at)) for term in terms]
+        learner = PointLearner(PointSettings(max_points=400), Job(scene, steps=250, losses=tuple(scaled)))
         last = [learner.step(step, step / 250) for step in range(250)][-50:]
         left = [sum(losses.get(term.name, 0) for losses in last) / strength for term in terms]
         return torch.stack(left), novel_psnr(learner.field)
@@ -72,11 +72,11 @@ def test_the_setting_lowers_each_loss_of_the_points_and_keeps_the_picture():
 
 def test_the_spread_loss_trains_voxels_as_their_fused_distortion_does():
     def density(fused, *terms):
-        job, recipe = Job(ball_scene(4), steps=1000, terms=terms), replace(SMALL_GRID, distortion=fused)
+        job, recipe = Job(ball_scene(4), steps=1000, losses=terms), replace(SMALL_GRID, distortion=fused)
         learner = VoxelLearner(VoxelSettings(resolution=24), job, None, recipe)
         for step in range(25):
             learner.step(step, 0.0)
         return learner.field.values.log_density
 
-    by_term, fused = density(0, Term("spread", spread_loss, lambda _: 5.0, True)), density(5.0)
+    by_term, fused = density(0, Loss("spread", spread_loss, 5.0)), density(5.0)
     assert (by_term - fused).abs().mean() < 0.1 * (density(0) - fused).abs().mean()

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from recon.field.masks import take_touched
 from recon.kernels import use_backend
 from recon.kernels.workspace import Workspace
+from recon.learning.touched import take_touched
 from recon.voxel import VoxelField, march_rays, reference
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid

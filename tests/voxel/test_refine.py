@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from recon.field.optimizer import OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.ranks import Ranks
 from recon.kernels.workspace import Workspace
 from recon.voxel.grid import CORNERS, Grid

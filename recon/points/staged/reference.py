@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from recon.data.camera import Lens
-from recon.field.harmonics import harmonics
+from recon.kernels.harmonics import harmonics
 from recon.points import splats as s
 from recon.points.gaussians import SH_0
 from recon.points.lens import camera_parts

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from recon.field.dispatch import dispatch
 from recon.kernels import backend_for
+from recon.kernels.dispatch import dispatch
 from recon.kernels.structs import pack
 from recon.points import splats as s
 from recon.points.staged import reference

@@ -1,33 +1,16 @@
-"""Ways to keep a training step from waiting for a GPU."""
+"""The photos that a device keeps, so that a step need not wait for them."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
 import torch
-from torch import Tensor
 
+from recon.cuda.transfers import upload
 from recon.data.read_ahead import ReadAhead
 from recon.data.scene import Photo, View
-from recon.field.memory import usable_bytes
-from recon.field.recipe import SHARED
-
-
-def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy from pageable memory waits for all queued work, and one from pinned memory does not.
-
-    torch reuses pinned blocks, each once its copy is done.
-    """
-    if device.type != "cuda":
-        return tensor.to(device)
-    return tensor.pin_memory().to(device, non_blocking=True)
-
-
-def rows_of(mask: Tensor) -> Tensor:
-    """The rows that are set. On a GPU, where counting them would wait, the others are listed as -1."""
-    if not mask.is_cuda:
-        return mask.nonzero()[:, 0]
-    return torch.arange(len(mask), device=mask.device).masked_fill_(~mask, -1)
+from recon.learning.memory import usable_bytes
+from recon.learning.recipe import SHARED
 
 
 class DevicePhotos:

@@ -5,7 +5,7 @@ import torch
 from recon.data.memory import main_memory_bytes
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.field.recipe import SHARED
+from recon.learning.recipe import SHARED
 
 
 def usable_bytes(device: torch.device) -> int:

@@ -46,3 +46,9 @@ def take_touched(touched: Tensor, workspace: Workspace, name: str = "touched_row
         return rows
     cpu.run("scatter", "list_touched", arguments)
     return rows[: int(totals[-1])]
+
+
+def add_to_rows(gradient: Tensor, touched: Tensor, added: Tensor) -> None:
+    """Adds to the gradient, and marks the rows that this changes."""
+    gradient += added
+    touched |= (added != 0).unsqueeze(-1).flatten(1).any(1)

@@ -42,7 +42,7 @@ class Replays:
         edit: Callable[[Recording], None],
     ) -> Losses:
         """Steps of one `kind` differ only in what `edit` sets. One of the kind None is never replayed."""
-        if self._job.terms_at(progress):  # they are PyTorch, and need larger buffers
+        if self._job.losses_at(progress):  # they are PyTorch, and need larger buffers
             self.forget()
             return plainly()
         if kind is None or not self.are_possible:

@@ -3,7 +3,7 @@
 import math
 
 from recon.field.protocol import Job
-from recon.field.recipe import SHARED
+from recon.learning.recipe import SHARED
 
 
 def ramp(progress: float, start: float, end: float) -> float:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from recon.cpu.memory import zeros_like
 from recon.cuda.recording import Recording
 from recon.errors import InputError
-from recon.field.optimizer_settings import OptimizerSettings as OptimizerSettings
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid
 from recon.optim.base import Group, next_rule
 from recon.optim.factory import build_optimizer, is_first_rank, keywords

@@ -1,0 +1,1 @@
+"""Parts that the learners of both fields are built from."""
