@@ -70,7 +70,7 @@ def built_on(surface: Tensor, resolution: int) -> tuple[int, float]:
         recipe,
     )
     trainer.set_counts(torch.ones(grid.rows, 1))
-    trainer.step(None, 1, masked=False, ranks=Ranks(), workspace=Workspace(grid.device))
+    trainer.step(1, masked=False, ranks=Ranks(), workspace=Workspace(grid.device))
     return grid.rows, (tensor_bytes() - before) / 2**20
 
 

@@ -73,7 +73,7 @@ def test_values_moments_counts_and_rates_move_with_the_grid(change):
     trainer.set_counts(ramp())
     top = ramp().max()
     trainer.sinks.density_gradient.copy_(ramp())
-    trainer.step(None, 1.0, False, Ranks(), Workspace(torch.device("cpu")))
+    trainer.step(1.0, False, Ranks(), Workspace(torch.device("cpu")))
     trainer.values.log_density.copy_(ramp())
     if change == "prune":
         trainer.prune(torch.arange(len(trainer.grid.cells)) % 5 == 0)
