@@ -33,7 +33,7 @@ def misfit(surface):
 
 @pytest.mark.parametrize("kind", ["mesh", "point_cloud"])
 def test_a_sphere_keeps_its_shape_normals_and_colours(fusion, kind):
-    surface = getattr(fusion, kind)()
+    surface = mesh_of(fusion) if kind == "mesh" else fusion.point_cloud()
     outwards = (surface.points - Ball.centre) / Ball.radius
     assert len(outwards) > 2000 and misfit(surface).max() < 0.5 * VOXEL
     assert (surface.normals * outwards).sum(1).min() > 0.9
