@@ -105,7 +105,7 @@ def trial(model: str, scene: Path, work: Path, steps: int, kills: int, dice: ran
             kill_after(command, broken, 0, dice.uniform(0, 0.15))
         else:
             kill_after(command, broken, max(target, before + 1), dice.uniform(0, 0.05))
-        mid_write = (broken / "checkpoints" / ".partial").exists() and newest_step(broken) > before
+        mid_write = any(broken.glob("checkpoints/.partial-*")) and newest_step(broken) > before
         torn += mid_write
         saved = load_run(checkpoint_paths(broken)[newest_step(broken)], "cpu")
         if saved.step < before or (broken / "metrics.json").exists():

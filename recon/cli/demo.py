@@ -22,7 +22,7 @@ from recon.cli.source import user_path, within
 from recon.console import command_line
 from recon.demo.scene import DEFAULT_SIZE, REFERENCE, write_demo_scene
 from recon.errors import InputError
-from recon.export.files import replacing
+from recon.export.files import PARTIAL, replacing
 from recon.training import pictures
 from recon.training.devices import pick_device
 from recon.training.loop import Callback, train
@@ -100,7 +100,7 @@ def _scene_folder(size: int, truth: str | None) -> Path:
     if not folder.exists():
         log.info("Ray-tracing the photos into %s", folder)
         folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
             write_demo_scene(
                 made := Path(scratch, name),
                 size=size,

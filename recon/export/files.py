@@ -1,7 +1,8 @@
-"""Writing files so that a failure never leaves half of one."""
+"""Writing files so that no failure, be it of the power, leaves half of one."""
 
 import errno
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from recon.errors import InputError
 
+PARTIAL = ".partial-"  # begins the name of a folder whose files are still being written
 # These are the user's mistakes. Any other error, such as a full disk, is the machine's.
 WRONG_PLACE = {
     getattr(errno, name)
@@ -38,7 +40,7 @@ def staging(folder: Path, output: Path | None = None, earlier: Iterable[Path] = 
     try:
         created = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        with TemporaryDirectory(prefix=PARTIAL, dir=folder) as name:
             yield Path(name)
             _move_files(Path(name), folder, earlier)
     except OSError as error:
@@ -62,6 +64,18 @@ def _move_files(source: Path, target: Path, earlier: Iterable[Path]) -> None:
         path.unlink(missing_ok=True)
     for path, destination in moves.items():
         path.replace(destination)
+    with suppress(OSError):  # not every system can sync a folder
+        descriptor = os.open(target, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove_partials(folder: Path) -> None:
+    """What the writes of a killed process have left there."""
+    for path in folder.glob(PARTIAL + "?" * 8):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager

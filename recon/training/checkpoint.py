@@ -18,11 +18,11 @@ from torch import Tensor
 from recon.data.camera import Camera
 from recon.data.scene import Similarity
 from recon.errors import InputError
+from recon.export.files import replacing
 from recon.field.protocol import State
 from recon.refine.corrections import Corrections
 from recon.training import thumbnails
 from recon.training.clock import Position
-from recon.training.folder import atomic_write
 from recon.training.migrations import migrated
 from recon.training.out_of_memory import is_out_of_memory
 from recon.training.settings import Settings, settings_from_dict
@@ -124,11 +124,10 @@ def save_checkpoint(checkpoint: Checkpoint, run_folder: Path) -> Path:
     step = checkpoint.position.step
     path = checkpoint_path(run_folder, step)
     try:
-        path.parent.mkdir(exist_ok=True)
-        with atomic_write(path) as file:
+        with replacing(path) as partial, partial.open("wb") as file:
             torch.save(checkpoint.to_state(), file)
-    except (OSError, RuntimeError) as error:  # torch hides a failed write behind a RuntimeError
-        cause = error if isinstance(error, OSError) else error.__context__
+    except (InputError, OSError, RuntimeError) as error:
+        cause = error.__context__  # both torch and `replacing` put their own error over the system's
         if not isinstance(cause, OSError):
             raise
         raise OSError(f"Cannot write {path}: {cause.strerror}. Earlier checkpoints are intact.") from error

@@ -1,4 +1,4 @@
-"""The run folder: who may write to it, how a file appears there whole or not at all, and how it moves."""
+"""The run folder: who may write to it, and how it moves."""
 
 import errno
 import os
@@ -7,11 +7,12 @@ import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from recon.errors import InputError
+from recon.export.files import remove_partials, replacing
 from recon.export.ownership import QUICK_PNG, begins_with, refuse_foreign
 
 CONFIG_HEADER = b"# The settings of this run, as recon resolved them.\n"
@@ -24,29 +25,6 @@ RESULTS = {
     "renders/test/**/*.png": QUICK_PNG,
 }
 BARE_SPLATS = rb"ply\nformat binary_little_endian 1.0\nelement vertex "  # of runs with version 1 checkpoints
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Whatever fails, be it the power, `path` holds either its old content or all of the new."""
-    partial = path.with_name(".partial")  # one name, so that the next write clears a killed one away
-    try:
-        partial.unlink(missing_ok=True)  # a link would be written through
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
-    with suppress(OSError):  # not every system can sync a folder
-        descriptor = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 @contextmanager
@@ -70,9 +48,11 @@ def claim(folder: Path, resume: bool, capture: Path | None = None) -> Iterator[N
         raise kind(f"Cannot write to {folder}: {error.strerror}. Put that right, or {ELSEWHERE}") from None
     try:
         _refuse_to_overwrite(folder, resume)  # another run may have ended since the first look
+        for place in (folder, folder / "checkpoints", *folder.glob("renders/test/**/")):
+            remove_partials(place)
         if launcher := _launcher():
-            with atomic_write(folder / ".launcher") as file:
-                file.write(launcher.encode())
+            with replacing(folder / ".launcher") as partial:
+                partial.write_bytes(launcher.encode())
         yield
     finally:
         lock.release()
@@ -93,8 +73,8 @@ def restarted_by_torchrun(folder: Path) -> bool:
 
 
 def write_config(folder: Path, config: str) -> None:
-    with atomic_write(folder / "config.yaml") as file:
-        file.write(CONFIG_HEADER + config.encode())
+    with replacing(folder / "config.yaml") as partial:
+        partial.write_bytes(CONFIG_HEADER + config.encode())
 
 
 def belongs_to_run(config: Path) -> bool:

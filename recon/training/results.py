@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from recon.data.scene import Scene
 from recon.export.cameras import transforms_json
+from recon.export.files import replacing
 from recon.export.splats import write_splat_ply
 from recon.points import PointField
 from recon.training import pictures
 from recon.training.checkpoint import Checkpoint, check_finite, save_checkpoint
 from recon.training.findings import log_summary
-from recon.training.folder import atomic_write
 from recon.training.metrics import evaluate, summarize
 from recon.training.monitor import Monitor
 from recon.training.run import Run
@@ -44,8 +44,8 @@ def write_results(
             saving.result()
     if isinstance(run.field, PointField):
         write_splat_ply(run.field, run.transform, run.folder / "splats.ply", run.up)
-    with atomic_write(run.folder / "transforms.json") as file:
-        file.write(transforms_json(scene).encode())
+    with replacing(run.folder / "transforms.json") as partial:
+        partial.write_bytes(transforms_json(scene).encode())
     metrics = summarize(rows) | {
         "steps": run.step,
         "train_seconds": checkpoint.position.seconds,
@@ -53,8 +53,8 @@ def write_results(
         "backend": backend,
         "primitives": run.field.primitives,
     }
-    with atomic_write(run.folder / "metrics.json") as file:
-        file.write(json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
+    with replacing(run.folder / "metrics.json") as partial:
+        partial.write_bytes(json.dumps(metrics, indent=2, allow_nan=False).encode() + b"\n")
     log_summary(run.corrections, scene, metrics)
     monitor.show_scores(metrics)
     log.info(
@@ -76,9 +76,8 @@ def _evaluate(run: Run, scene: Scene, monitor: Monitor, stop: StopRequest) -> li
             if stop.signal:
                 raise Stopped(stop.signal, run.step)
             path = render_path(run.folder / "renders" / "test", result.name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                pictures.to_image(result.rendering.color).save(file, "png", compress_level=1)
+            with replacing(path) as partial:
+                pictures.to_image(result.rendering.color).save(partial, "png", compress_level=1)
             if index % every == 0:
                 monitor.show_result(f"test/final_{index // every + 1}", result)
             rows.append(result.scores())

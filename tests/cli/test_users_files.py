@@ -63,8 +63,10 @@ def test_a_resumed_run_replaces_its_own_results_and_nothing_else(train, run, ver
         plant(run / "splats.ply")
     plant(notes := Path("notes.json"))
     plant(other := run / "checkpoints/another model.pt")
-    (run / ".partial").symlink_to(notes.absolute())
+    (run / ".partial-12345678").symlink_to(Path.cwd())
+    plant(torn := run / "checkpoints/.partial-abcd1234/step-00000121.pt")
     train("--resume")
+    assert not torn.parent.exists()
     assert json.loads((run / "metrics.json").read_text())["steps"] == 121
     assert notes.read_bytes() == other.read_bytes()
 
