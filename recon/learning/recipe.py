@@ -12,14 +12,5 @@ class SharedRecipe:
     model_share: float = 0.5  # of the device's memory, for a model of default size
     photo_share: float = 0.25  # of a GPU's
 
-    # Photos have a backdrop if this share of their borders is clear, or this near the background's colour.
-    clear_border: float = 0.6
-    clear_alpha: float = 0.05
-    plain_tolerance: float = 0.02
-    # Or if this share is this near a smooth function of direction.
-    sky_border: float = 0.8
-    sky_tolerance: float = 0.03
-    sky_stiffness: float = 1e-4
-
 
 SHARED = SharedRecipe()

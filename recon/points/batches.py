@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import torch
 
+from recon.background.model import Background
 from recon.cuda.recording import Recording
 from recon.data.camera import Camera
 from recon.data.sampling import shuffled_index, uniform_numbers
 from recon.data.scene import Photo, View
-from recon.field.backdrop import Backdrop
 from recon.field.batch import ImageBatch
 from recon.field.protocol import Color, Job
 from recon.kernels.workspace import Workspace
@@ -61,7 +61,7 @@ class ImageBatches:
         self._job, self._blur = job, screen_blur(settings.antialiased)
         self._photos, self._all_fit = DevicePhotos(job.device), job.scene.fits_in_memory
         self._unread = set(range(len(job.scene.train)))  # a photo is corrected when it is first read
-        self.backdrop = Backdrop(job, recipe.random_background_until)
+        self.backdrop = Background(job, recipe.random_background_until)
         cameras = [view.camera for view in job.scene.train]
         self.side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
         self._most_stride = (

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recon.background.sky import SKY_TERMS
 from recon.data.normalise import capture_radius, is_wide
 from recon.data.sampling import spread_views
 from recon.data.scene import Points, Scene, View
-from recon.field.sky import SKY_TERMS
 from recon.matching.plates import plate_of
 from recon.points.dome import dome
 from recon.points.gaussians import SH_0, Gaussians

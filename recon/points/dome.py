@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from recon.background.sky import sky_colors
 from recon.data.normalise import capture_radius
 from recon.data.scene import View
-from recon.field.sky import sky_colors
 from recon.points.gaussians import SH_0, Gaussians
 
 MOST = 400

@@ -11,11 +11,11 @@ from recon.cuda.recording import Recording
 from recon.data.sampling import generator_for
 from recon.data.scene import Points
 from recon.field.batch import ImageBatch
-from recon.field.coverage import are_few, scarcity
 from recon.field.protocol import Job, Report, State
 from recon.field.render import BatchRendering, RenderGradients
 from recon.field.step import Step
 from recon.kernels.workspace import Workspace
+from recon.learning.few_photos import are_few, scarcity
 from recon.learning.replay import Losses, Replays
 from recon.learning.schedule import expected_batches, is_due, ramp
 from recon.learning.stored import stored_count, stored_tensor

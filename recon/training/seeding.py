@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recon.background.model import background_kind
 from recon.data.covering import covering_views
 from recon.data.normalise import is_wide
 from recon.data.parallax import Parallax
 from recon.data.sampling import generator_for
 from recon.data.scene import Points, View
-from recon.field.backdrop import backdrop_of
-from recon.field.coverage import are_a_handful, scarcity
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
+from recon.learning.few_photos import are_a_handful, scarcity
 from recon.learning.schedule import expected_batches
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe as MatchingRecipe
@@ -47,7 +47,7 @@ def _matched(job: Job, recipe: MatchingRecipe) -> Points | None:
     is_needed = scarcity(scene.train) or (scene.points is None and are_a_handful(scene.train))
     if views < 2 or not is_needed or side < recipe.least_side:
         return None
-    if backdrop_of(scene, job.background) not in ("transparent", "none"):  # a plain one matches anywhere
+    if background_kind(scene, job.background) not in ("transparent", "none"):  # a plain one matches anywhere
         return None
 
     def match() -> list[Tensor | None]:

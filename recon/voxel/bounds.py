@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.background.model import background_kind
 from recon.data.camera import Camera
 from recon.data.normalise import capture_radius, closest_depth, ranges_in_view
 from recon.data.scene import Scene
-from recon.field.backdrop import backdrop_of
 from recon.field.protocol import Color
 from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
@@ -72,7 +72,7 @@ def log_space(space: Space, scene: Scene, stage: str) -> None:
 def kind_of(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
     if settings.kind != "auto":
         return settings.kind
-    if backdrop_of(scene, background) != "none":
+    if background_kind(scene, background) != "none":
         return "bounded"
     forwards = np.stack([view.camera.world_from_camera[:3, 2] for view in scene.train])
     mean = forwards.mean(0)

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from recon.background.sky import SKY_TERMS, sky_colors
 from recon.data.camera import Camera, fitted
 from recon.errors import InputError
 from recon.field.protocol import Color, Rendering, State
 from recon.field.render import mean_depth
-from recon.field.sky import SKY_TERMS, sky_colors
 from recon.field.surface import Surface
 from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace

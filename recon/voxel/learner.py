@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from recon.background.model import Background
 from recon.cuda.recording import Recording
 from recon.data.sampling import seed_for
-from recon.field.backdrop import Backdrop
 from recon.field.protocol import Job, Report, State
 from recon.field.render import BatchRendering, RenderGradients
 from recon.field.step import Step
@@ -48,7 +48,7 @@ class VoxelLearner:
         self._pixels = sum(view.camera.width * view.camera.height for view in views)
         self._unscaled = recipe = recipe or Recipe()
         self._backdrop, self._budget = (
-            Backdrop(job, recipe.random_background_until),
+            Background(job, recipe.random_background_until),
             GridBudget(settings, job),
         )
         turn = 0 if state is None else stored_count(state, "turn", len(views) - 1)

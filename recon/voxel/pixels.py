@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.background.sky import sky_colors
 from recon.cpu.memory import on_huge_pages
 from recon.data.camera import Camera
 from recon.data.parallel import in_parallel
@@ -15,7 +16,6 @@ from recon.data.scene import Photo, View
 from recon.field.batch import RayBatch
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
-from recon.field.sky import sky_colors
 from recon.kernels import backend_for
 from recon.kernels.constants import constants
 from recon.kernels.dispatch import dispatch

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from recon.data.scene import Points
-from recon.field.coverage import scarcity
 from recon.field.protocol import Job
+from recon.learning.few_photos import scarcity
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
 from recon.points.dropout import Dropout, drop

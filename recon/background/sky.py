@@ -6,10 +6,12 @@ from torch.nn.functional import normalize
 
 from recon.data.scene import View
 from recon.kernels.constants import constants
-from recon.learning.recipe import SHARED
 
 SKY_TERMS = constants("kernels/rays.h").SKY_TERMS
 ALONG_A_SIDE = 48  # pixels that are looked at
+LEAST_INLIERS = 0.8  # the share of them that lie within the tolerance of a sky
+TOLERANCE = 0.03
+STIFFNESS = 1e-4
 
 
 def sky_colors(sky: Tensor, directions: Tensor) -> Tensor:
@@ -23,13 +25,13 @@ def fitted_sky(views: list[View]) -> Tensor | None:
     if len(colors) < 2 * ALONG_A_SIDE * len(views):  # most are masked
         return None
     terms, weights = _terms(directions), torch.ones(len(colors), 1, dtype=torch.float64)
-    ridge = SHARED.sky_stiffness * len(terms) * torch.eye(SKY_TERMS, dtype=torch.float64)
+    ridge = STIFFNESS * len(terms) * torch.eye(SKY_TERMS, dtype=torch.float64)
     ridge[0, 0] = 1e-9
     for _ in range(8):
         sky = torch.linalg.solve(terms.T @ (weights * terms) + ridge, terms.T @ (weights * colors))
-        misses = (terms @ sky - colors).abs().amax(1, keepdim=True) / SHARED.sky_tolerance
-        weights = 1 / (1 + misses.square()).square()
-    return sky.float().contiguous() if (misses < 1).float().mean() > SHARED.sky_border else None
+        residuals = (terms @ sky - colors).abs().amax(1, keepdim=True) / TOLERANCE
+        weights = 1 / (1 + residuals.square()).square()
+    return sky.float().contiguous() if (residuals < 1).float().mean() > LEAST_INLIERS else None
 
 
 def _terms(directions: Tensor) -> Tensor:

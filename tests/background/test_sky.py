@@ -2,9 +2,9 @@
 
 import torch
 
+from recon.background.model import background_kind
+from recon.background.sky import fitted_sky, sky_colors
 from recon.data.scene import Photo, Scene, View
-from recon.field.backdrop import backdrop_of
-from recon.field.sky import fitted_sky, sky_colors
 from recon.training.metrics import psnr
 from recon.voxel.pixels import PixelPool
 from recon.voxel.recipe import Recipe
@@ -27,7 +27,7 @@ SCENE = Scene([on_paper(ball_view(index)) for index in range(12)])
 
 
 def test_paper_is_a_sky_and_a_speckled_floor_is_not():
-    assert (backdrop_of(SCENE, WHITE), backdrop_of(sound_scene(), WHITE)) == ("sky", "none")
+    assert (background_kind(SCENE, WHITE), background_kind(sound_scene(), WHITE)) == ("sky", "none")
 
 
 def test_drawn_rays_have_the_sky_behind_them(backend):

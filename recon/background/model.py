@@ -6,23 +6,26 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from recon.background.sky import fitted_sky
 from recon.data.sampling import spread_views
 from recon.data.scene import Photo, Scene
 from recon.field.protocol import Color, Job
-from recon.field.sky import fitted_sky
-from recon.learning.recipe import SHARED
 
 Kind = Literal["transparent", "plain", "sky", "none"]
 
+CLEAR_BORDER = 0.6  # the share of the photos' borders that is transparent or plain around an object
+CLEAR_ALPHA = 0.05
+PLAIN_TOLERANCE = 0.02  # from the background's colour
 
-class Backdrop:
-    """Unless the photos' backdrop is plain, training uses random ones, which no colour of fog can imitate.
+
+class Background:
+    """Unless the photos' background is plain, training uses random ones, which no fog can imitate.
 
     Photos with alpha get the run's own background from `transparent_until` on, as their viewers will.
     """
 
     def __init__(self, job: Job, transparent_until: float) -> None:
-        self.kind, self._job = backdrop_of(job.scene, job.background), job
+        self.kind, self._job = background_kind(job.scene, job.background), job
         self._random_until = {"plain": 0, "sky": 0, "transparent": transparent_until, "none": 1}[self.kind]
         sky = _sky_of(job.scene) if self.kind == "sky" else None
         self.sky = None if sky is None else sky.to(job.device)
@@ -36,10 +39,10 @@ class Backdrop:
         return None if progress < self._random_until else self._fixed
 
 
-def backdrop_of(scene: Scene, background: Color) -> Kind:
+def background_kind(scene: Scene, background: Color) -> Kind:
     """An object has alpha around it, the plain background colour, or a sky. Others fill their photos."""
     photos = [view.photo() for view in spread_views(scene.train, 8)]
-    if statistics.mean(_clear_border(photo, background) for photo in photos) < SHARED.clear_border:
+    if statistics.mean(_clear_border(photo, background) for photo in photos) < CLEAR_BORDER:
         return "none" if _sky_of(scene) is None else "sky"
     return "transparent" if any(photo.pixels.shape[2] == 4 for photo in photos) else "plain"
 
@@ -53,5 +56,5 @@ def _clear_border(photo: Photo, background: Color) -> float:
     pixels = photo.pixels
     border = torch.cat([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]) / 255
     if border.shape[1] == 4:
-        return float((border[:, 3] < SHARED.clear_alpha).float().mean())
-    return float(((border - torch.tensor(background)).abs().amax(1) < SHARED.plain_tolerance).float().mean())
+        return float((border[:, 3] < CLEAR_ALPHA).float().mean())
+    return float(((border - torch.tensor(background)).abs().amax(1) < PLAIN_TOLERANCE).float().mean())

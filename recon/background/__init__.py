@@ -1,0 +1,1 @@
+"""What lies behind a scene, for both fields and every export."""

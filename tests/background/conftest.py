@@ -1,0 +1,1 @@
+from tests.field.conftest import learner_for as learner_for
