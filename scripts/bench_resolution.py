@@ -24,9 +24,10 @@ from recon.kernels.workspace import Workspace
 from recon.training.loop import train
 from recon.training.settings import load_settings
 from recon.voxel.grid import Grid
-from recon.voxel.recipe import Recipe
+from recon.voxel.rates import Rates
 from recon.voxel.samples import Stepping
 from recon.voxel.shading import CHANNELS, initial_network
+from recon.voxel.sizes import GridSize
 from recon.voxel.space import BRICK, Space, box_frame
 from recon.voxel.trainer import GridTrainer
 from recon.voxel.values import GridValues
@@ -58,19 +59,19 @@ def tensor_bytes() -> int:
 
 def built_on(surface: Tensor, resolution: int) -> tuple[int, float]:
     """The voxels and MB of a grid on these points, with its indices, gradients and optimizer state."""
-    before, recipe = tensor_bytes(), Recipe()
+    before = tensor_bytes()
     low, side = surface.amin(0), 1.001 * (surface.amax(0) - surface.amin(0)).max()
     space = Space("bounded", box_frame(low.double(), (low + side).double()), 0, 1, (resolution // BRICK,) * 3)
     grid = Grid(space, ((surface - low) / side * space.cells).int())
     tables = (torch.zeros(grid.rows, channels) for channels in (1, CHANNELS["samples"]))
-    network, stepping = initial_network(recipe.width, torch.Generator()), Stepping(1, 0, 0)
+    network, stepping = initial_network(GridSize.width, torch.Generator()), Stepping(1, 0, 0)
     trainer = GridTrainer(
         GridValues(grid, next(tables), next(tables), network, "samples", stepping),
         OptimizerSettings(),
-        recipe,
+        Rates(),
     )
     trainer.set_counts(torch.ones(grid.rows, 1))
-    trainer.step(1, masked=False, ranks=Ranks(), workspace=Workspace(grid.device))
+    trainer.step(masked=False, ranks=Ranks(), workspace=Workspace(grid.device))
     return grid.rows, (tensor_bytes() - before) / 2**20
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from recon.points.recipe import Recipe as PointRecipe
-from recon.voxel.recipe import Recipe as VoxelRecipe
+from recon.voxel.rates import Rates as VoxelRates
 from scripts.validation import scene_settings, train_and_score
 
 pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_SCENES is not set")
@@ -39,7 +39,7 @@ def test_the_defaults_keep_their_quality(model, case):
 
 
 def test_a_tripled_rate_fails_a_floor():
-    assert loss("voxel", "horns", {"optimizer.rates.density": 3 * VoxelRecipe.density_rate}) > ALLOWED_LOSS
+    assert loss("voxel", "horns", {"optimizer.rates.density": 3 * VoxelRates.density_rate}) > ALLOWED_LOSS
 
 
 def test_a_halved_budget_fails_a_floor():

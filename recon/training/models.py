@@ -27,6 +27,6 @@ def make_learner(settings: Settings, job: Job, state: State | None = None, strat
     if settings.model == "points" and state is None and wants_seeds:
         job = replace(job, scene=replace(job.scene, points=seed_points(job)))
     module, _, learner = MODELS[settings.model]
-    if own.preset != "none":
+    if settings.model == "points" and own.preset != "none":
         module, learner = f"{module}.published", "PublishedLearner"
     return getattr(import_module(module), learner)(own, job, state)

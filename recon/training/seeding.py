@@ -24,7 +24,12 @@ from recon.points.initial import joined, trusted
 from recon.points.recipe import Recipe as PointRecipe
 from recon.training.distributed import from_first_rank
 from recon.voxel.coarse import CoarseSurface
-from recon.voxel.recipe import Recipe
+
+SEED_VIEWS = 40
+SEED_SIDE = 96  # of the grid of rays through each
+SEED_ALPHA = 0.3  # of a ray that gives a point
+SEED_SPREAD = 0.01  # in depth, since the surface is only good to about a cell
+SEED_CONFIDENCE = 4.0  # for each factor of e in the rate
 
 log = logging.getLogger(__name__)
 
@@ -62,27 +67,26 @@ def _matched(job: Job, recipe: MatchingRecipe) -> Points | None:
 def seed_points(job: Job) -> Points | None:
     """Points on the coarse surface, with the photos' colours and view counts as confidence; None if it
     is empty. A wide capture would have a cell or two for each photo, so its photos are matched instead."""
-    recipe = Recipe()
     cameras = [view.camera for view in job.scene.train]
-    if is_wide(cameras) and (points := _parallax_points(job.scene.train, recipe)):
+    if is_wide(cameras) and (points := _parallax_points(job.scene.train)):
         return points
-    views = covering_views(job.scene.train, recipe.seed_views)
+    views = covering_views(job.scene.train, SEED_VIEWS)
     plain = replace(job, scene=replace(job.scene, train=views), optimizer=OptimizerSettings(), losses=())
     origins, directions, colors = map(
-        torch.cat, zip(*(_rays(view, recipe.seed_side) for view in views), strict=True)
+        torch.cat, zip(*(_rays(view, SEED_SIDE) for view in views), strict=True)
     )
-    depths, alpha, rates = CoarseSurface(plain, recipe).hits(origins, directions)
-    hit = (alpha > recipe.seed_alpha) & (rates > 0)
+    depths, alpha, rates = CoarseSurface(plain).hits(origins, directions)
+    hit = (alpha > SEED_ALPHA) & (rates > 0)
     if not hit.any():
         return None
-    depths *= 1 + recipe.seed_spread * torch.randn(len(depths), generator=generator_for(job.seed, "seeds"))
-    confidence = recipe.seed_confidence * (rates[hit] / rates[hit].median()).log()
+    depths *= 1 + SEED_SPREAD * torch.randn(len(depths), generator=generator_for(job.seed, "seeds"))
+    confidence = SEED_CONFIDENCE * (rates[hit] / rates[hit].median()).log()
     return Points((origins + directions * depths[:, None])[hit], colors[hit], confidence=confidence)
 
 
-def _parallax_points(views: list[View], recipe: Recipe) -> Points | None:
+def _parallax_points(views: list[View]) -> Points | None:
     parallax = Parallax([view.camera for view in views], lambda number: views[number].photo())
-    chosen = set(covering_views(views, recipe.seed_views))
+    chosen = set(covering_views(views, SEED_VIEWS))
     found = [parallax.matches(number) for number, view in enumerate(views) if view in chosen]
     if len(matched := list(filter(None, found))) < len(found) / 2:
         return None

@@ -11,27 +11,31 @@ from recon.data.camera import Camera
 from recon.data.normalise import capture_radius, closest_depth, ranges_in_view
 from recon.data.scene import Scene
 from recon.field.protocol import Color
-from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.space import Kind, Space, box_frame, size_for
 
 FAR = 1e3  # stands for infinity in the normalised frame
+FORWARD_DEGREES = 25  # a forward capture's cameras look within this of one direction,
+FORWARD_SLOPE = 1.5  # and see no further aside than this x/z
+INNER_SIZE = 0.45  # half the side of an unbounded scene's box, in the capture's radii
+OBJECT_NEAR = 0.1  # what cameras see is about 1 from them
+FORWARD_NEAR, UNBOUNDED_NEAR = 0.8, 0.6  # of the nearest depth that any view has
+NEAREST_DEPTH = 0.4  # where no view has one
+
 log = logging.getLogger(__name__)
 
 
-def find_space(
-    scene: Scene, settings: VoxelSettings, background: Color, recipe: Recipe, resolution: int
-) -> Space:
+def find_space(scene: Scene, settings: VoxelSettings, background: Color, resolution: int) -> Space:
     kind, cameras = kind_of(scene, settings, background), [view.camera for view in scene.train]
     nears = [view.depth_range[0] for view in scene.train if view.depth_range]
-    nearest = min(nears or [recipe.nearest_depth, closest_depth(ranges_in_view(cameras, scene.points))])
+    nearest = min(nears or [NEAREST_DEPTH, closest_depth(ranges_in_view(cameras, scene.points))])
     near = (
         settings.near * scene.transform.scale
         if settings.near
         else {
-            "bounded": min(recipe.object_near, recipe.unbounded_near * nearest),
-            "forward": recipe.forward_near * nearest,
-            "unbounded": recipe.unbounded_near * nearest,
+            "bounded": min(OBJECT_NEAR, UNBOUNDED_NEAR * nearest),
+            "forward": FORWARD_NEAR * nearest,
+            "unbounded": UNBOUNDED_NEAR * nearest,
         }[kind]
     )
     far = settings.far * scene.transform.scale if settings.far else FAR
@@ -40,7 +44,7 @@ def find_space(
         frame, shape = _perspective(cameras, near, far)
         near /= 1 if settings.near else 2  # the grid's own front plane does the clipping
     else:
-        size = recipe.inner_size * capture_radius(cameras) if kind == "unbounded" else _object_radius(cameras)
+        size = INNER_SIZE * capture_radius(cameras) if kind == "unbounded" else _object_radius(cameras)
         half = torch.full((3,), size, dtype=torch.float64)
         low, high = (
             torch.from_numpy(scene.transform.to_normalised(np.array(settings.bounds)))
@@ -76,10 +80,8 @@ def kind_of(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
         return "bounded"
     forwards = np.stack([view.camera.world_from_camera[:3, 2] for view in scene.train])
     mean = forwards.mean(0)
-    narrow = (
-        max(float(_corner_directions(view.camera).abs().max()) for view in scene.train) < Recipe.forward_slope
-    )
-    agree = (forwards @ mean).min() > np.cos(np.radians(Recipe.forward_degrees)) * np.linalg.norm(mean)
+    narrow = max(float(_corner_directions(view.camera).abs().max()) for view in scene.train) < FORWARD_SLOPE
+    agree = (forwards @ mean).min() > np.cos(np.radians(FORWARD_DEGREES)) * np.linalg.norm(mean)
     return "forward" if agree and narrow and not settings.bounds else "unbounded"
 
 

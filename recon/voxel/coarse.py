@@ -12,28 +12,28 @@ from recon.learning.schedule import expected_batches
 from recon.voxel import samples as s
 from recon.voxel.field import VoxelField
 from recon.voxel.learner import VoxelLearner
+from recon.voxel.pixels import RaySampling
 from recon.voxel.recipe import Recipe
-from recon.voxel.samples import Stepping
 from recon.voxel.settings import VoxelSettings
+from recon.voxel.work import SHORT_RUN
+
+STEPS, MOST_STEPS = 245, 600  # a longer run takes more, by the root
+MIN_ALPHA = 1e-3
 
 log = logging.getLogger(__name__)
 
 
 class CoarseSurface:
-    def __init__(self, job: Job, recipe: Recipe) -> None:
-        wanted = (
-            recipe.seed_steps
-            * math.sqrt(expected_batches(job, 0, 0) / recipe.short_run)
-            / job.batches_of_all_ranks
-        )
-        steps = min(math.ceil(wanted), recipe.most_seed_steps)
+    def __init__(self, job: Job) -> None:
+        wanted = STEPS * math.sqrt(expected_batches(job, 0, 0) / SHORT_RUN) / job.batches_of_all_ranks
+        steps = min(math.ceil(wanted), MOST_STEPS)
         log.info("Seeding points from %d steps of a coarse voxel grid", steps)
-        settings = VoxelSettings(resolution=recipe.coarse_resolution)
-        learner = VoxelLearner(settings, job, recipe=replace(recipe, random_background_until=1))
+        recipe = replace(Recipe(), timeline=None, sampling=RaySampling(random_background_until=1))
+        learner = VoxelLearner(VoxelSettings(resolution=recipe.size.coarse_resolution), job, recipe=recipe)
         for step in range(steps):
-            learner.coarse_step(step, step / steps)
-        stepping = Stepping(recipe.step, recipe.seed_min_alpha, recipe.min_transmittance)
-        self._field = VoxelField(replace(learner.field.values, stepping=stepping), learner.field.multipliers)
+            learner.step(step, step / steps)
+        values = replace(learner.field.values, stepping=recipe.marching.stepping(MIN_ALPHA))
+        self._field = VoxelField(values, learner.field.multipliers)
 
     def hits(self, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each ray's depth and alpha, and the rate, which follows the view count, of what it hits."""

@@ -17,6 +17,22 @@ from recon.voxel.samples import Rays, Samples, Stepping
 
 
 @dataclass(frozen=True)
+class Marching:
+    """How training steps along its rays. Alphas are those of one step."""
+
+    step: float = 1.0  # in cells
+    render_step: float = 0.5  # of a training step, whose coarseness the rays' random offsets average out
+    initial_alpha: float = 1e-4  # of the coarse grid
+    coarse_min_alpha: float = 1e-5
+    min_alpha: float = 0.005
+    min_transmittance: float = 0.01
+    sure_weight: float = 0.15  # a lighter sample only sometimes gives its colour a gradient
+
+    def stepping(self, min_alpha: float) -> Stepping:
+        return Stepping(self.step, min_alpha, self.min_transmittance)
+
+
+@dataclass(frozen=True)
 class Room:
     """A GPU's space for samples, set aside ahead, so that the host need not wait for their count."""
 

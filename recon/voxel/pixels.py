@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -21,10 +22,26 @@ from recon.kernels.constants import constants
 from recon.kernels.dispatch import dispatch
 from recon.kernels.structs import pack
 from recon.learning.stored import stored_tensor
-from recon.voxel.recipe import Recipe
+from recon.voxel.work import Work
 
 _RAYS = constants("kernels/rays.h")
 SIDE = _RAYS.BLOCK_SIDE  # of a block of pixels
+LEAST_CHANCE = 0.1  # of the mean
+ERROR_MEMORY = 3.0  # a block's old error counts as this many rays
+CONTRAST_ERROR, PLAIN_ERROR = 0.03, 5e-5  # its first is the one times its squared contrast, plus the other
+
+
+@dataclass(frozen=True)
+class RaySampling:
+    """Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction."""
+
+    draw_exponent: float = 0.6
+    correction: float = 0.3
+    random_background_until: float = 0.2  # behind photos with alpha
+
+    def for_work(self, work: Work) -> Self:
+        """A run that can overfit gives a large error no extra weight."""
+        return replace(self, correction=self.correction + work.settled * (1 - self.correction))
 
 
 @dataclass(frozen=True)
@@ -42,10 +59,10 @@ class PixelPool:
         all_views: list[View],
         chosen: range,
         device: torch.device,
-        recipe: Recipe,
+        sampling: RaySampling,
         read: Callable[[View], Photo] = lambda view: view.photo(),
     ) -> None:
-        self._recipe, views = recipe, [all_views[number] for number in chosen]
+        self._sampling, views = sampling, [all_views[number] for number in chosen]
         counts = [
             math.ceil(view.camera.height / SIDE) * math.ceil(view.camera.width / SIDE) for view in views
         ]
@@ -73,7 +90,7 @@ class PixelPool:
             .to(device)
         )
         contrast = torch.cat(list(map(_contrast, self._pixels.split(counts), self._valid.split(counts))))
-        self._errors = recipe.contrast_error * contrast.square() + recipe.plain_error
+        self._errors = CONTRAST_ERROR * contrast.square() + PLAIN_ERROR
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
@@ -150,24 +167,21 @@ class PixelPool:
         )
         dispatch("rays", "record_errors", arguments, errors, len(errors))
 
-    def refresh(self, ranks: Ranks, recipe: Recipe) -> None:
+    def refresh(self, ranks: Ranks, sampling: RaySampling) -> None:
         """Makes the chances follow the errors recorded since the last call."""
         ranks.sum(self.news)
-        self._recipe = recipe
+        self._sampling = sampling
         total, rays = self.news
-        memory = recipe.error_memory
-        self._errors.mul_(memory).add_(total).div_(rays + memory)
+        self._errors.mul_(ERROR_MEMORY).add_(total).div_(rays + ERROR_MEMORY)
         self.news.zero_()
         self._set_chances()
 
     def _set_chances(self) -> None:
-        chances = (self._errors + 1e-12) ** self._recipe.draw_exponent
-        chances = (
-            (chances / chances.mean()).add_(self._recipe.least_chance).div_(1 + self._recipe.least_chance)
-        )
+        chances = (self._errors + 1e-12) ** self._sampling.draw_exponent
+        chances = (chances / chances.mean()).add_(LEAST_CHANCE).div_(1 + LEAST_CHANCE)
         summed = chances.cpu() if backend_for(chances) == "reference" else chances  # mps has no float64
         self._cumulative = summed.cumsum(0, dtype=torch.float64)
-        self._weights = chances.pow_(-self._recipe.correction)
+        self._weights = chances.pow_(-self._sampling.correction)
 
     def state_dict(self) -> State:
         return {"errors": self._errors, "news": self.news}

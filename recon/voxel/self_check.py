@@ -15,8 +15,7 @@ from recon.losses.rays import ray_losses
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.marching import Room
-from recon.voxel.pixels import PixelPool
-from recon.voxel.recipe import Recipe
+from recon.voxel.pixels import PixelPool, RaySampling
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation
 from recon.voxel.shading import CHANNELS, initial_network
@@ -79,9 +78,9 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
         camera = Camera.look_at((width, -20, 5), (0, 0, 0), (0, 0, 1), width, height, 50)
         pixels = torch.randint(256, (height, width, channels), generator=generator, dtype=torch.uint8)
         views.append(View.from_photo("", camera, Photo(pixels, ignore=pixels[..., 0] > 200)))
-    pool, count = PixelPool(views, range(len(views)), device, Recipe()), 4 * _RAYS
+    pool, count = PixelPool(views, range(len(views)), device, RaySampling()), 4 * _RAYS
     pool.record(pool.draw(_RAYS, 1, uniform(3)), uniform(_RAYS))
-    pool.refresh(Ranks(), Recipe())
+    pool.refresh(Ranks(), RaySampling())
     results: dict[str, Tensor] = {}
     for backdrop in (uniform(3), None):
         batch = pool.draw(count, 2**55 + 3, backdrop, 0.1)

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from recon.section import Section
 
 Corner = tuple[float, float, float]
+VoxelRate = Literal["none", "coarse", "visible"]
 
 
 class VoxelSettings(Section):
@@ -38,7 +39,7 @@ class VoxelSettings(Section):
     """View-dependent colour: a small network at every sample, that network once a ray, or spherical
     harmonics."""
 
-    voxel_rate: Literal["none", "coarse", "visible"] = "visible"
+    voxel_rate: VoxelRate = "visible"
     """Where per-voxel rates come from: nowhere, DVGO's view counts in the coarse stage, or counts that
     respect occlusion in all stages, with the voxel's own density."""
 

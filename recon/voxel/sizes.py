@@ -1,17 +1,41 @@
-"""How large a grid, a batch and a pool of photos a run may have."""
+"""How large a grid and a pool of photos a run may have."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from recon.data.sampling import subject_pixels
 from recon.field.protocol import Job
-from recon.learning.memory import check_fits, least_of_ranks, least_usable_bytes, model_bytes, usable_bytes
+from recon.learning.memory import check_fits, least_of_ranks, model_bytes, usable_bytes
 from recon.learning.recipe import SHARED
-from recon.voxel.recipe import Recipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
+from recon.voxel.work import Work
 
 HOST_POOL_BYTES = 2**30
+LEAST_RESOLUTION, MOST_RESOLUTION = 16, 1024
+
+
+@dataclass(frozen=True)
+class GridSize:
+    """What the settings leave open."""
+
+    coarse_resolution: int = 48
+    resolution: float = 155
+    cells_a_pixel: float = 1.4  # along a side of the subject, at most; a finer grid overfits
+    layers: int = 24  # the budget, in squares of the resolution
+    surface_share: float = 0.6  # of the budget; a scene that would fill less gets a finer grid
+    width: int = 32  # of the network,
+    wide_from: float = 8000  # which doubles in a run of this many batches
+
+    def for_work(self, work: Work) -> Self:
+        """A longer run fits a finer grid. With very many passes over its pixels, that grows less."""
+        return replace(
+            self,
+            resolution=self.resolution * (work.batch_factor * work.length) ** 0.29,
+            cells_a_pixel=self.cells_a_pixel * work.length ** (0.1 - 0.05 * work.saturated),
+            width=self.width * (2 if work.batch_factor * work.batches >= self.wide_from else 1),
+        )
 
 
 @dataclass(frozen=True)
@@ -28,15 +52,13 @@ class GridBudget:
         self._voxel_bytes = 1.3 * 20 * (CHANNELS[settings.shading] + 1) + 200
         self._most_voxels = model_bytes(job) / self._voxel_bytes
 
-    def under(self, recipe: Recipe) -> Sizes:
+    def under(self, size: GridSize) -> Sizes:
         """As fine as the run has the steps to fit, the photos have the pixels for, and memory holds."""
-        limits = recipe.cells_a_pixel * self._side, math.sqrt(self._most_voxels / recipe.layers)
-        finest = self._settings.resolution or max(
-            min(*limits, recipe.most_resolution), recipe.least_resolution
-        )
-        affordable = round(max(min(recipe.resolution, finest), recipe.least_resolution))
+        limits = size.cells_a_pixel * self._side, math.sqrt(self._most_voxels / size.layers)
+        finest = self._settings.resolution or max(min(*limits, MOST_RESOLUTION), LEAST_RESOLUTION)
+        affordable = round(max(min(size.resolution, finest), LEAST_RESOLUTION))
         resolution = self._settings.resolution or affordable
-        return Sizes(resolution, self._settings.max_voxels or recipe.layers * resolution**2, finest)
+        return Sizes(resolution, self._settings.max_voxels or size.layers * resolution**2, finest)
 
     def bytes_for(self, sizes: Sizes) -> float:
         return sizes.max_voxels * self._voxel_bytes + sizes.resolution**3 / 4
@@ -56,9 +78,5 @@ def pool_turns(job: Job, pixels: int) -> int:
     return min(math.ceil(4 * pixels / least_of_ranks(job, room)), len(job.scene.train))
 
 
-def batch_factor(job: Job, recipe: Recipe) -> int:
-    """How many times a CPU's batch. A card with more memory has more cores to fill, too."""
-    if job.device.type != "cuda":
-        return 1
-    factor = math.sqrt(least_usable_bytes(job) / recipe.gpu_batch_bytes)
-    return min(max(round(factor), 1), recipe.most_batch_factor)
+def training_pixels(job: Job) -> int:
+    return sum(view.camera.width * view.camera.height for view in job.scene.train)

@@ -1,4 +1,4 @@
-"""The coarse-to-fine schedule: the first grid, and the changes of grid that follow it."""
+"""From coarse to fine: the first grid, and the changes of grid that follow it."""
 
 import math
 from dataclasses import dataclass
@@ -16,12 +16,23 @@ from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
 from recon.voxel.recipe import Recipe
 from recon.voxel.refine import fitted, with_neighbours
-from recon.voxel.samples import Stepping
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS, initial_network, widened
 from recon.voxel.sizes import Sizes
-from recon.voxel.trainer import TABLES, GridTrainer
+from recon.voxel.timeline import Event
+from recon.voxel.trainer import GridTrainer
 from recon.voxel.values import GridValues
+
+ALPHA_AT_POINTS = 0.3  # in the coarse grid
+SOLID_DENSITY = 0.02  # the fine grid is fitted around denser cells
+FIRST_DENSITY = 1.0  # of the fine grid, at most; an opaque surface passes no gradient to what it hides
+FIRST_FINE_SIZE = 0.75  # of the coarse resolution, at least
+GAUGE_RESOLUTION = 39  # at which a scene's surface is counted, as a shell's cells grow by the cube
+COARSE_MIN_USAGE, MIN_USAGE = 3e-3, 3e-4  # of a typical cell's
+USAGE_EXPONENT = 1.5  # a forward scene's usage is divided by this power of the view count
+COUNT_EXPONENT = 0.1
+RECOUNTED_VIEWS = 32
+RECOUNT_RAYS_A_CELL = 0.7
 
 
 @dataclass(frozen=True)
@@ -33,45 +44,30 @@ class Stages:
 
     @property
     def doublings(self) -> int:
-        first = self.recipe.first_fine_size * self.recipe.coarse_resolution
+        first = FIRST_FINE_SIZE * self.recipe.size.coarse_resolution
         return min(max(int(math.log2(self.sizes.resolution / first)), 0), 3)
 
-    def events(self) -> list[tuple[float, str]]:
-        """What happens to the grid, by progress."""
-        half, full = self.recipe.half_size_at, self.recipe.full_size_at
-        fine = [(at, "upsample") for at in (half / 3, half, full)[3 - self.doublings :]]
-        fine += [
-            (at, "prune") for at in ((half + full) / 2, *(full + later for later in self.recipe.later_prunes))
-        ]
-        coarse = self.recipe.coarse_share
-        return [(coarse, "fit"), *((coarse + at * (1 - coarse), event) for at, event in sorted(fine))]
-
-    @property
-    def events_to_full_size(self) -> int:
-        return len(self.events()) - len(self.recipe.later_prunes)
+    def trainer_of(self, values: GridValues) -> GridTrainer:
+        tapers = self.settings.voxel_rate == "visible"
+        return GridTrainer(values, self.job.optimizer, self.recipe.rates, tapers)
 
     def start(self) -> GridTrainer:
-        job, recipe = self.job, self.recipe
-        space = find_space(
-            job.scene,
-            self.settings,
-            job.background,
-            recipe,
-            min(recipe.coarse_resolution, self.sizes.resolution),
-        )
+        job, size, marching = self.job, self.recipe.size, self.recipe.marching
+        resolution = min(size.coarse_resolution, self.sizes.resolution)
+        space = find_space(job.scene, self.settings, job.background, resolution)
         grid = Grid(space, space.all_cells().to(job.device))
         values = GridValues(
             grid,
-            log_density=torch.full((grid.rows, 1), math.log(recipe.initial_alpha), device=job.device),
+            log_density=torch.full((grid.rows, 1), math.log(marching.initial_alpha), device=job.device),
             features=torch.zeros(grid.rows, CHANNELS["diffuse"], device=job.device),
-            network=initial_network(recipe.width, generator_for(job.seed, "network")).to(job.device),
+            network=initial_network(size.width, generator_for(job.seed, "network")).to(job.device),
             shading="diffuse",
-            stepping=Stepping(recipe.step, recipe.coarse_min_alpha, recipe.min_transmittance),
+            stepping=marching.stepping(marching.coarse_min_alpha),
         )
         if job.scene.points is not None:  # a head start, or fog near the cameras can win the race
             cells = grid.locate(job.scene.points.positions.to(job.device))
-            values.log_density[grid.corners[cells]] = math.log(recipe.alpha_at_points)
-        trainer = GridTrainer(values, job.optimizer, recipe)
+            values.log_density[grid.corners[cells]] = math.log(ALPHA_AT_POINTS)
+        trainer = self.trainer_of(values)
         if self.settings.voxel_rate != "none":
             counts = count_views(grid, [view.camera for view in job.scene.train], job.ranks)
             min_views = self.settings.min_views or min(
@@ -85,22 +81,24 @@ class Stages:
             frozen = counts < min_views
             # Around an object, what few views see is empty. Elsewhere it is the background, and must learn.
             linear = self.settings.voxel_rate == "coarse" or space.kind == "bounded"
-            trainer.set_counts(counts * ~frozen, 1.0 if linear else recipe.count_exponent)
+            trainer.set_counts(counts * ~frozen, 1.0 if linear else COUNT_EXPONENT)
             trainer.freeze(frozen[:, 0])
         return trainer
 
-    def advance(self, trainer: GridTrainer, event: str, rays: int, factor: float = 2) -> GridTrainer:
+    def advance(self, trainer: GridTrainer, event: Event, rays: int, factor: float = 2) -> GridTrainer:
         """`rays` were drawn since the last event. An upsampling refines by `factor`."""
-        if (network := trainer.values.network).shape[1] < self.recipe.width:
-            trainer.set_network(widened(network, self.recipe.width, generator_for(self.job.seed, "network")))
+        if (network := trainer.values.network).shape[1] < self.recipe.size.width:
+            trainer.set_network(
+                widened(network, self.recipe.size.width, generator_for(self.job.seed, "network"))
+            )
         self.job.ranks.sum(trainer.usage)
-        usage, least = trainer.usage, self.recipe.min_usage
+        usage, least = trainer.usage, MIN_USAGE
         # Few rays reach the edges of a forward capture, yet new views look there.
         forward = trainer.grid.space.kind == "forward"
         if event == "fit":
-            least = 0 if forward else self.recipe.coarse_min_usage
+            least = 0 if forward else COARSE_MIN_USAGE
         elif forward:
-            usage = usage / self._views_of_cells(trainer) ** self.recipe.usage_exponent
+            usage = usage / self._views_of_cells(trainer) ** USAGE_EXPONENT
         typical = usage.square().sum() / usage.sum()  # of the cell that a ray ends in
         keep = usage > typical * least
         if rays < len(usage) or not keep.any():  # too few rays to tell an unused cell from an unvisited one
@@ -115,23 +113,20 @@ class Stages:
         return trainer
 
     def _fine_trainer(self, coarse: GridTrainer, keep: Tensor) -> GridTrainer:
-        recipe, old = self.recipe, coarse.values
-        solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(recipe.solid_density))
+        marching, old = self.recipe.marching, coarse.values
+        solid = keep & (old.log_density[old.grid.corners, 0].amax(1) > math.log(SOLID_DENSITY))
         fit = partial(fitted, old.grid, solid if solid.any() else keep, coarse.usage)
-        finer = self._room_for_detail(fit(recipe.gauge_resolution)[0])
+        finer = self._room_for_detail(fit(GAUGE_RESOLUTION)[0])
         grid, resample, cell_length = fit(finer * self.sizes.resolution / 2**self.doublings)
         features = torch.nn.functional.pad(
             resample(old.features)[:, :3], (0, CHANNELS[self.settings.shading] - 3)
         )
         log_density = (resample(old.log_density) + math.log(cell_length)).clamp(
-            math.log(4 * recipe.min_alpha), math.log(recipe.first_density)
+            math.log(4 * marching.min_alpha), math.log(FIRST_DENSITY)
         )
-        stepping = Stepping(recipe.step, recipe.min_alpha, recipe.min_transmittance)
-        trainer = GridTrainer(
-            GridValues(grid, log_density, features, old.network, self.settings.shading, stepping),
-            self.job.optimizer,
-            recipe,
-            tapers=self.settings.voxel_rate == "visible",
+        stepping = marching.stepping(marching.min_alpha)
+        trainer = self.trainer_of(
+            GridValues(grid, log_density, features, old.network, self.settings.shading, stepping)
         )
         log_space(grid.space, self.job.scene, "Fine")
         self._recount(trainer)
@@ -139,27 +134,19 @@ class Stages:
 
     def _room_for_detail(self, gauge: Grid) -> float:
         """How much finer than planned a scene with little surface, such as one wall, can afford to be."""
-        expected = max(len(gauge.cells), 1) * (self.sizes.resolution / self.recipe.gauge_resolution) ** 2
-        room = math.sqrt(self.recipe.surface_share * self.sizes.max_voxels / expected)
+        expected = max(len(gauge.cells), 1) * (self.sizes.resolution / GAUGE_RESOLUTION) ** 2
+        room = math.sqrt(self.recipe.size.surface_share * self.sizes.max_voxels / expected)
         return max(min(room, self.sizes.finest / self.sizes.resolution, 2), 1)
 
     def _recount(self, trainer: GridTrainer) -> None:
         """Counts again, now that surfaces hide what lies behind them."""
         if self.settings.voxel_rate == "visible":
-            trainer.set_counts(self._visible_counts(trainer), self.recipe.count_exponent, TABLES)
+            trainer.set_counts(self._visible_counts(trainer), COUNT_EXPONENT)
 
     def _visible_counts(self, trainer: GridTrainer) -> Tensor:
-        cameras = [view.camera for view in covering_views(self.job.scene.train, self.recipe.recounted_views)]
-        return (
-            count_views(
-                trainer.grid,
-                cameras,
-                self.job.ranks,
-                trainer.values.log_density,
-                self.recipe.recount_rays_a_cell,
-            )
-            + 1
-        )
+        cameras = [view.camera for view in covering_views(self.job.scene.train, RECOUNTED_VIEWS)]
+        log_density = trainer.values.log_density
+        return count_views(trainer.grid, cameras, self.job.ranks, log_density, RECOUNT_RAYS_A_CELL) + 1
 
     def _views_of_cells(self, trainer: GridTrainer) -> Tensor:
         counts = self._visible_counts(trainer)[:, 0]

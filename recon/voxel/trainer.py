@@ -15,41 +15,40 @@ from recon.kernels.workspace import Workspace
 from recon.learning.optimizer import FieldOptimizer
 from recon.learning.stored import stored_tensor
 from recon.learning.touched import add_to_rows, take_touched
-from recon.voxel.recipe import Recipe
+from recon.voxel.rates import Rates
 from recon.voxel.refine import pruned, upsampled
 from recon.voxel.scatter import Sinks
 from recon.voxel.values import GridValues
 
 EMPTY = -20.0  # a log density
 TABLES = ("density", "features")
+EPS = 1e-12
+DENSITY_TAPER = (0.4, -4.0, 0.7)  # faint voxels move faster
+FAINTEST_KEPT = 0.2  # of `min_alpha`, when cells are halved
 
 
 class GridTrainer:
     def __init__(
-        self, values: GridValues, settings: OptimizerSettings, recipe: Recipe, tapers: bool = False
+        self, values: GridValues, settings: OptimizerSettings, rates: Rates, tapers: bool = False
     ) -> None:
-        self._recipe, self._shading, self._stepping, self.grid = (
-            recipe,
-            values.shading,
-            values.stepping,
-            values.grid,
-        )
-        coarse = values.shading == "diffuse"
-        rates = {
-            "density": recipe.coarse_density_rate if coarse else recipe.density_rate,
-            "features": recipe.coarse_feature_rate if coarse else recipe.feature_rate,
+        self._rates, self.grid = rates, values.grid
+        self._shading, self._stepping = values.shading, values.stepping
+        self._uses_network, coarse = values.shading in ("samples", "rays"), values.shading == "diffuse"
+        table_rates = {
+            "density": rates.coarse_density_rate if coarse else rates.density_rate,
+            "features": rates.coarse_feature_rate if coarse else rates.feature_rate,
         }
         tables = {
             "density": values.log_density,
             "features": zeros_like(values.features).copy_(values.features),
         }
-        betas = recipe.beta1, recipe.beta2 if coarse else recipe.voxel_beta2
+        betas = rates.beta1, rates.beta2 if coarse else rates.voxel_beta2
         table_settings, self._network_settings = _divided(settings)
         self.tables = FieldOptimizer(
-            tables, rates, table_settings, "MaskedAdam", betas=betas, eps=recipe.eps, per_row_steps=True
+            tables, table_rates, table_settings, "MaskedAdam", betas=betas, eps=EPS, per_row_steps=True
         )
         if tapers and not coarse:
-            self.tables.set_taper("density", recipe.density_taper)
+            self.tables.set_taper("density", DENSITY_TAPER)
         self.set_network(values.network)
         self._d_network: Tensor | None = None
         self.counts: Tensor | None = None  # (rows, 1)
@@ -57,14 +56,14 @@ class GridTrainer:
 
     def set_network(self, weights: Tensor) -> None:
         """Its optimizer starts afresh."""
-        recipe = self._recipe
+        rates = self._rates
         self.network = FieldOptimizer(
             {"network": weights},
-            {"network": recipe.network_rate},
+            {"network": rates.network_rate},
             self._network_settings,
             "MaskedAdam",
-            betas=(recipe.beta1, recipe.beta2),
-            eps=recipe.eps,
+            betas=(rates.beta1, rates.beta2),
+            eps=EPS,
         )
         self._network_rows = torch.arange(len(weights), device=self.grid.device)
 
@@ -101,34 +100,36 @@ class GridTrainer:
         if name in TABLES:
             index = TABLES.index(name)
             add_to_rows(self._gradients()[index], (self._touched, self._shaded)[index], gradient)
-        elif self._shading in ("samples", "rays"):
+        elif self._uses_network:
             self._d_network = gradient if self._d_network is None else self._d_network + gradient
 
-    def step(self, rate_factor: float, masked: bool, ranks: Ranks, workspace: Workspace) -> None:
+    def scale_rates(self, factor: float) -> None:
+        for name in TABLES:
+            self.tables.scale_rate(name, factor)
+        if self._uses_network:
+            self.network.scale_rate("network", factor)
+
+    def step(self, masked: bool, ranks: Ranks, workspace: Workspace) -> None:
         """Steps the voxels that the batch touched or, unmasked, all of them."""
         for name, mask, gradient in zip(
             TABLES, (self._touched, self._shaded), self._gradients(), strict=True
         ):
             rows = ranks.sum_rows(take_touched(mask, workspace), [gradient])
-            self.tables.scale_rate(name, rate_factor)
             self.tables.step({name: rows if masked else torch.arange(self.grid.rows, device=rows.device)})
         d_network, self._d_network = self._d_network, None
         if d_network is not None:
             ranks.sum(d_network)
             self.network.params["network"].grad = d_network
-            self.network.scale_rate("network", rate_factor)
             self.network.step({"network": self._network_rows})
 
-    def repeat(self, recording: Recording, rate_factor: float) -> None:
-        """Brings a recorded `step` up to date."""
-        for optimizer in (self.tables, self.network):
-            for name in optimizer.params:
-                optimizer.scale_rate(name, rate_factor)
-            optimizer.repeat(recording)
+    def repeat(self, recording: Recording) -> None:
+        """Makes a recorded `step` the next one."""
+        self.tables.repeat(recording)
+        self.network.repeat(recording)
 
-    def set_counts(self, counts: Tensor, exponent: float = 1.0, names: tuple[str, ...] = TABLES) -> None:
+    def set_counts(self, counts: Tensor, exponent: float = 1.0) -> None:
         self.counts = counts
-        self.tables.set_view_counts(names, counts**exponent)
+        self.tables.set_view_counts(TABLES, counts**exponent)
 
     def freeze(self, frozen: Tensor) -> None:
         """Empties the rows in the mask, and drops the cells that have no other corner."""
@@ -142,7 +143,7 @@ class GridTrainer:
         self._start_tallies()
 
     def upsample(self, usage: Tensor, most: int, factor: float = 2) -> None:
-        faintest = math.log(self._recipe.faintest_kept * self._stepping.min_alpha / self._stepping.step)
+        faintest = math.log(FAINTEST_KEPT * self._stepping.min_alpha / self._stepping.step)
         self.grid, resample, length = upsampled(
             self.grid, self.values.log_density, usage, faintest, most, factor
         )

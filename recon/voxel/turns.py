@@ -5,21 +5,22 @@ from itertools import accumulate
 from recon.data.read_ahead import ReadAhead
 from recon.field.protocol import Job
 from recon.learning.schedule import is_due
-from recon.voxel.pixels import PixelPool
-from recon.voxel.recipe import Recipe
-from recon.voxel.sizes import host_room, pool_turns
+from recon.voxel.pixels import PixelPool, RaySampling
+from recon.voxel.sizes import host_room, pool_turns, training_pixels
 
+INTERVAL = 1024  # steps between turns
+READ_AHEAD_INTERVAL = 16
 FILLING_SHARE = 0.1  # of a time limit
 
 
 class Turns:
-    def __init__(self, job: Job, pixels: int, turn: int) -> None:
-        self._job, self._count, self._ahead = job, pool_turns(job, pixels), ReadAhead()
+    def __init__(self, job: Job, turn: int) -> None:
+        self._job, self._count, self._ahead = job, pool_turns(job, training_pixels(job)), ReadAhead()
         self.turn = turn % self._count
         self._filled_at: float | None = None  # the progress, until the step after shows what that cost
         self._not_before = 0.0
 
-    def advance(self, step: int, progress: float, recipe: Recipe) -> bool:
+    def advance(self, step: int, progress: float) -> bool:
         """To be called before each step. Returns whether the pool is to be filled anew.
 
         Under a time limit, slow fillings come less often. Progress times them alike on every rank.
@@ -29,16 +30,16 @@ class Turns:
         if self._filled_at is not None and self._job.seconds is not None:
             self._not_before = self._filled_at + (progress - self._filled_at) / FILLING_SHARE
         self._filled_at = None
-        if is_due(step, recipe.pool_interval) and progress >= self._not_before:
+        if is_due(step, INTERVAL) and progress >= self._not_before:
             self.turn, self._filled_at = (self.turn + 1) % self._count, progress
             return True
-        if is_due(step, recipe.batch_interval) and not self._job.scene.fits_in_memory:
+        if is_due(step, READ_AHEAD_INTERVAL) and not self._job.scene.fits_in_memory:
             self._read_ahead()
         return False
 
-    def filled_pool(self, recipe: Recipe) -> PixelPool:
+    def filled_pool(self, sampling: RaySampling) -> PixelPool:
         job = self._job
-        pool = PixelPool(job.scene.train, self._chosen(self.turn), job.device, recipe, self._ahead.photo)
+        pool = PixelPool(job.scene.train, self._chosen(self.turn), job.device, sampling, self._ahead.photo)
         self._ahead.expect([])
         return pool
 

@@ -1,7 +1,7 @@
 """A voxel field's values, and one pass of rays through them."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -43,6 +43,9 @@ class GridValues:
                 f"density, features and network of shapes {shapes} do not fit "
                 f"{self.grid.rows} rows with {self.shading!r} shading"
             )
+
+    def restepped(self, factor: float) -> Self:
+        return replace(self, stepping=self.stepping.scaled(factor))
 
 
 class PassGradients(NamedTuple):

@@ -6,8 +6,7 @@ from recon.background.model import background_kind
 from recon.background.sky import fitted_sky, sky_colors
 from recon.data.scene import Photo, Scene, View
 from recon.training.metrics import psnr
-from recon.voxel.pixels import PixelPool
-from recon.voxel.recipe import Recipe
+from recon.voxel.pixels import PixelPool, RaySampling
 from tests.field.scenes import WHITE, ball_view, fit
 from tests.refine.captures import sound_scene
 
@@ -32,7 +31,7 @@ def test_paper_is_a_sky_and_a_speckled_floor_is_not():
 
 def test_drawn_rays_have_the_sky_behind_them(backend):
     sky = fitted_sky(SCENE.train)
-    rays = PixelPool(SCENE.train, range(12), torch.device("cpu"), Recipe()).draw(200, 0, sky)
+    rays = PixelPool(SCENE.train, range(12), torch.device("cpu"), RaySampling()).draw(200, 0, sky)
     torch.testing.assert_close(rays.backdrop, sky_colors(sky, rays.directions))
     torch.testing.assert_close(rays.backdrop, paper(rays.directions), atol=0.01, rtol=0)
 

@@ -11,12 +11,12 @@ from recon.field.protocol import Job
 from recon.points.budget import BYTES_A_POINT, Budget
 from recon.points.recipe import Recipe as PointRecipe
 from recon.voxel import VoxelLearner, VoxelSettings
-from recon.voxel.recipe import Recipe as VoxelRecipe
-from recon.voxel.sizes import GridBudget, batch_factor, pool_turns
+from recon.voxel.sizes import GridBudget, pool_turns
 from tests.cuda.pretend import CPU, GPU, pretend_gpu
 from tests.cuda.test_replay import MODELS, learner_of
 from tests.emulator import emulate
 from tests.field.scenes import ball_scene
+from tests.voxel.recipes import voxel_recipe
 
 GIB = 2**30
 VIEWS, PIXELS, STEPS = 2000, 12e6, 10**7  # so much that memory is the limit
@@ -34,8 +34,8 @@ def job(monkeypatch):
 def test_a_large_job_fits_the_card_and_uses_a_fair_part_of_it(job, gigabytes):
     with pretend_gpu(free=gigabytes * GIB):
         points = Budget(job, None).under(PointRecipe().for_work(STEPS, VIEWS)) * BYTES_A_POINT
-        budget, factor = GridBudget(VoxelSettings(), job), batch_factor(job, VoxelRecipe())
-        grid = budget.bytes_for(budget.under(VoxelRecipe().for_work(STEPS, factor, VIEWS * PIXELS)))
+        budget, factor = GridBudget(VoxelSettings(), job), voxel_recipe().batch.factor(job)
+        grid = budget.bytes_for(budget.under(voxel_recipe().for_work(STEPS, factor, VIEWS * PIXELS).size))
         pool = 4 * VIEWS * PIXELS / pool_turns(job, VIEWS * PIXELS)
     assert factor == {4: 4, 8: 6, 80: 16}[gigabytes]
     assert 0.2 < pool / (gigabytes * GIB) <= 0.25
@@ -49,8 +49,9 @@ def test_a_set_size_is_held_to_what_is_free(job):
 
 
 @pytest.mark.parametrize("caches", [(3000, 10**6), (10**6, 3000)])
-def test_a_run_resumes_where_the_pool_has_another_size(caches):
-    scene, recipe = ball_scene(6), VoxelRecipe(coarse_resolution=8, coarse_samples=2000, pool_interval=1)
+def test_a_run_resumes_where_the_pool_has_another_size(caches, monkeypatch):
+    monkeypatch.setattr("recon.voxel.turns.INTERVAL", 1)
+    scene, recipe = ball_scene(6), voxel_recipe(coarse_resolution=8, coarse_samples=2000)
     first, second = (Job(replace(scene, cache_bytes=size), steps=1000) for size in caches)
     learner = VoxelLearner(VoxelSettings(), first, recipe=recipe)
     for step in range(3):

@@ -18,10 +18,10 @@ from recon.learning.replay import Replays
 from recon.points import PointLearner, PointSettings
 from recon.points.recipe import Recipe as PointRecipe
 from recon.voxel import VoxelLearner, VoxelSettings
-from recon.voxel.recipe import Recipe as VoxelRecipe
 from tests.cuda.pretend import CPU, GPU, pretend_gpu
 from tests.emulator import Graph, emulate
 from tests.field.scenes import ball_scene
+from tests.voxel.recipes import voxel_recipe
 
 pytestmark = pytest.mark.emulated
 
@@ -37,9 +37,9 @@ def learner_of(model, device):
         )
         return PointLearner(PointSettings(max_points=150, start="random"), job, recipe=recipe)
     sizes = {"coarse_resolution": 8, "samples": 600, "coarse_samples": 600, "first_rays": 96}
-    recipe = VoxelRecipe(**sizes, short_run=STEPS, most_batch_factor=1, initial_alpha=0.01, later_prunes=())
+    recipe = voxel_recipe(**sizes, short_run=STEPS, most_batch_factor=1, initial_alpha=0.01, later_prunes=())
     return VoxelLearner(
-        VoxelSettings(resolution=16), job, recipe=replace(recipe, random_background_until=0.6)
+        VoxelSettings(resolution=16), job, recipe=voxel_recipe(recipe, random_background_until=0.6)
     )
 
 
@@ -49,7 +49,7 @@ def overflow(learner):
     if isinstance(learner, PointLearner):
         learner._pairs.size = 10
     else:
-        learner._room = int(learner._room * 0.4)
+        learner._size.room = int(learner._size.room * 0.4)
 
 
 def fit(model, device, overflow_at=None):

@@ -20,10 +20,10 @@ from recon.points.recipe import Recipe as PointRecipe
 from recon.training import pictures
 from recon.training.metrics import evaluate
 from recon.training.settings import load_settings
-from recon.voxel import VoxelLearner, VoxelSettings
-from recon.voxel.recipe import Recipe as VoxelRecipe
+from recon.voxel import VoxelLearner, VoxelSettings, batch_size
 from tests.cuda.pretend import CPU, GPU, pretend_gpu
 from tests.cuda.samples import all_checks
+from tests.voxel.recipes import voxel_recipe
 
 pytestmark = pytest.mark.emulated
 
@@ -35,7 +35,7 @@ LEARNERS = {
     "voxel": partial(
         VoxelLearner,
         VoxelSettings(resolution=16),
-        recipe=VoxelRecipe(
+        recipe=voxel_recipe(
             coarse_resolution=8,
             samples=2000,
             coarse_samples=2000,
@@ -71,7 +71,7 @@ def fit(model, scene, device, waits):
         loss = learner.step(step, index / STEPS)["loss"]
         run.waits.append(list(waits))
         if model == "voxel":
-            run.chores.append(learner.field.values.grid is not grid or step % VoxelRecipe.batch_interval == 0)
+            run.chores.append(learner.field.values.grid is not grid or step % batch_size.INTERVAL == 0)
             grid = learner.field.values.grid
         else:
             run.chores.append(step % INTERVAL == 0 or step == STEPS - 3)

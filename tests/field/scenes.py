@@ -8,10 +8,10 @@ import torch
 from recon.data.camera import Camera, Lens
 from recon.data.scene import Photo, Scene, View
 from recon.training.metrics import psnr
-from recon.voxel.recipe import Recipe
+from tests.voxel.recipes import voxel_recipe
 
 WHITE = (1.0, 1.0, 1.0)
-SMALL_GRID = Recipe(coarse_resolution=12, samples=4000, coarse_samples=4000)
+SMALL_GRID = voxel_recipe(coarse_resolution=12, samples=4000, coarse_samples=4000)
 
 
 def ball_view(index, size=24, lens=None):

@@ -20,11 +20,16 @@ from tests.field.scenes import SMALL_GRID, ball_scene
 from tests.training.support import differences
 
 VIEWS, PHOTO_BYTES = 24, 4 * 24**2
-TURNING = replace(SMALL_GRID, pool_interval=8, batch_interval=2)
 LEARNERS = {
     "points": partial(PointLearner, PointSettings(max_points=200, start="random")),
-    "voxel": partial(VoxelLearner, VoxelSettings(resolution=16), recipe=TURNING),
+    "voxel": partial(VoxelLearner, VoxelSettings(resolution=16), recipe=SMALL_GRID),
 }
+
+
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    monkeypatch.setattr("recon.voxel.turns.INTERVAL", 8)
+    monkeypatch.setattr("recon.voxel.turns.READ_AHEAD_INTERVAL", 2)
 
 
 @pytest.fixture
@@ -82,18 +87,18 @@ def test_a_rank_reads_its_own_next_views_and_each_only_once(scene, reads):
 
 @pytest.mark.usefixtures("quick_threads")
 def test_a_turns_photos_are_ready_before_it_comes(scene, reads):
-    turns = Turns(Job(scene, steps=100), VIEWS * 24**2, 0)
-    assert [step for step in range(9) if turns.advance(step, 0, TURNING)] == [8]
+    turns = Turns(Job(scene, steps=100), 0)
+    assert [step for step in range(9) if turns.advance(step, 0)] == [8]
     assert sorted(view for view, _ in reads) == list(range(1, VIEWS, 4))
-    turns.filled_pool(TURNING)
+    turns.filled_pool(SMALL_GRID.sampling)
     assert len(reads) == 6
 
 
 @pytest.mark.parametrize(("length", "fillings"), [({"seconds": 100}, 5), ({"steps": 10**4}, 36)])
 def test_under_a_time_limit_slow_fillings_take_a_tenth_of_it(scene, length, fillings):
-    turns, step, seconds, filled = Turns(Job(scene, **length), VIEWS * 24**2, 0), 0, 0.0, 0
+    turns, step, seconds, filled = Turns(Job(scene, **length), 0), 0, 0.0, 0
     while seconds < 100:
-        fills = turns.advance(step, seconds / 100, TURNING)
+        fills = turns.advance(step, seconds / 100)
         step, seconds, filled = step + 1, seconds + 0.1 + 2 * fills, filled + fills
     assert filled == fillings
 

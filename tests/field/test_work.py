@@ -49,7 +49,7 @@ def test_the_grid_gets_finer_and_stays_within_the_memory(job, monkeypatch):
     def resolutions(gigabytes):
         with_memory(monkeypatch, gigabytes)
         budget = GridBudget(VoxelSettings(), job)
-        sizes = [budget.under(VoxelRecipe().for_work(batches, 1, 10**8)) for batches in LENGTHS]
+        sizes = [budget.under(VoxelRecipe().for_work(batches, 1, 10**8).size) for batches in LENGTHS]
         budget.check(sizes[-1])
         return [size.resolution for size in sizes]
 
@@ -59,24 +59,13 @@ def test_the_grid_gets_finer_and_stays_within_the_memory(job, monkeypatch):
 
 def test_the_coarse_stage_takes_hundreds_of_steps_on_any_device():
     for batches in LENGTHS:
-        assert 100 < batches * VoxelRecipe().for_work(batches, 8, 10**8).coarse_share < 1500
+        assert 100 < batches * VoxelRecipe().for_work(batches, 8, 10**8).timeline.coarse_share < 1500
 
 
 def test_a_grid_that_slows_a_timed_run_down_keeps_the_rates_of_the_steps_that_it_takes():
-    planned = VoxelRecipe().for_work(90_000, 1, 10**6)
-    as_taken = VoxelRecipe().for_work(15_000, 1, 10**6).rate_at(0.2, 15_000, coarse=False)
-    assert planned.rate_at(0.2, 15_000, coarse=False) == as_taken > planned.rate_at(0.2, 90_000, coarse=False)
-
-
-@pytest.mark.parametrize("kind", ["bounded", "forward", "unbounded"])
-@pytest.mark.parametrize(("batches", "batch_factor"), [(64_000, 1), (8000, 8)])
-def test_a_grid_that_has_learnt_its_photos_grows_less_and_smooths_colour_instead_of_density(
-    kind, batches, batch_factor
-):
-    small, large = (VoxelRecipe().for_work(batches, batch_factor, pixels) for pixels in (10**6, 10**7))
-    assert VoxelRecipe().cells_a_pixel < small.cells_a_pixel < large.cells_a_pixel
-    assert 0 < small.density_variation_for(kind, 50) < large.density_variation_for(kind, 50) / 2
-    assert small.feature_variation > 2 * large.feature_variation
+    planned, as_taken = (VoxelRecipe().for_work(batches, 1, 10**6).decay for batches in (90_000, 15_000))
+    rate = planned.factor(0.2, 15_000, is_fine=True)
+    assert rate == as_taken.factor(0.2, 15_000, is_fine=True) > planned.factor(0.2, 90_000, is_fine=True)
 
 
 def test_after_hundreds_of_passes_more_steps_cover_no_more_ground_and_add_no_points_to_a_pixel():

@@ -6,7 +6,7 @@ import torch
 
 from recon.points.recipe import Recipe as PointRecipe
 from recon.training.checkpoint import checkpoint_paths
-from recon.voxel.recipe import Recipe as VoxelRecipe
+from tests.voxel.recipes import voxel_recipe
 
 SMALL = {
     "points": {"model": "points", "points__max_points": 300, "points__start": "random"},
@@ -17,8 +17,8 @@ SMALL = {
 def shrink_recipes(monkeypatch):
     """Brings densification and upsampling within reach of a few cheap steps."""
     monkeypatch.setattr("recon.points.learner.Recipe", partial(PointRecipe, interval=25))
-    voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
-    monkeypatch.setattr("recon.training.seeding.Recipe", voxel)
+    voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
+    monkeypatch.setattr("recon.voxel.coarse.Recipe", voxel)
     monkeypatch.setattr("recon.voxel.learner.Recipe", voxel)
 
 

@@ -16,7 +16,6 @@ from recon.points.recipe import Recipe as PointRecipe
 from recon.points.shapes import camera_distances, camera_positions
 from recon.training.seeding import seed_points
 from recon.voxel.bounds import find_space
-from recon.voxel.recipe import Recipe as VoxelRecipe
 from recon.voxel.settings import VoxelSettings
 from tests.data import captures
 from tests.data.flights import HEIGHT, WIDTH, flight, ground_photo
@@ -54,7 +53,7 @@ def test_points_start_on_the_ground_and_draw_it_all_along(scene):
 
 @pytest.mark.parametrize("kind", ["forward", "unbounded"])
 def test_voxels_start_above_the_ground(scene, kind):
-    space = find_space(scene, VoxelSettings(kind=kind), WHITE, VoxelRecipe(), 16)
+    space = find_space(scene, VoxelSettings(kind=kind), WHITE, 16)
     assert space.near / scene.transform.scale < ALTITUDE / 2
 
 

@@ -14,6 +14,7 @@ from recon.points import PointLearner, PointSettings
 from recon.training.geometry import FEW_VIEWS, geometry_losses
 from recon.voxel import VoxelLearner, VoxelSettings
 from tests.field.scenes import SMALL_GRID, ball_scene, ball_view, novel_psnr
+from tests.voxel.recipes import voxel_recipe
 
 
 def terms_for(scene, model, **settings):
@@ -72,7 +73,7 @@ def test_the_setting_lowers_each_loss_of_the_points_and_keeps_the_picture():
 
 def test_the_spread_loss_trains_voxels_as_their_fused_distortion_does():
     def density(fused, *terms):
-        job, recipe = Job(ball_scene(4), steps=1000, losses=terms), replace(SMALL_GRID, distortion=fused)
+        job, recipe = Job(ball_scene(4), steps=1000, losses=terms), voxel_recipe(SMALL_GRID, distortion=fused)
         learner = VoxelLearner(VoxelSettings(resolution=24), job, None, recipe)
         for step in range(25):
             learner.step(step, 0.0)

@@ -16,8 +16,8 @@ from recon.training.loop import train
 from recon.training.models import MODELS
 from recon.training.run import load_run
 from recon.training.settings import dotted, load_settings
-from recon.voxel.recipe import Recipe as VoxelRecipe
 from tests.training.support import SMALL, differences, leaves, signal_at, stored
+from tests.voxel.recipes import voxel_recipe
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
 STORED = [f"{model}-v{version}" for model in MODELS for version in range(1, VERSION + 1)]
@@ -62,9 +62,14 @@ def test_test_photos_and_previews_leave_no_trace_in_the_model(
 @pytest.mark.parametrize("model", MODELS)
 def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configure, monkeypatch, model):
     points = partial(PointRecipe, interval=5, short_run=40, pixels_a_point=0.1)
-    voxel = partial(VoxelRecipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
+    voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
     limited_by_steps = partial(
-        voxel, resolution=16, cells_a_pixel=10, surface_share=0, rays_between_events=1000
+        voxel,
+        resolution=16,
+        cells_a_pixel=10,
+        surface_share=0,
+        full_rate_batches=20,
+        rays_between_events=1000,
     )
     monkeypatch.setattr("recon.points.learner.Recipe", points)
     monkeypatch.setattr("recon.voxel.learner.Recipe", limited_by_steps)
@@ -83,7 +88,7 @@ def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configur
 
 def test_a_lengthened_run_widens_its_network_as_a_fresh_one_does(configure, monkeypatch):
     small = {"coarse_resolution": 8, "samples": 3000, "coarse_samples": 3000, "rays_between_events": 1000}
-    monkeypatch.setattr("recon.voxel.learner.Recipe", partial(VoxelRecipe, **small, wide_from=100))
+    monkeypatch.setattr("recon.voxel.learner.Recipe", partial(voxel_recipe, **small, wide_from=100))
     short = train(configure(model="voxel", train__steps=40))
     short_psnr = short.metrics["psnr"]
     longer = train(configure(model="voxel", train__steps=160), resume=True)

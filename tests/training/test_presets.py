@@ -11,10 +11,11 @@ from recon.field.protocol import Job
 from recon.points import PointSettings, published
 from recon.training.loop import train
 from recon.training.settings import resolved
-from recon.voxel.published import PublishedRecipe
+from recon.voxel.published import DVGO
 from tests.field.scenes import ball_scene, fit, novel_psnr
 from tests.points.clouds import random_cloud
 from tests.training.support import differences, signal_at, stored
+from tests.voxel.recipes import voxel_recipe
 
 PRESETS = {
     "points": {"model": "points", "points__preset": "3dgs", "points__max_points": 400},
@@ -27,8 +28,8 @@ def short_intervals(monkeypatch):
     for name, value in {"DENSIFY_AFTER": 10, "RESET_INTERVAL": 40, "RANDOM_POINTS": 200}.items():
         monkeypatch.setattr(published, name, value)
     monkeypatch.setattr(published, "PublishedRecipe", partial(published.PublishedRecipe, interval=10))
-    small = partial(PublishedRecipe, coarse_resolution=8, first_rays=256, initial_alpha=1e-2)
-    monkeypatch.setattr("recon.voxel.published.PublishedRecipe", small)
+    small = voxel_recipe(DVGO, coarse_resolution=8, first_rays=256, initial_alpha=1e-2)
+    monkeypatch.setattr("recon.voxel.learner.DVGO", small)
 
 
 def splatting(steps):

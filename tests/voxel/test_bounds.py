@@ -7,8 +7,7 @@ from recon.data.camera import Camera, Lens
 from recon.data.scene import Photo, Scene, View
 from recon.voxel import VoxelSettings
 from recon.voxel.bounds import find_space
-from recon.voxel.pixels import PixelPool
-from recon.voxel.recipe import Recipe
+from recon.voxel.pixels import PixelPool, RaySampling
 from tests.field.scenes import WHITE, ball_scene
 
 
@@ -30,7 +29,7 @@ SCENES = {
 
 @pytest.mark.parametrize("kind", SCENES)
 def test_the_kind_is_found_and_the_grid_holds_the_centre(kind):
-    space = find_space(SCENES[kind], VoxelSettings(), WHITE, Recipe(), 16)
+    space = find_space(SCENES[kind], VoxelSettings(), WHITE, 16)
     assert space.kind == kind
     assert (space.frame[:3, 3] / space.frame[3, 3]).abs().max() < 1
 
@@ -40,7 +39,7 @@ def test_settings_override_the_bounds_found_in_the_inputs_units():
         SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5)
     )
     settings = VoxelSettings(kind="unbounded", bounds=((9, -1, -1), (12, 1, 1)), near=1, far=8)
-    space = find_space(scene, settings, WHITE, Recipe(), 16)
+    space = find_space(scene, settings, WHITE, 16)
     assert (space.kind, space.near, space.far) == ("unbounded", 0.5, 4)
     assert (space.frame @ torch.tensor([1, 0.5, -0.5, 1]).double()).tolist() == pytest.approx([1, 1, -1, 1])
 
@@ -48,7 +47,9 @@ def test_settings_override_the_bounds_found_in_the_inputs_units():
 @pytest.mark.parametrize("lens", [Lens(), Lens("fisheye", (0.1, 0, 0, 0))], ids=lambda lens: lens.kind)
 def test_drawn_rays_go_through_their_pixels(backend, lens):
     camera = replace(Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 253, 203, 50), lens=lens, cx=100.0)
-    pool = PixelPool([ball_scene(1).train[0], opaque(camera)], range(1, 2), torch.device("cpu"), Recipe())
+    pool = PixelPool(
+        [ball_scene(1).train[0], opaque(camera)], range(1, 2), torch.device("cpu"), RaySampling()
+    )
     batch = pool.draw(500, 0, torch.ones(3))
     real = batch.weights > 0
     pixels, depths = camera.project((batch.origins + batch.directions)[real])

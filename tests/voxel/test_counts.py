@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -11,10 +9,11 @@ from recon.field.ranks import Ranks
 from recon.voxel import VoxelLearner, VoxelSettings
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
-from recon.voxel.recipe import Recipe
+from recon.voxel.rates import Rates
 from recon.voxel.space import Space, box_frame
 from recon.voxel.trainer import EMPTY
 from tests.voxel.grids import row_positions
+from tests.voxel.recipes import voxel_recipe
 
 # A cube of 8³ cells from -1 to 1. From far below, each camera sees all of it left of one of these x.
 EDGES = [-0.375, 0.125, 0.125, 0.625, 1.5, 1.5]
@@ -38,7 +37,7 @@ def learner_of_the_cube(**settings):
         for i, c in enumerate(cameras)
     ]
     settings = VoxelSettings(kind="bounded", bounds=((-1, -1, -1), (1, 1, 1)), resolution=8, **settings)
-    return VoxelLearner(settings, Job(Scene(views), steps=10), recipe=replace(Recipe(), coarse_samples=2000))
+    return VoxelLearner(settings, Job(Scene(views), steps=10), recipe=voxel_recipe(coarse_samples=2000))
 
 
 def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(backend):
@@ -50,7 +49,7 @@ def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(back
 
     before = values.log_density.clone()
     learner.step(0, 0.0)
-    moved = (values.log_density - before).abs() / Recipe().coarse_density_rate
+    moved = (values.log_density - before).abs() / Rates.coarse_density_rate
     assert (values.log_density[counts == 2] == EMPTY).all()
     for count in (3, 5, 6):  # Adam's first step is the rate itself
         assert float(moved[counts == count].max()) == pytest.approx(count / 6, rel=1e-2)

@@ -7,7 +7,7 @@ from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.ranks import Ranks
 from recon.kernels.workspace import Workspace
 from recon.voxel.grid import CORNERS, Grid
-from recon.voxel.recipe import Recipe
+from recon.voxel.rates import Rates
 from recon.voxel.refine import fitted, upsampled
 from recon.voxel.trainer import GridTrainer
 from tests.voxel.grids import make_space, random_values, row_positions
@@ -65,7 +65,7 @@ def test_refining_by_any_factor_leaves_no_hole_and_keeps_values_in_place(kind, s
 
 @pytest.mark.parametrize("change", ["prune", "upsample"])
 def test_values_moments_counts_and_rates_move_with_the_grid(change):
-    trainer = GridTrainer(random_values(), OptimizerSettings(), Recipe())
+    trainer = GridTrainer(random_values(), OptimizerSettings(), Rates())
 
     def ramp():
         return world_positions(trainer.grid).sum(1, keepdim=True) + 2
@@ -73,14 +73,14 @@ def test_values_moments_counts_and_rates_move_with_the_grid(change):
     trainer.set_counts(ramp())
     top = ramp().max()
     trainer.sinks.density_gradient.copy_(ramp())
-    trainer.step(1.0, False, Ranks(), Workspace(torch.device("cpu")))
+    trainer.step(False, Ranks(), Workspace(torch.device("cpu")))
     trainer.values.log_density.copy_(ramp())
     if change == "prune":
         trainer.prune(torch.arange(len(trainer.grid.cells)) % 5 == 0)
     else:
         trainer.upsample(torch.ones(len(trainer.grid.cells)), 5000)
         assert len(trainer.grid.cells) == 5000
-    moment = trainer.tables.state_dict()["params"]["density"]["state"]["exp_avg"] / (1 - Recipe().beta1)
+    moment = trainer.tables.state_dict()["params"]["density"]["state"]["exp_avg"] / (1 - Rates().beta1)
     density = trainer.values.log_density + (math.log(2) if change == "upsample" else 0)
     for carried in (density, moment, trainer.counts, top * trainer.tables.multipliers("features")):
         torch.testing.assert_close(carried, ramp(), atol=1e-4, rtol=0)

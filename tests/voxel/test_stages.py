@@ -63,9 +63,10 @@ def test_only_a_forward_scene_keeps_the_cells_that_few_rays_use(kind, keeps_all)
 
 
 @pytest.mark.parametrize(("exponent", "keeps_all"), [(1.5, True), (0.0, False)])
-def test_a_forward_scene_judges_a_cell_by_the_views_that_see_it(exponent, keeps_all):
-    recipe = Recipe(min_usage=0.5, usage_exponent=exponent)
-    stages = Stages(VoxelSettings(), Job(SCENES["forward"], steps=10), recipe, Sizes(16, 10**6, 16))
+def test_a_forward_scene_judges_a_cell_by_the_views_that_see_it(exponent, keeps_all, monkeypatch):
+    monkeypatch.setattr("recon.voxel.stages.MIN_USAGE", 0.5)
+    monkeypatch.setattr("recon.voxel.stages.USAGE_EXPONENT", exponent)
+    stages = Stages(VoxelSettings(), Job(SCENES["forward"], steps=10), Recipe(), Sizes(16, 10**6, 16))
     trainer = stages.start()
     cells = len(trainer.grid.cells)
     trainer.usage.copy_(stages._views_of_cells(trainer) ** 1.5)
