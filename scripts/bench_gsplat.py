@@ -22,12 +22,13 @@ import recon
 from recon import cpu
 from recon.data.scene import Points, Scene, View
 from recon.field.protocol import Job
+from recon.init.initializer import Initializer
+from recon.init.random import random_points
 from recon.kernels.workspace import Workspace
 from recon.losses.photometric import make_target, photo_loss
 from recon.optim import PerPointAdam, RatedStrategy
 from recon.points import PointLearner, PointSettings
-from recon.points.initial import initial_gaussians, random_points
-from recon.points.recipe import Recipe
+from recon.points.initial import initial_gaussians
 from recon.points.shapes import camera_positions
 from recon.training.metrics import psnr
 
@@ -47,8 +48,8 @@ class Loop:
     def __init__(self, scene: Scene, optimizer: str, steps: int, points: int) -> None:
         torch.manual_seed(0)
         generator, self.views, self.steps = torch.Generator().manual_seed(0), scene.train, steps
-        seeds = random_points(scene.train, points, Recipe(), generator)
-        first, _ = initial_gaussians(seeds, points, camera_positions(scene.train), Recipe(), generator)
+        seeds = random_points(scene.train, points, generator)
+        first, _ = initial_gaussians(seeds, points, camera_positions(scene.train), Initializer(), generator)
         tensors = (first.means, first.log_scales, first.quaternions, first.opacity_logits[:, 0])
         tensors += (first.sh_dc[:, None], first.sh_rest.mT.contiguous())
         self.params = torch.nn.ParameterDict(list(zip(RATES, tensors, strict=True)))

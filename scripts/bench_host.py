@@ -45,13 +45,14 @@ def milliseconds(model: str, replayed: bool) -> float:
         learner = learner_of(model, torch.device("cpu"))
         for step in range(STEADY_STEPS[0]):
             learner.step(step, PROGRESS)
-        learner._replays.forget()
+        (learner.descent.replays if model == "points" else learner._replays).forget()
         torch.use_deterministic_algorithms(False)  # the emulator's way to poison new tensors
         for name, stand_in in (real | idle).items():
             stack.enter_context(mock.patch.object(driver, name, stand_in))
         times = []
         for step in STEADY_STEPS * 200:
-            learner._gathered = 0  # no densification
+            if model == "points":
+                learner.cloud.statistics.steps = 0  # no densification
             start = time.thread_time()
             learner.step(step, PROGRESS)
             times.append(time.thread_time() - start)

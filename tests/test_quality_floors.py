@@ -1,14 +1,13 @@
 """Seeded runs of a fixed length on real scenes, scored on the suite's validation views."""
 
 import os
-from dataclasses import replace
-from unittest import mock
 
 import pytest
 
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.budget import BudgetRule
 from recon.voxel.rates import Rates as VoxelRates
 from scripts.validation import scene_settings, train_and_score
+from tests.training.support import use_parts
 
 pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_SCENES is not set")
 
@@ -42,9 +41,6 @@ def test_a_tripled_rate_fails_a_floor():
     assert loss("voxel", "horns", {"optimizer.rates.density": 3 * VoxelRates.density_rate}) > ALLOWED_LOSS
 
 
-def test_a_halved_budget_fails_a_floor():
-    half = replace(
-        PointRecipe(), budget=PointRecipe.budget / 2, points_a_pixel=PointRecipe.points_a_pixel / 2
-    )
-    with mock.patch("recon.points.learner.Recipe", return_value=half):
-        assert loss("points", "garden") > ALLOWED_LOSS
+def test_a_halved_budget_fails_a_floor(monkeypatch):
+    use_parts(monkeypatch, budget=BudgetRule(BudgetRule.points / 2, BudgetRule.points_a_pixel / 2))
+    assert loss("points", "garden") > ALLOWED_LOSS

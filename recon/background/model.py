@@ -1,15 +1,18 @@
 """What lies behind the scene in the photos, which decides the background to train against."""
 
 import statistics
+from functools import cached_property
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from recon.background.open_sky import OpenSky
 from recon.background.sky import fitted_sky
 from recon.data.sampling import spread_views
 from recon.data.scene import Photo, Scene
 from recon.field.protocol import Color, Job
+from recon.learning.few_photos import are_few
 
 Kind = Literal["transparent", "plain", "sky", "none"]
 
@@ -30,6 +33,15 @@ class Background:
         sky = _sky_of(job.scene) if self.kind == "sky" else None
         self.sky = None if sky is None else sky.to(job.device)
         self._fixed = torch.tensor(job.background, device=job.device) if self.sky is None else self.sky
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the scene fills its photos, and they are few enough to leave parts of it unseen."""
+        return self.kind == "none" and are_few(self._job.scene.train)
+
+    @cached_property
+    def open_sky(self) -> OpenSky | None:
+        return OpenSky(self._job.scene) if self.has_gaps else None
 
     def behind_image(self, progress: float, random_color: Color) -> Color:
         return random_color if progress < self._random_until else self._job.background

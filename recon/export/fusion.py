@@ -19,7 +19,7 @@ from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import ColoredMesh
 from recon.export.viewpoints import Cones, typical_depths
 from recon.field.protocol import Field
-from recon.points.densify import spatial_order
+from recon.points.order import spatial_order
 
 COARSEST, RESOLUTION, FINEST = 16, 384, 4096
 MAX_VIEWS = 100  # unless it takes more to cover the scene

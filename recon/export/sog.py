@@ -21,7 +21,7 @@ from recon.export.files import replacing
 from recon.export.importance import Importance
 from recon.export.splats import SplatArrays, byte_codes, warn_if_coarse
 from recon.points import PointField
-from recon.points.densify import spatial_order
+from recon.points.order import spatial_order
 
 GAUSSIANS_AN_ENTRY = 14  # of the palette of harmonics; an entry takes as many bytes as two or three Gaussians
 FEWEST_ENTRIES, MOST_ENTRIES = 256, 2**16

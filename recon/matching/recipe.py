@@ -7,11 +7,7 @@ from dataclasses import dataclass
 class Recipe:
     """Depths are inverse ones, and cameras are 1 from the subject."""
 
-    # When to match, and at what size.
-    enough_points: int = 100_000  # of the scene's own
-    pixels: int = 200_000  # of all photos together
-    full_run: int = 2000  # a run of fewer batches matches fewer pixels, in proportion
-    least_side: int = 32
+    # When to give up.
     least_baseline: float = 0.01  # photos from one spot agree on any depth
     least_confirmed: float = 0.2  # of the pixels; with fewer, the poses are loose or the photos far apart
 

@@ -2,25 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 
-from recon.background.model import Background
 from recon.cuda.recording import Recording
 from recon.data.camera import Camera
 from recon.data.sampling import shuffled_index, uniform_numbers
 from recon.data.scene import Photo, View
 from recon.field.batch import ImageBatch
-from recon.field.protocol import Color, Job
+from recon.field.protocol import Color
 from recon.kernels.workspace import Workspace
 from recon.learning.photos import DevicePhotos
 from recon.losses.photometric import make_target, target_members
+from recon.points.context import Context
 from recon.points.lens import camera_arguments
-from recon.points.recipe import Recipe
-from recon.points.settings import PointSettings
 from recon.points.splats import screen_blur
 
 
@@ -56,28 +54,53 @@ class Choice(NamedTuple):
         recording.set("TileBlendArgs", background=self.background)
 
 
+@dataclass(frozen=True)
+class ImageSchedule:
+    """For a run of the usual length. A longer one needs hardly more small images."""
+
+    first_side: float = 110  # pixels
+    sharp_from: float = 0.25  # from here on, small images take every n-th pixel instead of averaging
+    full_size_at: float = 0.85
+    size_power: float = 0.7
+    random_background_until: float = 0.5  # for photos with alpha
+
+    def stride(self, context: Context, most: int) -> int:
+        """The side of the squares of a photo that make one pixel."""
+        sooner = _roominess(context) ** 0.2
+        risen = min(context.progress / (self.full_size_at / sooner), 1) ** self.size_power
+        first = min(max(context.side / (self.first_side * sooner), 1), most)
+        return max(math.ceil(first ** (1 - risen) - 0.001), 1)
+
+    def averages(self, context: Context) -> bool:
+        return context.progress < self.sharp_from / _roominess(context) ** 0.8
+
+
+def _roominess(context: Context) -> float:
+    return max(context.length / 4, 1)  # on its first, small images, a timed run seems 4 times as long
+
+
 class ImageBatches:
-    def __init__(self, job: Job, settings: PointSettings, recipe: Recipe) -> None:
-        self._job, self._blur = job, screen_blur(settings.antialiased)
+    def __init__(self, context: Context, schedule: ImageSchedule) -> None:
+        job, settings = context.job, context.settings
+        self._job, self._schedule, self._blur = job, schedule, screen_blur(settings.antialiased)
         self._photos, self._all_fit = DevicePhotos(job.device), job.scene.fits_in_memory
         self._unread = set(range(len(job.scene.train)))  # a photo is corrected when it is first read
-        self.backdrop = Background(job, recipe.random_background_until)
-        cameras = [view.camera for view in job.scene.train]
-        self.side = math.sqrt(sum(camera.width * camera.height for camera in cameras) / len(cameras))
-        self._most_stride = (
-            min(min(camera.width, camera.height) for camera in cameras) if settings.coarse_to_fine else 1
-        )
+        shortest = min(min(view.camera.width, view.camera.height) for view in job.scene.train)
+        self._most_stride = shortest if settings.coarse_to_fine else 1
 
-    def choose(self, number: int, progress: float, recipe: Recipe) -> Choice:
-        job, stride = self._job, self.stride(progress, recipe)
+    def stride(self, context: Context) -> int:
+        return self._schedule.stride(context, self._most_stride)
+
+    def choose(self, number: int, context: Context) -> Choice:
+        job, stride = self._job, self.stride(context)
         index = shuffled_index(job.seed, number, len(job.scene.train))
         view = job.scene.train[index]
         red, green, blue, across, down = uniform_numbers(job.seed, "batch", number, 5)
         self._unread.discard(index)
         upcoming = self._views_after(number) if self._unread or not self._all_fit else ()
         photo = self._photos.get(view, upcoming)
-        common = index, self.backdrop.behind_image(progress, (red, green, blue)), stride
-        if progress < recipe.sharp_from or stride == 1:
+        common = index, context.background.behind_image(context.progress, (red, green, blue)), stride
+        if stride == 1 or self._schedule.averages(context):
             camera, first = _averaged(view.camera, stride), (stride / 2, stride / 2)
             return Choice(*common, camera, photo, stride, first, self._blur)
         left, top = int(across * stride), int(down * stride)
@@ -94,11 +117,6 @@ class ImageBatches:
             for later in job.batches(step):
                 if later > number:
                     yield views[shuffled_index(job.seed, later, len(views))]
-
-    def stride(self, progress: float, recipe: Recipe) -> int:
-        risen = min(progress / recipe.full_size_at, 1) ** recipe.size_power
-        first = min(max(self.side / recipe.first_side, 1), self._most_stride)
-        return max(math.ceil(first ** (1 - risen) - 0.001), 1)
 
 
 @lru_cache(maxsize=8192)

@@ -1,71 +1,85 @@
 """The first Gaussians of a run."""
 
 import math
+from dataclasses import replace
 
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from recon.data.covering import covering_views
-from recon.data.scene import Points, View
-from recon.points.densify import spatial_order
+from recon.background.dome import Dome, PhotoDome, sky_dome
+from recon.data.sampling import generator_for
+from recon.data.scene import Points
+from recon.init.initializer import Initializer
+from recon.init.model import confidence_of
+from recon.points.context import Context
 from recon.points.gaussians import SH_0, Gaussians
-from recon.points.recipe import Recipe
+from recon.points.order import spatial_order
 from recon.points.shapes import camera_distances
 
-
-def confidence_of(points: Points) -> Tensor:
-    """(N,): a logit that is 0 for a typical point, and rises with a longer track and a smaller error."""
-    if points.confidence is not None:
-        return points.confidence.float()
-    confidence = torch.zeros(len(points.positions))
-    if points.track_length is not None:
-        length = points.track_length.float().clamp(min=1)
-        confidence += 2 * (length / length.median()).log()
-    if points.error is not None:
-        error = points.error.float().clamp(min=0) + 0.1
-        confidence -= (error / error.median()).log()
-    return confidence
+THINNING = 1.5  # how strongly the choice among too many points favours those with room around them
+LARGEST_SPACING = 0.05  # of 1, or of a distant point's distance
 
 
-def joined(*parts: Points) -> Points:
-    colors = [torch.full((len(part), 3), 0.5) if part.colors is None else part.colors for part in parts]
-    confidence = torch.cat([confidence_of(part) for part in parts])
-    return Points(torch.cat([part.positions for part in parts]), torch.cat(colors), confidence=confidence)
+def first_gaussians(initializer: Initializer, context: Context) -> tuple[Gaussians, Tensor]:
+    """Those to train, on the job's device, and each one's confidence."""
+    job, background, generator = context.job, context.background, generator_for(context.job.seed, "start")
+    scene = replace(job.scene, points=None) if context.settings.start == "random" else job.scene
+    budget, limit = context.budget, context.point_budget.most
+    points, most = initializer.points(scene, budget, limit, background.kind == "none", generator)
+    gaussians, confidence = initial_gaussians(points, most, context.cameras, initializer, generator)
+    if background.sky is not None:
+        dome = _of_dome(sky_dome(background.sky.cpu(), scene.train, budget // 4))
+        gaussians = appended(gaussians, dome)
+        confidence = torch.cat([confidence, torch.zeros(len(dome))])
+    order = spatial_order(gaussians.means)
+    return gaussians.map(lambda tensor: tensor[order].to(job.device)), confidence[order].to(job.device)
 
 
-def trusted(points: Points, recipe: Recipe, generator: torch.Generator) -> Points:
-    """Part of a dense cloud, drawn by the rank of its stated confidence.
+def fixed_background(dome: PhotoDome | None, context: Context) -> Gaussians | None:
+    """Gaussians that are part of the field but never trained, since surfaces would let them show through."""
+    scene = context.job.scene
+    is_trained = scene.points is not None and scene.points.splat is not None
+    if dome is None or is_trained or not context.background.has_gaps or context.budget < dome.least_budget:
+        return None
+    return _of_dome(dome.around(scene.train)).map(lambda tensor: tensor.to(context.job.device))
 
-    Its strays have the most room around them, so `initial_gaussians` would keep them first.
-    """
-    if points.confidence is None:
-        return points
-    ranks = torch.searchsorted(points.confidence.sort().values, points.confidence.contiguous(), right=True)
-    luck = torch.empty(len(points)).exponential_(generator=generator)
-    order = (luck / (ranks / len(points)) ** recipe.trust_exponent).argsort(stable=True)
-    return points.select(order[: math.ceil(recipe.trusted_share * len(points))])
+
+def appended(first: Gaussians, second: Gaussians) -> Gaussians:
+    return Gaussians(*map(torch.cat, zip(first.tensors().values(), second.tensors().values(), strict=True)))
+
+
+def _of_dome(dome: Dome) -> Gaussians:
+    count = len(dome.positions)
+    return Gaussians(
+        means=dome.positions,
+        log_scales=torch.full((count, 3), math.log(dome.size)),
+        quaternions=torch.tensor([1.0, 0, 0, 0]).repeat(count, 1),
+        opacity_logits=torch.full((count, 1), 4.0),
+        sh_dc=(dome.colors - 0.5) / SH_0,
+        sh_rest=torch.zeros(count, 3, 15),
+    )
 
 
 def initial_gaussians(
-    points: Points, most: int, cameras: Tensor, recipe: Recipe, generator: torch.Generator
+    points: Points, most: int, cameras: Tensor, initializer: Initializer, generator: torch.Generator
 ) -> tuple[Gaussians, Tensor]:
     """At most `most` Gaussians, and each one's confidence. `cameras` are positions."""
     remoteness = _remoteness(points.positions, cameras)
     # Where there are too many, crowded points are the first to go: they add least.
-    room = _spacing(points.positions, recipe.largest_spacing * remoteness) / remoteness
-    luck = torch.empty(len(points)).exponential_(generator=generator)
-    chosen = (luck / room**recipe.thinning).argsort(stable=True)[:most]
+    room = _spacing(points.positions, LARGEST_SPACING * remoteness) / remoteness
+    draws = torch.empty(len(points)).exponential_(generator=generator)
+    chosen = (draws / room**THINNING).argsort(stable=True)[:most]
     means, confidence, count = points.positions[chosen], confidence_of(points)[chosen], len(chosen)
     if points.splat is not None:
         return Gaussians(means, **{name: tensor[chosen] for name, tensor in points.splat.items()}), confidence
     colors = torch.full((count, 3), 0.5) if points.colors is None else points.colors[chosen]
-    spacing = _spacing(means, recipe.largest_spacing * remoteness[chosen])
+    spacing = _spacing(means, LARGEST_SPACING * remoteness[chosen])
     gaussians = Gaussians(
         means=means,
-        log_scales=(recipe.initial_size * spacing).log()[:, None].repeat(1, 3),
+        log_scales=(initializer.size * spacing).log()[:, None].repeat(1, 3),
         quaternions=torch.nn.functional.normalize(torch.randn(count, 4, generator=generator), dim=1),
-        opacity_logits=torch.full((count, 1), recipe.initial_opacity).logit(),
+        opacity_logits=torch.full((count, 1), initializer.opacity).logit(),
         sh_dc=(colors - 0.5) / SH_0,
         sh_rest=torch.zeros(count, 3, 15),
     )
@@ -87,24 +101,3 @@ def _spacing(means: Tensor, largest: Tensor) -> Tensor:
     spacing = torch.empty(len(means))
     spacing[order] = torch.from_numpy(distances[:, 1:]).square().mean(1).sqrt().float()
     return spacing.clamp(min=1e-4).minimum(largest)
-
-
-def random_points(views: list[View], count: int, recipe: Recipe, generator: torch.Generator) -> Points:
-    """Points at random depths behind random opaque pixels, in those pixels' colours."""
-    views = covering_views(views, 32)
-    positions, colors = [], []
-    for view in views:
-        camera, photo, share = view.camera, view.photo(), math.ceil(count / len(views))
-        pixels = photo.pixels.flatten(0, 1)
-        usable = pixels[:, 3] > 127 if pixels.shape[1] == 4 else torch.ones(len(pixels), dtype=torch.bool)
-        if photo.ignore is not None:
-            usable &= ~photo.ignore.flatten()
-        candidates = usable.nonzero()[:, 0] if usable.any() else torch.arange(len(pixels))
-        chosen = candidates[torch.randint(len(candidates), (share,), generator=generator)]
-        directions = camera.directions(torch.stack([chosen % camera.width, chosen // camera.width], 1) + 0.5)
-        near, far = view.depth_range or recipe.random_depths
-        depth = 1 / torch.empty(share, 1).uniform_(1 / far, 1 / near, generator=generator)
-        pose = torch.tensor(camera.world_from_camera, dtype=torch.float32)
-        positions.append((directions * depth) @ pose[:3, :3].T + pose[:3, 3])
-        colors.append(pixels[chosen, :3] / 255)
-    return Points(positions=torch.cat(positions), colors=torch.cat(colors))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,12 @@ class Restraint(NamedTuple):
 def camera_positions(views: list[View]) -> Tensor:
     """(cameras, 3): enough of them that every part of the scene has one near."""
     return torch.tensor([view.camera.position.tolist() for view in covering_views(views, 32)])
+
+
+def camera_extent(views: list[View]) -> float:
+    """3DGS's unit of length: 1.1 times the radius of the cameras."""
+    positions = np.array([view.camera.position for view in views])
+    return 1.1 * float(np.linalg.norm(positions - positions.mean(0), axis=1).max()) or 1.0
 
 
 def camera_distances(means: Tensor, cameras: Tensor) -> Tensor:

@@ -5,8 +5,12 @@ from dataclasses import replace
 
 from recon.data.scene import View
 from recon.field.protocol import Field, Job
+from recon.init.initializer import Initializer
 from recon.points import PointLearner, PointSettings
-from recon.points.recipe import Recipe
+from recon.points.parts import Parts
+from recon.points.renderer import RenderSchedule
+from recon.points.strategy import DefaultStrategy
+from recon.points.strategy.bounds import Bounds
 from recon.refine.recipe import RECIPE, SketchSize
 from recon.refine.shrinking import all_shrunken
 
@@ -24,8 +28,11 @@ class Sketch:
             coarse_to_fine=False,
             max_points=points,
         )
-        self._recipe = Recipe(
-            interval=self._steps // 10, initial_size=1.0, dropout=0, extra_decay=0, dome_from=10**9
+        self._parts = Parts(
+            initializer=Initializer(size=1.0),
+            dome=None,
+            render=RenderSchedule(dropout=0),
+            strategy=DefaultStrategy(interval=self._steps // 10, bounds=Bounds(extra_decay=0)),
         )
         self._learner: PointLearner | None = None
         self._step = 0
@@ -33,7 +40,7 @@ class Sketch:
     def drawn(self, views: Sequence[View], until: float = 1.0) -> Field:
         job = replace(self._job, scene=replace(self._job.scene, train=list(views)))
         state = None if self._learner is None else self._learner.state_dict()
-        self._learner = PointLearner(self._settings, job, state, self._recipe)
+        self._learner = PointLearner(self._settings, job, state, self._parts)
         while self._step < round(until * self._steps):
             self._learner.step(self._step, self._step / self._steps)
             self._step += 1

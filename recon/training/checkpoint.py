@@ -28,7 +28,7 @@ from recon.training.out_of_memory import is_out_of_memory
 from recon.training.settings import Settings, settings_from_dict
 
 FORMAT = "recon checkpoint"
-VERSION = 2
+VERSION = 3
 MAX_VALUES = 20_000_000  # numbers, names and tensors; a camera has about 40
 
 log = logging.getLogger(__name__)

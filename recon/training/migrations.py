@@ -5,7 +5,26 @@ from recon.refine.corrections import Corrections
 
 
 def migrated(state: State) -> State:
-    return _from_version_1(state) if state["version"] == 1 else state
+    if state["version"] == 1:
+        state = _from_version_1(state)
+    return _from_version_2(state) if state["version"] == 2 else state
+
+
+def _from_version_2(state: State) -> State:
+    """Version 2 had no strategies, and kept their state beside the cloud's."""
+    if state["settings"]["model"] != "points":
+        return state | {"version": 3}
+    old = state["learner"]
+    name, keys, measured = "DefaultStrategy", ["first_count", "ages", "history", "log_scale_limits"], []
+    if state["settings"]["points"].get("preset") == "3dgs":
+        name, keys, measured = "PublishedStrategy", [], [0, 2]  # the gradients' lengths and the views
+    table = old["statistics"]
+    learner = {key: old[key] for key in ("field", "optimizer", "awaiting_harmonics")} | {
+        "background": old.get("surround", 0),
+        "statistics": {"steps": old["gathered"], "table": table, "measured": table[:, measured]},
+        "strategy": {"name": name, "state": {key: old[key] for key in ["clones", "splits", "prunes", *keys]}},
+    }
+    return state | {"version": 3, "learner": learner}
 
 
 def _from_version_1(state: State) -> State:

@@ -1,11 +1,17 @@
 """The representations that can be trained, by the name that `model` gives them."""
 
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
+from recon.errors import InputError
 from recon.field.protocol import Field, Job, Learner, State
-from recon.training.seeding import dense_points, seed_points
+from recon.init.search import dense_points, seed_points
+from recon.points import PointLearner
+from recon.points.parts import PRESETS
+from recon.points.strategy import Strategy
+from recon.training.distributed import from_first_rank
 from recon.training.settings import Settings
 
 MODELS = {  # module, field, learner
@@ -19,14 +25,38 @@ def field_class(model: str) -> type[Field]:
     return getattr(import_module(module), field)
 
 
-def make_learner(settings: Settings, job: Job, state: State | None = None, strategy: Any = None) -> Learner:
-    own, start = getattr(settings, settings.model), settings.points.start
-    if state is None and own.preset == "none" and (settings.model == "voxel" or start == "auto"):
-        job = replace(job, scene=replace(job.scene, points=dense_points(job)))
-    wants_seeds = start == "voxel" or (start == "auto" and job.scene.points is None and own.preset == "none")
-    if settings.model == "points" and state is None and wants_seeds:
-        job = replace(job, scene=replace(job.scene, points=seed_points(job)))
+def check_strategy(settings: Settings, strategy: object) -> None:
+    if strategy is not None and not isinstance(strategy, Strategy):
+        raise InputError(
+            f"strategy must be an instance of recon.points.strategy.Strategy, not {strategy!r:.100}."
+        )
+    if strategy is not None and settings.model != "points":
+        raise InputError(
+            f"A strategy adds and removes Gaussians, and model: {settings.model} has none. "
+            "Set model: points, or give no strategy."
+        )
+
+
+def make_learner(
+    settings: Settings, job: Job, state: State | None = None, strategy: Strategy[Any] | None = None
+) -> Learner:
+    check_strategy(settings, strategy)
+    own = getattr(settings, settings.model)
+    if state is None:
+        job = _with_first_points(settings, job)
+    if strategy is not None:
+        return PointLearner(own, job, state, replace(PRESETS[own.preset](job), strategy=strategy))
     module, _, learner = MODELS[settings.model]
-    if settings.model == "points" and own.preset != "none":
-        module, learner = f"{module}.published", "PublishedLearner"
     return getattr(import_module(module), learner)(own, job, state)
+
+
+def _with_first_points(settings: Settings, job: Job) -> Job:
+    """A published recipe gets only the search that is asked for by name."""
+    are_points, points = settings.model == "points", job.scene.points
+    start = settings.points.start if are_points else "auto"
+    is_automatic = start == "auto" and getattr(settings, settings.model).preset == "none"
+    if is_automatic:
+        points = dense_points(job, partial(from_first_rank, job.ranks))
+    if start == "voxel" or (is_automatic and are_points and points is None):
+        points = seed_points(job)
+    return replace(job, scene=replace(job.scene, points=points))

@@ -12,6 +12,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Scene
 from recon.errors import InputError
 from recon.field.protocol import Job, Learner
+from recon.points.strategy import Strategy
 from recon.training.checkpoint import Checkpoint, checkpoint_path, checkpoint_paths, load_newest
 from recon.training.clock import Schedule
 from recon.training.folder import ELSEWHERE
@@ -93,7 +94,9 @@ def check_same_photos(saved: Checkpoint, scene: Scene, thumbnails: Tensor) -> No
         )
 
 
-def restore_learner(settings: Settings, job: Job, saved: Checkpoint, strategy: Any = None) -> Learner:
+def restore_learner(
+    settings: Settings, job: Job, saved: Checkpoint, strategy: Strategy[Any] | None = None
+) -> Learner:
     path = checkpoint_path(settings.folder, saved.position.step)
     try:
         return make_learner(settings, job, saved.learner, strategy)

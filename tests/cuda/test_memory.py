@@ -8,8 +8,7 @@ import torch
 
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.points.budget import BYTES_A_POINT, Budget
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.budget import BYTES_A_POINT, Budget, BudgetRule
 from recon.voxel import VoxelLearner, VoxelSettings
 from recon.voxel.sizes import GridBudget, pool_turns
 from tests.cuda.pretend import CPU, GPU, pretend_gpu
@@ -33,7 +32,7 @@ def job(monkeypatch):
 @pytest.mark.parametrize("gigabytes", [4, 8, 80])
 def test_a_large_job_fits_the_card_and_uses_a_fair_part_of_it(job, gigabytes):
     with pretend_gpu(free=gigabytes * GIB):
-        points = Budget(job, None).under(PointRecipe().for_work(STEPS, VIEWS)) * BYTES_A_POINT
+        points = Budget(job, None, BudgetRule()).for_length(STEPS / 3000) * BYTES_A_POINT
         budget, factor = GridBudget(VoxelSettings(), job), voxel_recipe().batch.factor(job)
         grid = budget.bytes_for(budget.under(voxel_recipe().for_work(STEPS, factor, VIEWS * PIXELS).size))
         pool = 4 * VIEWS * PIXELS / pool_turns(job, VIEWS * PIXELS)
@@ -45,7 +44,7 @@ def test_a_large_job_fits_the_card_and_uses_a_fair_part_of_it(job, gigabytes):
 
 def test_a_set_size_is_held_to_what_is_free(job):
     with pretend_gpu(free=GIB), pytest.raises(InputError, match=r"has 1\.0; lower points\.max_points"):
-        Budget(job, 10**6)
+        Budget(job, 10**6, BudgetRule())
 
 
 @pytest.mark.parametrize("caches", [(3000, 10**6), (10**6, 3000)])

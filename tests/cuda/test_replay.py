@@ -16,7 +16,10 @@ from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
 from recon.learning.replay import Replays
 from recon.points import PointLearner, PointSettings
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.batches import ImageSchedule
+from recon.points.parts import Parts
+from recon.points.strategy import DefaultStrategy, Strategy, duplicate
+from recon.points.strategy.bounds import Bounds
 from recon.voxel import VoxelLearner, VoxelSettings
 from tests.cuda.pretend import CPU, GPU, pretend_gpu
 from tests.emulator import Graph, emulate
@@ -32,10 +35,9 @@ def learner_of(model, device):
     """Within STEPS, points change their images' size, gain harmonics and densify; the grid is refined."""
     job = Job(ball_scene(6), device=device, steps=STEPS, optimizer=OptimizerSettings(eps=1e-6))
     if model == "points":
-        recipe = PointRecipe(
-            short_run=STEPS, interval=20, first_side=10, restraint_interval=3, pair_interval=8
-        )
-        return PointLearner(PointSettings(max_points=150, start="random"), job, recipe=recipe)
+        strategy = DefaultStrategy(interval=20, bounds=Bounds(interval=3))
+        parts = Parts(images=ImageSchedule(first_side=10), strategy=strategy, usual_batches=STEPS)
+        return PointLearner(PointSettings(max_points=150, start="random"), job, parts=parts)
     sizes = {"coarse_resolution": 8, "samples": 600, "coarse_samples": 600, "first_rays": 96}
     recipe = voxel_recipe(**sizes, short_run=STEPS, most_batch_factor=1, initial_alpha=0.01, later_prunes=())
     return VoxelLearner(
@@ -45,10 +47,11 @@ def learner_of(model, device):
 
 def overflow(learner):
     """Takes most of the room away. The next check of it gives it back."""
-    learner._replays.forget()
     if isinstance(learner, PointLearner):
-        learner._pairs.size = 10
+        learner.descent.replays.forget()
+        learner.descent.renderer.pairs.size = 10
     else:
+        learner._replays.forget()
         learner._size.room = int(learner._size.room * 0.4)
 
 
@@ -108,6 +111,32 @@ def test_training_follows_the_cpu_again_after_an_overflow(model):
     assert on_gpu[:31] == pytest.approx(on_cpu[:31], rel=0.01)
     assert on_gpu[31] != pytest.approx(on_cpu[31], rel=0.02)
     assert sum(on_gpu[32:]) == pytest.approx(sum(on_cpu[32:]), rel=0.05)
+
+
+def test_a_users_strategy_acts_between_replayed_steps():
+    class Drifting(Strategy):
+        def before_step(self, cloud, state, context):
+            if context.step == 9:
+                duplicate(cloud, torch.arange(5))
+
+        def after_step(self, cloud, state, context):
+            cloud.gaussians.means.add_(1e-3)
+
+    states, job = [], Job(ball_scene(2), steps=20)
+    for replayed in (True, False):
+        with (
+            emulate(),
+            mock.patch("recon.learning.replay.replays_work", return_value=replayed),
+            counting_replays() as replays,
+        ):
+            learner = PointLearner(
+                PointSettings(max_points=60, sh_degree=0), job, parts=Parts(strategy=Drifting())
+            )
+            for step in range(20):
+                learner.step(step, 0.5)
+            states.append(learner.state_dict())
+        assert (replays.call_count > 10) == replayed
+    torch.testing.assert_close(*map(numbers_of, states), rtol=0, atol=0)
 
 
 class Operators(TorchDispatchMode):

@@ -16,7 +16,8 @@ from recon.kernels.checks import run_check
 from recon.learning.photos import DevicePhotos
 from recon.learning.recipe import SHARED
 from recon.points import PointLearner, PointSettings
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.parts import Parts
+from recon.points.strategy import DefaultStrategy
 from recon.training import pictures
 from recon.training.metrics import evaluate
 from recon.training.settings import load_settings
@@ -30,7 +31,9 @@ pytestmark = pytest.mark.emulated
 STEPS, INTERVAL = 30, 8
 LEARNERS = {
     "points": partial(
-        PointLearner, PointSettings(max_points=200, start="random"), recipe=PointRecipe(interval=INTERVAL)
+        PointLearner,
+        PointSettings(max_points=200, start="random"),
+        parts=Parts(strategy=DefaultStrategy(interval=INTERVAL)),
     ),
     "voxel": partial(
         VoxelLearner,

@@ -11,12 +11,12 @@ from recon.data.read_ahead import ReadAhead
 from recon.field.protocol import Job
 from recon.field.ranks import Ranks
 from recon.points import PointLearner, PointSettings
-from recon.points.batches import ImageBatches
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.batches import ImageBatches, ImageSchedule
 from recon.voxel import VoxelLearner, VoxelSettings
 from recon.voxel.sizes import pool_turns
 from recon.voxel.turns import Turns
 from tests.field.scenes import SMALL_GRID, ball_scene
+from tests.points.clouds import context_of
 from tests.training.support import differences
 
 VIEWS, PHOTO_BYTES = 24, 4 * 24**2
@@ -76,11 +76,12 @@ def test_a_rank_reads_its_own_next_views_and_each_only_once(scene, reads):
     ranks = Ranks()
     ranks.rank, ranks.size = 1, 2
     job = Job(scene, steps=30, batches_per_step=2, ranks=ranks)
-    batches, used = ImageBatches(job, PointSettings(), PointRecipe()), []
+    context = context_of(job)
+    batches, used = ImageBatches(context, ImageSchedule()), []
     reads.clear()
     for number in (number for step in range(3) for number in job.batches(step)):
         known = [view for view, _ in reads]
-        used.append(batches.choose(number, 0, PointRecipe()).view)
+        used.append(batches.choose(number, context).view)
         assert len(used) == 1 or used[-1] in known
     assert len(reads) == len(set(reads)) == len(used) + 4
 

@@ -1,11 +1,12 @@
 """Sizes and schedules follow the work that a run does."""
 
+from dataclasses import replace
+
 import pytest
 
 from recon.field.protocol import Job
 from recon.learning.schedule import expected_batches
-from recon.points.budget import BYTES_A_POINT, Budget
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.budget import BYTES_A_POINT, Budget, BudgetRule
 from recon.voxel.recipe import Recipe as VoxelRecipe
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.sizes import GridBudget
@@ -36,9 +37,11 @@ def test_the_nearer_of_two_limits_decides():
 
 
 def test_the_point_budget_rises_to_millions_and_stops_at_half_the_memory(job, monkeypatch):
+    job = replace(job, scene=replace(job.scene, train=job.scene.train * 100))
+
     def budgets(gigabytes):
         with_memory(monkeypatch, gigabytes)
-        return [Budget(job, None).under(PointRecipe().for_work(batches, 100)) for batches in LENGTHS]
+        return [Budget(job, None, BudgetRule()).for_length(batches / 3000) for batches in LENGTHS]
 
     roomy = budgets(80)
     assert roomy == sorted(set(roomy)) and roomy[-1] > 3e6
@@ -66,9 +69,3 @@ def test_a_grid_that_slows_a_timed_run_down_keeps_the_rates_of_the_steps_that_it
     planned, as_taken = (VoxelRecipe().for_work(batches, 1, 10**6).decay for batches in (90_000, 15_000))
     rate = planned.factor(0.2, 15_000, is_fine=True)
     assert rate == as_taken.factor(0.2, 15_000, is_fine=True) > planned.factor(0.2, 90_000, is_fine=True)
-
-
-def test_after_hundreds_of_passes_more_steps_cover_no_more_ground_and_add_no_points_to_a_pixel():
-    long, longer = (PointRecipe().for_work(batches, 50) for batches in (16_000, 64_000))
-    assert 4 * longer.rate_factor == pytest.approx(long.rate_factor)
-    assert longer.points_a_pixel == long.points_a_pixel < PointRecipe().for_work(16_000, 200).points_a_pixel

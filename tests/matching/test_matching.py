@@ -6,11 +6,12 @@ import torch
 from recon.data.camera import Lens
 from recon.data.scene import Photo, Points, Scene, View
 from recon.field.protocol import Job
+from recon.init.model import DENSE_FROM
+from recon.init.search import dense_points
 from recon.matching.plates import plate_of
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe
 from recon.matching.sky import sky_of
-from recon.training.seeding import dense_points
 from tests.matching.yard import GROUND, RADIUS, misses, yard_scene, yard_view
 
 
@@ -88,7 +89,7 @@ def test_photos_close_together_are_matched_only_if_they_are_a_handful_with_no_po
 
 
 def test_a_dense_cloud_loses_its_doubtful_points_and_equal_ones_alike():
-    count = Recipe().enough_points
+    count = DENSE_FROM
     places = torch.arange(count)[:, None].expand(-1, 3) / count
 
     def kept(confidence):

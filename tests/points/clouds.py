@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import torch
 
+from recon.background.model import Background
 from recon.data.camera import Camera, Lens
-from recon.points import Gaussians
+from recon.points import Gaussians, PointSettings
+from recon.points.budget import Budget, BudgetRule
+from recon.points.context import Context
 
 LENSES = {
     "pinhole": Lens(),
@@ -39,3 +42,7 @@ def assert_near(actual, expected, tolerance=1e-3):
     """Relative to the whole tensor: one pixel on the other side of the 1/255 cut must not fail a test."""
     assert actual.shape == expected.shape
     assert (actual - expected).norm() <= tolerance * expected.norm() + 1e-12
+
+
+def context_of(job):
+    return Context.of(job, PointSettings(), Background(job, 0), Budget(job, 1000, BudgetRule()), 3000)

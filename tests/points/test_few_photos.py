@@ -4,13 +4,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from recon.background.dome import PhotoDome
 from recon.data.scene import Points
 from recon.field.protocol import Job
 from recon.learning.few_photos import scarcity
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
 from recon.points.dropout import Dropout, drop
-from recon.points.recipe import Recipe
+from recon.points.parts import Parts
+from recon.points.strategy import DefaultStrategy
 from tests.field.scenes import WHITE, fit
 from tests.matching.yard import yard_scene, yard_view
 from tests.points.clouds import random_cloud
@@ -19,7 +21,8 @@ from tests.training.support import differences
 
 def yard_learner(positions, state=None, most=800):
     job = Job(replace(yard_scene(size=32), points=Points(positions)), steps=60)
-    return PointLearner(PointSettings(max_points=most), job, state, Recipe(interval=3, dome_from=800))
+    parts = Parts(strategy=DefaultStrategy(interval=3), dome=PhotoDome(least_budget=800))
+    return PointLearner(PointSettings(max_points=most), job, state, parts)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,7 @@ def test_near_gaussians_neither_stay_in_the_sky_nor_reach_into_it():
     learner = yard_learner(torch.cat([0.4 * above + ball, above + ball]), most=4000)
     for step in range(4):
         learner.step(step, 0.0)
-    learner._cloud.gaussians.log_scales[:] = 0
+    learner.cloud.gaussians.log_scales[:] = 0
     learner.step(4, 0.0)
     gaussians = learner.field.gaussians
     assert (gaussians.means - above).norm(dim=1).min() > 0.2

@@ -7,14 +7,15 @@ import torch
 from recon.data.scene import Points, Scene
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
+from recon.init.distant import with_distant_points
+from recon.init.model import confidence_of
+from recon.init.search import seed_points
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
-from recon.points.cloud import Cloud
-from recon.points.distant import with_distant_points
-from recon.points.initial import confidence_of
-from recon.points.recipe import Recipe
+from recon.points.parts import Parts
 from recon.points.shapes import Restraint, restrain
-from recon.training.seeding import seed_points
+from recon.points.strategy import DefaultStrategy
+from recon.points.strategy.bounds import Bounds
 from tests.field.scenes import ball_scene, ball_view, fit
 from tests.points.clouds import random_cloud
 from tests.training.support import leaves
@@ -22,7 +23,7 @@ from tests.training.support import leaves
 
 def learner_from(points, **settings):
     job = Job(replace(ball_scene(4), points=points), steps=40)
-    return PointLearner(PointSettings(**settings), job, recipe=Recipe(interval=4))
+    return PointLearner(PointSettings(**settings), job, parts=Parts(strategy=DefaultStrategy(interval=4)))
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_no_gaussian_grows_to_reach_a_camera():
     gaussians = learner.field.gaussians
     gaussians.log_scales[:, 0] = 1.0
     cameras = torch.tensor([view.camera.position.tolist() for view in ball_scene(4).train])
-    limits = Recipe().largest_scale * torch.cdist(gaussians.means, cameras).amin(1)
+    limits = Bounds().largest_scale * torch.cdist(gaussians.means, cameras).amin(1)
     learner.step(0, 0.0)
     torch.testing.assert_close(gaussians.log_scales[:, 0].exp(), limits)
 
@@ -62,7 +63,7 @@ def test_distant_points_fill_only_what_shows_no_point():
     view = ball_view(0, size=48)
     origins, directions = view.camera.rays()
     lower_half = (origins + directions)[24:].flatten(0, 1)
-    points = with_distant_points(Points(lower_half), Scene([view]), Recipe(sky_depth=4.0))
+    points = with_distant_points(Points(lower_half), Scene([view]))
     assert torch.equal(points.positions[: len(lower_half)], lower_half)
     pixels, depths = view.camera.project(points.positions[len(lower_half) :])
     assert len(pixels) == 11 * 24 and pixels[:, 1].max() < 22  # 12 rows of cells, less one as a margin
@@ -110,16 +111,31 @@ def test_needles_are_shortened_and_discs_stay_flat(backend, in_full):
 
 
 def test_training_bounds_the_least_size_and_the_elongation():
-    learner, recipe = learner_from(Points(random_cloud(50, spread=0.1).means)), Recipe()
+    learner, bounds = learner_from(Points(random_cloud(50, spread=0.1).means)), Bounds()
     learner.field.gaussians.log_scales[:, 1:] = -20
-    gaussians = fit(learner, recipe.restraint_interval).gaussians
+    gaussians = fit(learner, bounds.interval).gaussians
     least, middle, longest = gaussians.log_scales.exp().sort(1).values.T
-    assert (longest / middle).max() < 1.001 * recipe.most_elongation
-    assert least.min() > 0.5 * recipe.least_pixels / ball_view(0).camera.fx
+    assert (longest / middle).max() < 1.001 * bounds.most_elongation
+    assert least.min() > 0.5 * bounds.least_pixels / ball_view(0).camera.fx
 
 
 @pytest.mark.parametrize(
     ("optimizer", "fades"), [({}, True), ({"rates": {"opacity": 0}}, False), ({"name": "sgd"}, False)]
 )
 def test_opacity_fades_only_where_the_optimizer_can_restore_it(optimizer, fades):
-    assert (Cloud(random_cloud(2), OptimizerSettings(**optimizer), Recipe()).opacity_step > 0) == fades
+    def opacity_after_a_round(decay):
+        job = Job(ball_scene(4), steps=80, optimizer=OptimizerSettings(**optimizer))
+        parts = Parts(strategy=DefaultStrategy(interval=4, bounds=Bounds(opacity_decay=decay)))
+        return fit(PointLearner(PointSettings(max_points=60), job, parts=parts), 8).gaussians.opacity_logits
+
+    assert (opacity_after_a_round(0.035).sum() < opacity_after_a_round(0).sum()) == fades
+
+
+def test_a_longer_run_takes_smaller_steps_that_still_fall_to_the_end():
+    def rates(steps, progress):
+        learner = PointLearner(PointSettings(max_points=10), Job(ball_scene(4), steps=steps))
+        learner.step(0, progress)
+        return torch.tensor(list(learner.cloud.learning_rates.values()))
+
+    assert (rates(1000, 0) > rates(8000, 0)).all() and (rates(8000, 0) > rates(64_000, 0)).all()
+    assert torch.equal(rates(100, 0), rates(1000, 0)) and (rates(1000, 1) < rates(1000, 0) / 10).all()

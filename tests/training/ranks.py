@@ -15,6 +15,7 @@ from recon.training import loop
 from recon.training.devices import common_device
 from recon.training.distributed import join_ranks
 from recon.training.settings import load_settings
+from tests.points.strategies import Splitting
 from tests.training.support import SMALL, shrink_recipes
 
 STEPS, STOP = 40, 13
@@ -72,6 +73,12 @@ def together(scene, folder):
             with suppress(KeyboardInterrupt):
                 train(settings(model, scene, folder / f"{model}-{name}"), signal.SIGTERM)
         train(settings(model, scene, folder / f"{model}-resumed"), resume=True)
+    own = settings("points", scene, folder / "own")
+    found["own strategy"] = train(own, strategy=Splitting()).field.state_dict()
+    own = settings("points", scene, folder / "own-resumed")
+    with suppress(KeyboardInterrupt):
+        train(own, signal.SIGTERM, strategy=Splitting())
+    train(own, resume=True, strategy=Splitting())
     found["corrections"] = surveyed(scene, folder / "surveyed")
     timed = train(settings("points", scene, folder / "timed", train__max_minutes=0.01))
     found["timed"] = timed.step, timed.field.state_dict()

@@ -4,7 +4,8 @@ from functools import partial
 
 import torch
 
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.parts import PRESETS, Parts
+from recon.points.strategy import DefaultStrategy
 from recon.training.checkpoint import checkpoint_paths
 from tests.voxel.recipes import voxel_recipe
 
@@ -14,9 +15,14 @@ SMALL = {
 }
 
 
+def use_parts(monkeypatch, **parts):
+    """In the place of the point field's default ones."""
+    monkeypatch.setitem(PRESETS, "none", lambda job: Parts(**parts))
+
+
 def shrink_recipes(monkeypatch):
     """Brings densification and upsampling within reach of a few cheap steps."""
-    monkeypatch.setattr("recon.points.learner.Recipe", partial(PointRecipe, interval=25))
+    use_parts(monkeypatch, strategy=DefaultStrategy(interval=25))
     voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
     monkeypatch.setattr("recon.voxel.coarse.Recipe", voxel)
     monkeypatch.setattr("recon.voxel.learner.Recipe", voxel)

@@ -10,11 +10,10 @@ import torch
 from recon.data import Points
 from recon.data.sampling import subject_pixels
 from recon.field.protocol import Job
+from recon.init.distant import with_distant_points
+from recon.init.search import seed_points
 from recon.points import PointLearner, PointSettings
-from recon.points.distant import with_distant_points
-from recon.points.recipe import Recipe as PointRecipe
 from recon.points.shapes import camera_distances, camera_positions
-from recon.training.seeding import seed_points
 from recon.voxel.bounds import find_space
 from recon.voxel.settings import VoxelSettings
 from tests.data import captures
@@ -69,4 +68,4 @@ def test_a_model_may_grow_with_the_ground_that_was_flown(scene):
 
 
 def test_no_sky_is_put_under_the_ground(scene):
-    assert len(with_distant_points(Points(torch.zeros(1, 3)), scene, PointRecipe())) == 1
+    assert len(with_distant_points(Points(torch.zeros(1, 3)), scene)) == 1

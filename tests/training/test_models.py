@@ -10,13 +10,14 @@ import torch
 from PIL import Image
 
 from recon.errors import InputError
-from recon.points.recipe import Recipe as PointRecipe
+from recon.points.budget import BudgetRule
+from recon.points.strategy import DefaultStrategy
 from recon.training.checkpoint import VERSION, checkpoint_path
 from recon.training.loop import train
 from recon.training.models import MODELS
 from recon.training.run import load_run
 from recon.training.settings import dotted, load_settings
-from tests.training.support import SMALL, differences, leaves, signal_at, stored
+from tests.training.support import SMALL, differences, leaves, signal_at, stored, use_parts
 from tests.voxel.recipes import voxel_recipe
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "checkpoints"
@@ -61,7 +62,6 @@ def test_test_photos_and_previews_leave_no_trace_in_the_model(
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configure, monkeypatch, model):
-    points = partial(PointRecipe, interval=5, short_run=40, pixels_a_point=0.1)
     voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
     limited_by_steps = partial(
         voxel,
@@ -71,7 +71,12 @@ def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configur
         full_rate_batches=20,
         rays_between_events=1000,
     )
-    monkeypatch.setattr("recon.points.learner.Recipe", points)
+    use_parts(
+        monkeypatch,
+        strategy=DefaultStrategy(interval=5),
+        budget=BudgetRule(pixels_a_point=0.1),
+        usual_batches=40,
+    )
     monkeypatch.setattr("recon.voxel.learner.Recipe", limited_by_steps)
     options, progress = {"model": model, "points__start": "random"}, []
     short = train(configure(**options, train__steps=40)).metrics

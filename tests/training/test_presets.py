@@ -1,14 +1,14 @@
 """The published recipes."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 
 from recon.data.scene import Points
 from recon.field.protocol import Job
-from recon.points import PointSettings, published
+from recon.points import PointLearner, PointSettings, parts
+from recon.points.strategy import PublishedStrategy
 from recon.training.loop import train
 from recon.training.settings import resolved
 from recon.voxel.published import DVGO
@@ -25,16 +25,20 @@ PRESETS = {
 
 @pytest.fixture(autouse=True)
 def short_intervals(monkeypatch):
-    for name, value in {"DENSIFY_AFTER": 10, "RESET_INTERVAL": 40, "RANDOM_POINTS": 200}.items():
-        monkeypatch.setattr(published, name, value)
-    monkeypatch.setattr(published, "PublishedRecipe", partial(published.PublishedRecipe, interval=10))
+    def quick(job):
+        published = parts.published_parts(job)
+        initializer = replace(published.initializer, most_random=200)
+        strategy = PublishedStrategy(interval=10, densify_from=10, reset_interval=40)
+        return replace(published, initializer=initializer, strategy=strategy)
+
+    monkeypatch.setitem(parts.PRESETS, "3dgs", quick)
     small = voxel_recipe(DVGO, coarse_resolution=8, first_rays=256, initial_alpha=1e-2)
     monkeypatch.setattr("recon.voxel.learner.DVGO", small)
 
 
 def splatting(steps):
     scene = replace(ball_scene(), points=Points(random_cloud(100, spread=0.2).means))
-    return published.PublishedLearner(PointSettings(), Job(scene, steps=steps))
+    return PointLearner(PointSettings(preset="3dgs"), Job(scene, steps=steps))
 
 
 @pytest.mark.parametrize(("model", "steps"), [("points", 30_000), ("voxel", 25_000)])

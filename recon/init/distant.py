@@ -1,24 +1,23 @@
 """Points for the sky, and whatever else the scene's own points leave out."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recon.background.sky import SKY_TERMS
 from recon.data.normalise import capture_radius, is_wide
 from recon.data.sampling import spread_views
 from recon.data.scene import Points, Scene, View
-from recon.matching.plates import plate_of
-from recon.points.dome import dome
-from recon.points.gaussians import SH_0, Gaussians
-from recon.points.initial import joined
-from recon.points.recipe import Recipe
+from recon.init.model import joined
+
+DEPTH = 4.0  # in the capture's radii
+SIDE = 24  # of the grid over a photo whose empty cells get distant points
+VIEWS = 16
+LOWEST = -0.3  # in a wide capture: the sine of a point's angle above the horizon
 
 
-def with_distant_points(points: Points, scene: Scene, recipe: Recipe) -> Points:
+def with_distant_points(points: Points, scene: Scene) -> Points:
     """Adds points far behind the parts of the photos that show no point.
 
     Without them, the nearest points fill those parts by drifting towards the cameras, where they hide the
@@ -26,29 +25,19 @@ def with_distant_points(points: Points, scene: Scene, recipe: Recipe) -> Points:
     A flight gets none below it, where they would only show through the ground.
     """
     cameras, found = [view.camera for view in scene.train], []
-    depth = recipe.sky_depth * capture_radius(cameras)
-    lowest = recipe.lowest_sky if is_wide(cameras) else -math.inf
-    for view in spread_views(scene.train, recipe.sky_views):
-        origins, directions, colors = _gaps(points.positions, view, recipe)
+    depth = DEPTH * capture_radius(cameras)
+    lowest = LOWEST if is_wide(cameras) else -math.inf
+    for view in spread_views(scene.train, VIEWS):
+        origins, directions, colors = _gaps(points.positions, view)
         is_sky = normalize(directions) @ directions.new_tensor(scene.up) > lowest
         found.append(Points(origins + depth * directions, colors).select(is_sky))
     return joined(points, *found)
 
 
-def dome_around(views: list[View], recipe: Recipe) -> Gaussians:
-    """In the colours that the photos show in like directions. It fills the holes in new views."""
-    plates = [plate_of(view, recipe.sky_side) for view in views]
-    directions = torch.cat([normalize(plate.directions[plate.solid]) for plate in plates])
-    colors = torch.cat([plate.color.permute(1, 2, 0)[plate.solid] for plate in plates])
-    black = dome(torch.zeros(SKY_TERMS, 3), views)
-    weights = (recipe.dome_sharpness * normalize(black.means) @ directions.T).softmax(1)
-    return replace(black, sh_dc=(weights @ colors - 0.5) / SH_0)
-
-
-def _gaps(positions: Tensor, view: View, recipe: Recipe) -> tuple[Tensor, Tensor, Tensor]:
+def _gaps(positions: Tensor, view: View) -> tuple[Tensor, Tensor, Tensor]:
     """The origins, directions and colours of rays that pass no point."""
     camera, photo = view.camera, view.photo()
-    cell = math.sqrt(camera.width * camera.height) / recipe.sky_side
+    cell = math.sqrt(camera.width * camera.height) / SIDE
     grid = camera.resized(math.ceil(camera.width / cell), math.ceil(camera.height / cell))
     size = torch.tensor([grid.width, grid.height])
     places, depths = grid.project(positions)

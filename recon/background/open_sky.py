@@ -7,17 +7,19 @@ from torch import Tensor
 from recon.data.scene import Scene
 from recon.matching.plates import Plate, plate_of, sample
 from recon.matching.sky import sky_of
-from recon.points.recipe import Recipe
+
+SIDE = 150  # of the shrunken photos
+LEAST_SKY = 0.02  # of a photo
+NEAREST = 3.0  # the depth up to which a ray to the sky meets nothing
 
 
 class OpenSky:
-    def __init__(self, scene: Scene, recipe: Recipe) -> None:
-        self._nearest = recipe.nearest_sky
+    def __init__(self, scene: Scene) -> None:
         self._angles: dict[Plate, Tensor] = {}  # (1, H, W): from each pixel to the sky
         for view in scene.train:
-            plate = plate_of(view, recipe.open_sky_side)
+            plate = plate_of(view, SIDE)
             sky = sky_of(plate, torch.tensor(scene.up, dtype=torch.float32))
-            if sky.float().mean() > recipe.least_sky:
+            if sky.float().mean() > LEAST_SKY:
                 pixels = torch.from_numpy(ndimage.distance_transform_edt(~sky.numpy())).float()
                 self._angles[plate] = pixels[None] / plate.camera.fx
 
@@ -27,5 +29,5 @@ class OpenSky:
         for plate, angles in self._angles.items():
             places, inside, inverse = plate.locate(means)
             across = sample(angles.to(means), places)[0] / inverse
-            distances = distances.minimum(across.where(inside & (inverse * self._nearest > 1), torch.inf))
+            distances = distances.minimum(across.where(inside & (inverse * NEAREST > 1), torch.inf))
         return distances
