@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from recon.data import Camera, Scene, SceneSettings, load_scene
     from recon.errors import InputError
+    from recon.export.splat_files import load_splats, save_splats
     from recon.field.protocol import Rendering
     from recon.field.surface import Surface
     from recon.points.gaussians import Gaussians
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from recon.training.run import Run, load_run
     from recon.training.settings import Settings, load_settings
     from recon.voxel import VoxelGrid, march_rays
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Camera",
@@ -37,15 +40,18 @@ __all__ = [
     "load_run",
     "load_scene",
     "load_settings",
+    "load_splats",
     "march_rays",
     "rasterization",
     "rasterize",
+    "save_splats",
     "train",
 ]
 
 _HOMES = {
     "recon.data": ("Camera", "Scene", "SceneSettings", "load_scene"),
     "recon.errors": ("InputError",),
+    "recon.export.splat_files": ("load_splats", "save_splats"),
     "recon.field.protocol": ("Rendering",),
     "recon.field.surface": ("Surface",),
     "recon.points": ("Gaussians", "rasterization", "rasterize"),

@@ -32,6 +32,8 @@ def test_the_documented_examples_do_what_they_say(tmp_path, monkeypatch):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", DOCS, re.DOTALL):
         exec(example, names)
+    assert 0 < len(recon.load_splats(names["files"][0])) < len(names["splats"])
+    assert len(recon.load_splats("pair.sog")) == 2 * len(names["middle"]) > 0
     losses = names["losses"]
     assert len(losses) == 100 and sum(losses[-10:]) < sum(losses[:10])
     assert float(names["depth"][60:80, 60:100].median()) == pytest.approx(3.9, abs=0.7)

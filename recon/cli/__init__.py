@@ -10,11 +10,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 
 from tqdm import tqdm
 
+from recon import __version__
 from recon.console import expendable
 from recon.errors import InputError
 
@@ -52,7 +52,7 @@ def _run(arguments: list[str]) -> int:
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     """Imports only the chosen command, so that none pays for another's libraries."""
     parser = argparse.ArgumentParser(prog="recon", description="Radiance fields from posed photos.")
-    parser.add_argument("--version", action="version", version=f"recon {version('recon')}")
+    parser.add_argument("--version", action="version", version=f"recon {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in [chosen] if chosen in COMMANDS else COMMANDS:
         source = Path(__file__).with_name(f"{name}.py").read_text(encoding="utf-8")

@@ -27,7 +27,6 @@ from recon.cli.source import (
     add_selection_options,
     add_source_options,
     open_source,
-    selection_of,
     user_path,
     within,
 )
@@ -39,7 +38,7 @@ from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, tra
 from recon.export.ownership import begins_with
 from recon.export.paths import Tour
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
-from recon.export.selection import selected
+from recon.export.selection import Selection, selected
 from recon.export.video import write_video
 from recon.field.protocol import Rendering
 from recon.training.out_of_memory import advice_on_memory
@@ -122,7 +121,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--output {output}: give an .mp4 file, or a folder for PNG images.")
     if not args.overwrite:
         refuse_to_overwrite(output)
-    source = selected(source, selection_of(source, args))
+    source = selected(source, Selection.of(source, args.subject, args.clean, args.bounds))
     if source.focus and args.path == "orbit":
         cameras, fps = _cameras(source, args)
     frames = _frames(source, cameras, args.channels)

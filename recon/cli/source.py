@@ -2,32 +2,30 @@
 
 import argparse
 import logging
-import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from recon.data import Camera, Points, Scene, SceneSettings, Similarity, load_scene
 from recon.data.limits import FEWER_SPLATS
-from recon.data.splats import is_splat_file, read_splats
+from recon.data.splats import is_splat_file
 from recon.data.splats.sog import META
 from recon.errors import InputError
-from recon.export.asset import AXES, Asset
+from recon.export.asset import AXES, BACKGROUNDS, Asset
 from recon.export.fusion import COARSEST, FINEST, RESOLUTION
 from recon.export.nerfstudio import input_from_nerfstudio, transforms_json
-from recon.export.regions import Box
-from recon.export.selection import Selection
-from recon.export.turning import turned_gaussians
-from recon.field.protocol import Color
+from recon.export.selection import FARTHEST
+from recon.export.splat_files import framing_transform, read_gaussian_file
 from recon.points import Gaussians, PointField
 from recon.training.devices import pick_device
+from recon.training.exporting import find_photos
 from recon.training.out_of_memory import advice_on_memory
 from recon.training.run import Run, load_run
 
-BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat)"
 TOO_LARGE = f"recon ran out of memory with this model. {FEWER_SPLATS}"  # where no option can help
 SMALL_MODEL = 100_000  # primitives, which take less than Python and torch do
@@ -51,11 +49,8 @@ class Source(Asset):
 
     def photos(self, downscale: float | None = None) -> Scene | None:
         """The capture with its cameras in this frame, or None if it is not to be found."""
-        if self.scene_settings is None or not self.scene_settings.path.exists():
-            return None
-        changes = {"points": None} | ({"downscale": downscale} if downscale else {})
-        scene = load_scene(self.scene_settings.model_copy(update=changes), self.transform)
-        return scene if self.run is None else self.run.corrected(scene)
+        scene = find_photos(self.scene_settings, self.transform, downscale) if self.scene_settings else None
+        return self.run.corrected(scene) if self.run and scene else scene
 
 
 def within(kind: type, low: float, high: float) -> Callable[[str], float]:
@@ -69,20 +64,11 @@ def within(kind: type, low: float, high: float) -> Callable[[str], float]:
     return number
 
 
-COORDINATE = within(float, -1e15, 1e15)
+COORDINATE = within(float, -FARTHEST, FARTHEST)
 
 
 def user_path(text: str) -> Path:
     return Path(text).expanduser()
-
-
-def photos_if_sound(source: Source) -> Scene | None:
-    """For a command that does its work without them too."""
-    try:
-        return source.photos()
-    except InputError as error:
-        log.warning("Going on without the photos. %s", error)
-        return None
 
 
 def add_source_options(parser: argparse.ArgumentParser, *, up: bool = True, background: bool = True) -> None:
@@ -124,40 +110,19 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def selection_of(source: Source, args: argparse.Namespace) -> Selection:
-    box = None
-    if args.bounds:
-        low, high = source.transform.to_normalised(np.reshape(args.bounds, (2, 3)))
-        if not (low < high).all():
-            raise InputError("--bounds takes the least x, y and z, and then the greatest.")
-        box = Box((low + high) / 2, high - low, np.eye(3))
-    if (args.subject or args.clean) and not source.cameras:
-        flag = "--subject" if args.subject else "--clean"
-        raise InputError(
-            f"{flag} needs the cameras, and {source.path} has none. Name its capture with --scene."
-        )
-    return Selection(args.subject, args.clean, box)
-
-
 @advice_on_memory(TOO_LARGE)
 def open_source(path: Path, args: argparse.Namespace, dataparser_transforms: Path | None = None) -> Source:
     """`dataparser_transforms` takes a splat file from nerfstudio's frame to its capture's."""
     if dataparser_transforms and not (is_splat_file(path) and args.scene):
         raise InputError("--dataparser-transforms goes with a splat file from nerfstudio, and with --scene.")
     source = _open_splats(path, args, dataparser_transforms) if is_splat_file(path) else _open_run(path, args)
-    up, background = AXES.get(args.up, source.up), BACKGROUNDS.get(args.background, source.background)
-    return replace(source, up=up, background=background)
+    return source.shown_with(args.up, args.background)
 
 
 def _open_run(path: Path, args: argparse.Namespace) -> Source:
     run = load_run(path, args.device)
     return Source(
-        title=run.folder.resolve().name,
-        field=run.field,
-        transform=run.transform,
-        up=run.up,
-        background=run.background,
-        cameras=run.train_cameras,
+        **vars(run.asset()),
         path=path,
         scene_settings=run.settings.scene.model_copy(update={"path": args.scene} if args.scene else {}),
         run=run,
@@ -165,19 +130,14 @@ def _open_run(path: Path, args: argparse.Namespace) -> Source:
 
 
 def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Path | None) -> Source:
-    file = read_splats(path)
-    if file.points.splat is None or len(file.points) == 0:
-        raise InputError(
-            f"{path} holds no Gaussians. Give a splat file. A PLY of them has scale_0, rot_0 and opacity, "
-            "and colours as f_dc_0 or red."
-        )
+    file = read_gaussian_file(path)
     settings, cameras = args.scene and SceneSettings.model_validate({"path": args.scene}), {}
     if settings:
         scene = load_scene(settings)
         transform, up, cameras = scene.transform, scene.up, {view.name: view.camera for view in scene.train}
     else:
         transform, up = (
-            _framing_transform(file.points.positions.numpy()),
+            framing_transform(file.points.positions.numpy()),
             AXES["-y"] if file.up is None else file.up,
         )
     to_input = np.eye(4)
@@ -211,15 +171,4 @@ def _normalised(points: Points, to_input: np.ndarray, transform: Similarity) -> 
     unturned = Similarity((transform.centre - to_input[:3, 3]) @ turn / scale, transform.scale * scale)
     points = unturned.to_normalised(points)
     gaussians = Gaussians(means=points.positions, **(points.splat or {}))
-    return gaussians if (turn == np.eye(3)).all() else turned_gaussians(gaussians, turn)
-
-
-def _framing_transform(positions: np.ndarray) -> Similarity:
-    """A frame in which a camera at distance 1 sees an object whole, or the dense middle of a larger scene."""
-    low, high = np.percentile(positions, [10, 90], axis=0)
-    centre = (low + high) / 2
-    half, most = np.percentile(np.linalg.norm(positions - centre, axis=1), [50, 98])
-    if most > 4 * half:
-        centre = np.median(positions, axis=0)
-        most = np.median(np.linalg.norm(positions - centre, axis=1))
-    return Similarity(centre, math.sin(math.radians(19)) / most if most > 0 else 1.0)
+    return gaussians if (turn == np.eye(3)).all() else gaussians.transformed(turn).to(torch.float32)

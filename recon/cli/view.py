@@ -12,7 +12,8 @@ import argparse
 from contextlib import closing
 from functools import partial
 
-from recon.cli.source import HELP, TOO_LARGE, add_source_options, open_source, photos_if_sound, user_path
+from recon.cli.source import HELP, TOO_LARGE, add_source_options, open_source, user_path
+from recon.training.exporting import if_sound
 from recon.training.out_of_memory import advice_on_memory
 from recon.viewer.page import Viewer
 from recon.viewer.photos import PhotoSet
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     photo_set = PhotoSet(
-        source.cameras, source.run.test_cameras if source.run else {}, partial(photos_if_sound, source)
+        source.cameras, source.run.test_cameras if source.run else {}, partial(if_sound, source.photos)
     )
     with closing(Viewer(args.port)) as viewer:
         viewer.stage(source, photo_set, rates=bool(source.run))

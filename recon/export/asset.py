@@ -1,12 +1,14 @@
 """A field together with all that is needed to show it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from recon.data.camera import Camera, fitted
 from recon.data.scene import Similarity
+from recon.errors import InputError
 from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
 from recon.export.pictures import spread
 from recon.export.viewpoints import covering_numbers
@@ -14,6 +16,7 @@ from recon.field.protocol import Color, Field
 from recon.points import PointField
 
 FAR_OUT = 3  # from the origin; no camera of an orbit is
+BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 AXES = {
     sign + name: float(f"{sign}1") * axis
     for sign in ("", "-")
@@ -37,6 +40,17 @@ class Asset:
     def splats(self) -> PointField | None:
         """The field, if it is made of Gaussians. Any other must be distilled for a splat file."""
         return self.field if isinstance(self.field, PointField) else None
+
+    def shown_with(self, up: str | None, background: str | None) -> Self:
+        """Either may be the name of another."""
+        for option, name, names in (("up", up, AXES), ("background", background, BACKGROUNDS)):
+            if name is not None and name not in list(names):
+                raise InputError(f"{option} cannot be {name!r}. Choose from: {', '.join(names)}.")
+        return replace(
+            self,
+            up=AXES[up] if up else self.up,
+            background=BACKGROUNDS[background] if background else self.background,
+        )
 
     def viewpoints(self, usual: int, longest_side: float = math.inf) -> list[Camera]:
         """Cameras that show all of the field: a `sample`, and more if the scene is too large for that."""

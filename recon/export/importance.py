@@ -35,6 +35,12 @@ class Importance:
             totals[rows] += shares[:, None] * harmonics(directions)
         return cls(weights / len(cameras), effects / len(cameras), totals / weights.clamp_min(1e-30)[:, None])
 
+    @classmethod
+    def without_views(cls, gaussians: Gaussians) -> "Importance":
+        """Each counts by its opacity, and is seen from all sides."""
+        opacities = gaussians.opacity_logits[:, 0].sigmoid()
+        return cls(opacities, opacities, opacities.new_zeros(len(gaussians), 15))
+
     def most_needed(self, count: int) -> Tensor:
         """Their rows, in order. The share counts a little, for what differs only in hue."""
         needs = self.effects + 0.01 * self.weights

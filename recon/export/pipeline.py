@@ -19,7 +19,7 @@ from recon.export.meshing import simplified, simplified_solid
 from recon.export.selection import Selection, bounds_text, selected
 from recon.export.splat_writer import QUALITIES, SplatWriter
 from recon.export.surfaces import ColoredMesh, write_glb, write_obj, write_ply, write_stl
-from recon.export.turning import turned_camera, turned_gaussians, upright_turn
+from recon.export.turning import turned_camera, upright_turn
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.points import PointField
@@ -102,7 +102,7 @@ def _write_splats(asset: Asset, request: Request, path: Path) -> Exported:
 
 
 def _turned(splats: PointField, turn: np.ndarray) -> PointField:
-    return replace(splats, gaussians=turned_gaussians(splats.gaussians, turn))
+    return replace(splats, gaussians=splats.gaussians.transformed(turn).to(splats.gaussians.means.dtype))
 
 
 def _write_cloud(asset: Asset, request: Request, path: Path) -> Exported:

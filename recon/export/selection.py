@@ -1,6 +1,7 @@
 """Keeps a part of a field: its subject, a box, or what enough views support."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from recon.points import PointField
 from recon.points.gaussians import rotation_matrices
 
 DEPTH_VIEWS, DEPTH_SIDE = 48, 240
+FARTHEST = 1e15  # of a coordinate that a user gives
 FEWEST_VIEWS = 2.5  # effective ones; see `supporting_views`
 
 E = TypeVar("E", bound=Asset)
@@ -30,6 +32,22 @@ class Selection:
     subject: bool = False
     clean: bool = False
     box: Box | None = None
+
+    @classmethod
+    def of(cls, asset: Asset, subject: bool, clean: bool, bounds: Sequence[float] | None) -> "Selection":
+        """From the flags. `bounds` are two corners in the input's coordinates."""
+        box = None
+        if bounds:
+            low, high = asset.transform.to_normalised(np.reshape(bounds, (2, 3)))
+            if not (low < high).all():
+                raise InputError("--bounds takes the least x, y and z, and then the greatest.")
+            box = Box((low + high) / 2, high - low, np.eye(3))
+        if (subject or clean) and not asset.cameras:
+            flag = "--subject" if subject else "--clean"
+            raise InputError(
+                f"{flag} needs the cameras, and {asset.title} has none. Name its capture with --scene."
+            )
+        return cls(subject, clean, box)
 
 
 def selected(asset: E, selection: Selection, level: bool = False) -> E:

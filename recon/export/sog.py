@@ -38,7 +38,7 @@ def encode_sog(
     field: PointField,
     transform: Similarity,
     importance: Importance,
-    up: np.ndarray,
+    up: np.ndarray | None,
     palette_factor: float = 1,
 ) -> Sog:
     """The codebooks favour the Gaussians that are used most."""
@@ -47,7 +47,8 @@ def encode_sog(
     importance = importance.map(lambda tensor: tensor[order].cpu())
     weights = importance.weights / importance.weights.mean().clamp_min(1e-30) + 0.02
     count, images = len(gaussians), {}
-    meta: dict[str, Any] = {"version": 2, "asset": {"generator": "recon", "up": up.tolist()}, "count": count}
+    about = {"generator": "recon", **({} if up is None else {"up": up.tolist()})}
+    meta: dict[str, Any] = {"version": 2, "asset": about, "count": count}
     meta |= {"model": "antialiased"} if field.antialiased else {}
 
     if degree := next((d for d in (3, 2, 1) if gaussians.sh_rest[..., HARMONICS[d - 1] :].any()), 0):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.special import expit
 
 from recon.data.packing import HARMONICS, smallest_three
@@ -21,6 +22,7 @@ from recon.points.gaussians import SH_0
 log = logging.getLogger(__name__)
 
 FINE_STEP = 2.0**-13  # of the normalised frame; rounding positions to it moves them by well under a pixel
+ROWS_A_WRITE = 2**14
 CURE = "`recon export --normalised` writes the scene centred and at unit size."
 
 
@@ -67,24 +69,41 @@ def byte_codes(values: np.ndarray) -> np.ndarray:
 
 
 def write_splat_ply(
-    field: PointField, transform: Similarity, path: Path, up: np.ndarray | None = None, degree: int = 3
+    field: PointField,
+    transform: Similarity,
+    path: Path,
+    up: np.ndarray | None = None,
+    degree: int = 3,
+    exact: bool = False,
 ) -> None:
-    """At degree 3, the standard 62 float32 properties a Gaussian."""
+    """At degree 3, the standard 62 float32 properties a Gaussian.
+
+    If `exact`, float64 means are stored as doubles. `up` then has more digits than in a run's splats.ply,
+    so a run does not take the file for its own.
+    """
     splats, bands = SplatArrays.of(field, transform), HARMONICS[degree]
-    count = len(splats.means)
+    count, is_double = len(splats.means), exact and field.gaussians.means.dtype == torch.float64
     warn_if_coarse(float32_step(transform), transform, path)
-    columns = [splats.means, np.zeros((count, 3)), splats.sh_dc]
+    means = np.ascontiguousarray(splats.means, "<f8" if is_double else "<f4")
+    columns = [np.zeros((count, 3), np.float32), splats.sh_dc]
     columns += [splats.sh_rest[..., :bands].reshape(count, 3 * bands), splats.opacity_logits]
     columns += [splats.log_scales, splats.quaternions]
-    names = ["x", "y", "z", "nx", "ny", "nz", *_numbered("f_dc", 3), *_numbered("f_rest", 3 * bands)]
+    names = ["nx", "ny", "nz", *_numbered("f_dc", 3), *_numbered("f_rest", 3 * bands)]
     names += ["opacity", *_numbered("scale", 3), *_numbered("rot", 4)]
     header = ["ply", "format binary_little_endian 1.0"]
     header += [f"comment {ANTIALIASED_COMMENT}"] if field.antialiased else []
-    header += [] if up is None else [f"comment {UP_COMMENT} {' '.join(f'{x:z.6f}' for x in up)}"]
-    header += [f"element vertex {count}", *(f"property float {name}" for name in names), "end_header", ""]
+    header += (
+        [] if up is None else [f"comment {UP_COMMENT} {' '.join(f'{x:z.{9 if exact else 6}f}' for x in up)}"]
+    )
+    header += [f"element vertex {count}"]
+    header += [f"property {'double' if is_double else 'float'} {axis}" for axis in "xyz"]
+    header += [*(f"property float {name}" for name in names), "end_header", ""]
     with replacing(path) as partial, partial.open("wb") as file:
         file.write("\n".join(header).encode("ascii"))
-        file.write(np.concatenate(columns, axis=1, dtype="<f4").tobytes())
+        for first in range(0, count, ROWS_A_WRITE):
+            rows = slice(first, first + ROWS_A_WRITE)
+            others = np.concatenate([column[rows] for column in columns], axis=1, dtype="<f4").copy("C")
+            file.write(np.hstack([means[rows].view(np.uint8), others.view(np.uint8)]).tobytes())
 
 
 def _numbered(name: str, count: int) -> list[str]:

@@ -3,13 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
-from torch.nn.functional import normalize
 
 from recon.data.camera import Camera
-from recon.kernels.harmonics import harmonics
-from recon.points import Gaussians
 
 
 def upright_turn(up: np.ndarray, viewpoint: np.ndarray, y_sign: int) -> np.ndarray:
@@ -25,22 +21,3 @@ def turned_camera(camera: Camera, turn: np.ndarray) -> Camera:
     pose = camera.world_from_camera.copy()
     pose[:3] = turn @ pose[:3]
     return replace(camera, world_from_camera=pose)
-
-
-def turned_gaussians(gaussians: Gaussians, turn: np.ndarray) -> Gaussians:
-    like = gaussians.means.new_tensor
-    x, y, z, w = Rotation.from_matrix(turn).as_quat()
-    product = like([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])  # with it on the left
-    return replace(
-        gaussians,
-        means=gaussians.means @ like(turn).T,
-        quaternions=gaussians.quaternions @ product.T,
-        sh_rest=gaussians.sh_rest @ _harmonic_turn(turn).to(gaussians.sh_rest).T,
-    )
-
-
-def _harmonic_turn(turn: np.ndarray) -> torch.Tensor:
-    """(15, 15). Turned harmonics are sums of the same harmonics, so a fit at any directions is exact."""
-    directions = normalize(torch.randn(64, 3, dtype=torch.float64, generator=torch.Generator()), dim=1)
-    matrix = torch.linalg.lstsq(harmonics(directions @ torch.from_numpy(turn).T), harmonics(directions))[0]
-    return matrix.where(matrix.abs() > 1e-9, 0)  # so that empty bands stay empty

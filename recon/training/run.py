@@ -12,11 +12,14 @@ import torch
 from recon.data import load_scene
 from recon.data.camera import Camera
 from recon.data.scene import Scene, Similarity
+from recon.data.splats import is_splat_file
 from recon.errors import InputError
+from recon.export.asset import Asset
 from recon.field.protocol import Color, Field
 from recon.refine.corrections import Corrections
 from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
 from recon.training.devices import pick_device
+from recon.training.exporting import ExportOptions, export, find_photos
 from recon.training.folder import moved_along
 from recon.training.models import field_class
 from recon.training.settings import Settings
@@ -68,6 +71,39 @@ class Run:
         )
         return corrected if is_same else scene
 
+    def asset(self) -> Asset:
+        """As export and the viewer take it."""
+        return Asset(
+            title=self.folder.resolve().name,
+            field=self.field,
+            transform=self.transform,
+            up=self.up,
+            background=self.background,
+            cameras=self.train_cameras,
+        )
+
+    def export(
+        self,
+        path: str | Path,
+        *,
+        scene: str | Path | None = None,
+        up: str | None = None,
+        background: str | None = None,
+        **options: Any,
+    ) -> list[Path]:
+        """What `recon export` does, with its flags as keywords. Returns the files that it wrote.
+
+        `--as` is `kind`, and `--no-texture` is `texture=False`.
+        """
+        settings = self.settings.scene.model_copy(update={"path": Path(scene).expanduser()} if scene else {})
+
+        def photos() -> Scene | None:
+            found = find_photos(settings, self.transform)
+            return found and self.corrected(found)
+
+        asset = self.asset().shown_with(up, background)
+        return export(asset, Path(path).expanduser(), ExportOptions.of(options), photos)[0]
+
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {self.settings.model}, step {self.step}>"
 
@@ -77,6 +113,8 @@ def load_run(path: str | Path, device: str | torch.device = "auto") -> Run:
     path, target = Path(path).expanduser(), pick_device(device)
     if not path.exists():
         raise InputError(f"{path} does not exist. Give the output folder of `recon train`, or a checkpoint.")
+    if is_splat_file(path):
+        raise InputError(f"{path} is a splat file, and not a run. Open it with recon.load_splats.")
     folder = path if path.is_dir() else path.parent
     if folder.name == "checkpoints" and not (folder / "checkpoints").is_dir():
         folder = folder.parent

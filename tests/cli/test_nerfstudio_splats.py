@@ -6,7 +6,6 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from recon.data.ply import read_points
-from recon.export.turning import turned_gaussians
 from recon.points import Gaussians
 from tests.data.captures import ply_bytes, xyz
 
@@ -17,7 +16,7 @@ def test_a_ply_in_nerfstudios_frame_scores_as_in_the_captures(
     own = small_runs("points") / "splats.ply"
     turn, shift, scale = Rotation.from_rotvec([0.9, -0.4, 0.3]).as_matrix(), np.array([0.5, -1, 0.2]), 0.25
     points = read_points(own)
-    turned = turned_gaussians(Gaussians(points.positions.float(), **points.splat), turn)
+    turned = Gaussians(points.positions.float(), **points.splat).transformed(turn)
     columns = xyz((turned.means.numpy() + shift) * scale) | {"opacity": turned.opacity_logits[:, 0].numpy()}
     tables = turned.sh_dc, turned.sh_rest.flatten(1), turned.log_scales + np.log(scale), turned.quaternions
     for name, table in zip(("f_dc", "f_rest", "scale", "rot"), tables, strict=True):

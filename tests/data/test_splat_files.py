@@ -24,7 +24,6 @@ from recon.data.splats import is_splat_file, read_splats
 from recon.errors import InputError
 from recon.export.splat_writer import SplatWriter
 from recon.export.splats import SplatArrays, write_spz
-from recon.export.turning import turned_gaussians
 from recon.points import PointField
 from tests.export.helpers import TRANSFORM, UP, asset_of, likeness, random_splats, read_field, ring, tool
 
@@ -110,7 +109,7 @@ def test_spz_may_name_its_own_axes(ours, tmp_path):
     unknown, right_down_front = struct.pack("<II3s", 7, 3, b"abc"), struct.pack("<III", 0xADBE0003, 4, 6)
     (tmp_path / "a.spz").write_bytes(spz_4(columns, bits, unknown + right_down_front))
     named = read_field(tmp_path / "a.spz", Similarity(TRANSFORM.centre * [1, -1, -1], TRANSFORM.scale))
-    assert likeness(PointField(turned_gaussians(FIELD.gaussians, np.diag([1.0, -1, -1]))), named) > 40
+    assert likeness(PointField(FIELD.gaussians.transformed(np.diag([1.0, -1, -1]))), named) > 40
 
 
 @pytest.fixture

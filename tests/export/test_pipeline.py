@@ -19,7 +19,7 @@ from recon.export.pipeline import Request, write_export
 from recon.export.regions import Box
 from recon.export.selection import Selection, selected
 from recon.export.splat_writer import SplatWriter
-from recon.export.turning import turned_camera, turned_gaussians
+from recon.export.turning import turned_camera
 from recon.points import PointField
 from recon.training.metrics import psnr
 from tests.export.helpers import (
@@ -48,7 +48,7 @@ def yard():
     field.gaussians.log_scales[: len(ground), 2] = -7
     cameras = [turned_camera(camera, TILT) for camera in CAMERAS]
     guess = TILT @ Rotation.from_euler("x", 9, degrees=True).apply(UP)
-    return asset_of(PointField(turned_gaussians(field.gaussians, TILT)), cameras, up=guess)
+    return asset_of(PointField(field.gaussians.transformed(TILT)), cameras, up=guess)
 
 
 def parts(points):
@@ -63,7 +63,7 @@ def exported(tmp_path, suffix=".ply", **request):
 
 def test_a_turned_scene_looks_the_same_from_turned_cameras():
     field = random_splats()
-    turned = PointField(turned_gaussians(field.gaussians, TILT))
+    turned = PointField(field.gaussians.transformed(TILT))
     for camera in ring(3):
         pictures = field.render(camera, (0, 0, 0)), turned.render(turned_camera(camera, TILT), (0, 0, 0))
         assert psnr(pictures[0].color, pictures[1].color) > 80

@@ -7,6 +7,8 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import recon
+
 ROOT = Path(__file__).parents[2]
 WHOLE, ALONE = (
     tomllib.loads((folder / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -26,7 +28,7 @@ print(recon.optim.__file__, backend_for(param), *param.round().tolist(), sep="\\
 
 def test_it_is_a_part_of_the_whole_package():
     assert set(ALONE["dependencies"]) < set(WHOLE["dependencies"])
-    assert all(ALONE[key] == WHOLE[key] for key in ("version", "license", "requires-python"))
+    assert all(ALONE[key] == WHOLE[key] for key in ("license", "requires-python"))
 
 
 def test_its_wheel_steps_on_native_kernels_without_the_trainers_dependencies(tmp_path):
@@ -37,6 +39,7 @@ def test_its_wheel_steps_on_native_kernels_without_the_trainers_dependencies(tmp
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path]
     subprocess.run([*build, tmp_path / "checkout" / "packages" / "optim"], check=True, cwd=tmp_path)
     (wheel,) = tmp_path.glob("*.whl")
+    assert wheel.name.split("-")[1] == recon.__version__
     zipfile.ZipFile(wheel).extractall(installed := tmp_path / "installed")
     absent = ["imageio", "numpy", "PIL", "pycolmap", "pydantic", "yaml", "scipy", "tensorboard", "tqdm"]
     absent += ["psutil", "trimesh", "zstandard"]
