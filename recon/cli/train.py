@@ -1,21 +1,33 @@
-"""Train a voxel grid or a point cloud from a scene file.
+"""Train a point cloud or a voxel grid on a capture, a folder of photos or a video.
 
 examples:
-  recon train --config scene.yaml
-  recon train --config scene.yaml --set model=voxel --set train.max_minutes=2
-  recon train --config runs/lego-points/config.yaml --resume
+  recon train photos/
+  recon train walk.mp4 --set model=voxel train.max_minutes=2
+  recon train scene.yaml
+  recon train runs/photos-points --resume
 """
 
 import argparse
+import os
 from pathlib import Path
 
+from recon.errors import InputError
 from recon.training.distributed import launched_rank
+from recon.training.folder import belongs_to_run
 from recon.training.loop import train
-from recon.training.settings import load_settings
+from recon.training.settings import Settings, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the scene file")
+    parser.add_argument(
+        "path",
+        nargs="?",
+        metavar="PATH",
+        help="a capture, a folder of photos, a video, a scene file, or a run to resume",
+    )
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="a scene file; PATH replaces its scene.path"
+    )
     parser.add_argument(
         "--set",
         action="extend",
@@ -34,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = load_settings(args.config, args.set)
+    settings = _settings(args)
     if not args.view or launched_rank() != 0:
         train(settings, resume=args.resume)
         return
@@ -42,3 +54,25 @@ def run(args: argparse.Namespace) -> None:
 
     with watching(args.port, settings.folder.name, settings.scene.background_color) as view:
         view.linger(train(settings, resume=args.resume, callback=view))
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    path, overrides = args.path, list(args.set)
+    if path is None and overrides and "=" not in overrides[-1] and os.path.exists(overrides[-1]):
+        path = overrides.pop()  # --set takes every word after it
+    if path is None and args.config is None and not overrides:
+        raise InputError(
+            "Say what to train on: recon train PATH, with a capture, photos, a video or a scene file."
+        )
+    scene_file = _scene_file(Path(os.path.expanduser(path))) if path else None
+    if scene_file and args.config:
+        raise InputError(f"Both {path} and --config {args.config} give the settings. Leave one out.")
+    return load_settings(scene_file or args.config, overrides, capture=None if scene_file else path)
+
+
+def _scene_file(path: Path) -> Path | None:
+    """A run's folder stands for its config.yaml."""
+    if os.path.isdir(path):
+        config = path / "config.yaml"
+        return config if config.is_file() and belongs_to_run(config) else None
+    return path if path.suffix.lower() in (".yaml", ".yml") else None

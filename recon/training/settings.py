@@ -23,6 +23,8 @@ from recon.section import Section
 from recon.training.folder import belongs_to_run, moved_along
 from recon.voxel import VoxelSettings
 
+Model = Literal["voxel", "points"]  # each has a section of that name
+
 DEFAULT_MINUTES = 10.0
 PRESET_STEPS = {"3dgs": 30_000, "dvgo": 25_000}
 LENGTHS = ("train.steps", "train.max_minutes")
@@ -71,7 +73,7 @@ class TrainSettings(Section):
 class Settings(Section):
     """Everything that defines a run."""
 
-    model: Literal["voxel", "points"]
+    model: Model = "points"
     """A voxel grid, or a cloud of 3D Gaussians."""
     output: Path | None = None
     """The run folder, relative to the working directory. By default `runs/<scene>-<model>`."""
@@ -93,9 +95,15 @@ class Settings(Section):
 
 
 def load_settings(
-    path: str | Path | None = None, overrides: Iterable[str] | Mapping[str, Any] = ()
+    path: str | Path | None = None,
+    overrides: Iterable[str] | Mapping[str, Any] = (),
+    *,
+    capture: str | Path | None = None,
 ) -> Settings:
-    """Reads a scene file, then applies overrides: `["train.steps=100"]` or `{"train.steps": 100}`."""
+    """Reads a scene file, then applies overrides: `["train.steps=100"]` or `{"train.steps": 100}`.
+
+    `capture` takes the place of the file's `scene.path`.
+    """
     values: dict[str, Any] = {}
     if path is not None:
         path = Path(path).expanduser()
@@ -105,6 +113,10 @@ def load_settings(
             values |= moved_along(values, values.get("output") or folder, folder) | {"output": folder}
     given = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
     changes = _resolve_paths(_flatten(dict(given), "--set"), Path(), "--set")
+    if capture is not None:
+        if "scene.path" in changes:
+            raise InputError(f"Both {capture} and --set scene.path name the capture. Give one of them.")
+        values |= _resolve_paths({"scene.path": capture}, Path(), str(capture))
     if any(changes.get(key) is not None for key in LENGTHS):
         values = {key: value for key, value in values.items() if key not in LENGTHS}
     for key in TABLES:
@@ -131,7 +143,7 @@ def resolved(settings: Settings) -> Settings:
 
 
 def warn_of_idle_settings(settings: Settings) -> None:
-    for model in ("voxel", "points"):
+    for model in get_args(Model):
         section = getattr(settings, model)
         for name in section.model_dump(exclude_defaults=True):
             if model != settings.model:
@@ -142,7 +154,7 @@ def warn_of_idle_settings(settings: Settings) -> None:
 
 def as_scene_file(settings: Settings) -> str:
     """The text that `load_settings` reads as these settings."""
-    unused = {"voxel", "points"} - {settings.model} - settings.model_fields_set
+    unused = set(get_args(Model)) - {settings.model} - settings.model_fields_set
     return yaml.safe_dump(
         settings.model_dump(mode="json", exclude=unused), sort_keys=False, allow_unicode=True
     )
@@ -181,13 +193,11 @@ def _mentions(annotation: object, kind: type) -> bool:
 def _read_scene_file(path: Path) -> Mapping[str, Any]:
     if path.is_dir():
         raise InputError(
-            f"{path} is a folder. --config takes a YAML file, whose scene.path names the photos."
+            f"{path} is a folder, and --config takes a YAML file. Give a capture or a run without --config."
         )
     tree = read_yaml(path)
     if not isinstance(tree, dict):
-        raise InputError(
-            f"{path} holds no settings. It needs at least `model: points` and `scene: {{path: ...}}`."
-        )
+        raise InputError(f"{path} holds no settings. It needs at least `scene: {{path: ...}}`.")
     return tree
 
 

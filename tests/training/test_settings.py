@@ -26,7 +26,7 @@ def load(tmp_path):
 
 
 def test_defaults(load, tmp_path):
-    settings = load(LEAST)
+    settings = load("scene: {path: lego}")
     assert settings.scene.path == tmp_path / "lego"
     assert settings.folder == Path("runs/lego-points")
     assert (settings.train.steps, settings.train.seconds) == (None, 600)
@@ -93,7 +93,6 @@ def test_overrides_reach_into_lists_and_tables(load):
         ("model: points\nscene: lego", None, "scene is a section.*scene.path"),
         ("model: points\nscene: {path: 0010}", None, "scene.path .*in quotes"),
         ("model: points", None, "scene.path is missing"),
-        ("scene: {path: a}", None, "model is missing.*voxel"),
         ("", None, "holds no settings"),
     ],
 )
@@ -134,6 +133,12 @@ def test_the_resolved_file_reruns_from_anywhere(load, tmp_path, monkeypatch):
     [
         (["--config", "absent.yaml"], "absent.yaml"),
         (["--config", "."], "is a folder"),
+        ([], "recon train PATH"),
+        (["absent.yml"], "absent.yml"),
+        (["nowhere"], "nowhere does not exist"),
+        (["."], "holds no capture"),
+        (["a.yaml", "--config", "b.yaml"], "Leave one out"),
+        ([".", "--set", "scene.path=b"], "Give one of them"),
         (["--set", "model=points", "--set", "scene.path=nowhere"], "nowhere"),
         (["--set", "model=points", "scene.path=.", "train.device=cuda:99"], "train.device"),
     ],
