@@ -57,6 +57,7 @@ class RowAdam(CheckedOptimizer):
     def step(
         self,
         closure: Closure | Tensor | None = None,
+        N: int | None = None,
         *,
         visible: Visible | None = None,
         visibility: Tensor | None = None,
@@ -66,6 +67,7 @@ class RowAdam(CheckedOptimizer):
         """Takes one step, and returns what the closure does.
 
         Args:
+            N: The number of Gaussians, which the 3DGS trainer passes after `visibility`. It is only checked.
             visible: The rows (along dimension 0) to step, as a mask or as indices; other rows keep their
                 values and state. One tensor serves all parameters. With a dict by parameter, those left
                 out are stepped whole.
@@ -80,6 +82,8 @@ class RowAdam(CheckedOptimizer):
             closure, visibility = None, closure
         if visibility is not None:
             visible = visibility_mask(visibility)
+        if N is not None and (visibility is None or visibility.numel() != N):
+            raise ValueError(f"N is {N}, so step needs a visibility of {N} entries before it")
         loss = evaluate(closure)
         self._follow_surgery()
         as_masks = any(is_traced(group) for group in self.param_groups)

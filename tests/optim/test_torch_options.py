@@ -120,12 +120,16 @@ def test_a_subclass_without_memory_of_its_own_steps_through_its_operators(build,
 
 @pytest.mark.parametrize("kind", [MaskedAdam, PerPointAdam])
 @pytest.mark.parametrize("mask", [torch.arange(6) > 3, (torch.arange(6) > 3).float()[None]])
-def test_visibility_as_selective_adam_takes_it(kind, mask):
+def test_visibility_as_gsplat_and_3dgs_pass_it(kind, mask):
     optimizer = kind([param := Parameter(torch.zeros(6, 2))], lr=1.0, eps=1e-15, betas=(0.9, 0.999))
     param.grad = torch.ones(6, 2)
     optimizer.step(mask)
     optimizer.step(visibility=mask)
-    assert param[:, 0].tolist() == pytest.approx([0, 0, 0, 0, -2, -2])
+    optimizer.step(mask, 6)
+    optimizer.step(visibility=mask, N=6)
+    with pytest.raises(ValueError, match="5 entries"):
+        optimizer.step(mask, 5)
+    assert param[:, 0].tolist() == pytest.approx([0, 0, 0, 0, -4, -4])
     with pytest.raises(TypeError, match="only one"):
         optimizer.step(mask, visible=mask)
     with pytest.raises(TypeError, match="indices as visible"):
