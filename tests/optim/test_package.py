@@ -7,6 +7,8 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 import recon
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +44,8 @@ def test_its_wheel_steps_on_native_kernels_without_the_trainers_dependencies(tmp
     assert wheel.name.split("-")[1] == recon.__version__
     zipfile.ZipFile(wheel).extractall(installed := tmp_path / "installed")
     absent = ["imageio", "numpy", "PIL", "pycolmap", "pydantic", "yaml", "scipy", "tensorboard", "tqdm"]
-    absent += ["psutil", "trimesh", "zstandard"]
-    assert len(absent) == len(WHOLE["dependencies"]) - len(ALONE["dependencies"])
+    absent += ["psutil", "tifffile", "trimesh", "zstandard"]
+    others = set(WHOLE["dependencies"]) - set(ALONE["dependencies"])
+    assert len(absent) == len({Requirement(need).name for need in others})
     output = subprocess.check_output([sys.executable, "-c", PROGRAM, *absent], cwd=installed, text=True)
     assert output.splitlines() == [str(installed / "recon" / "optim" / "__init__.py"), "cpu", "0.0", "-1.0"]
