@@ -170,5 +170,5 @@ def _normalised(points: Points, to_input: np.ndarray, transform: Similarity) -> 
     turn = to_input[:3, :3] / scale
     unturned = Similarity((transform.centre - to_input[:3, 3]) @ turn / scale, transform.scale * scale)
     points = unturned.to_normalised(points)
-    gaussians = Gaussians(means=points.positions, **(points.splat or {}))
+    gaussians = Gaussians.from_tensors(points.splat or {}, means=points.positions)
     return gaussians if (turn == np.eye(3)).all() else gaussians.transformed(turn).to(torch.float32)

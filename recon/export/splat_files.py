@@ -30,8 +30,8 @@ def load_splats(path: str | Path, device: str | torch.device = "cpu") -> Gaussia
     file = read_gaussian_file(Path(path).expanduser())
     tensors = {"means": file.points.positions, **(file.points.splat or {})}
     dtype = torch.float32 if float32_holds(tensors["means"], tensors["log_scales"]) else torch.float64
-    return Gaussians(
-        **{name: tensor.to(device, dtype).contiguous() for name, tensor in tensors.items()},
+    return Gaussians.from_tensors(
+        {name: tensor.to(device, dtype).contiguous() for name, tensor in tensors.items()},
         antialiased=file.antialiased,
         up=None if file.up is None else tuple(file.up.tolist()),
     )

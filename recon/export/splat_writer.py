@@ -147,7 +147,7 @@ class SplatWriter:
             self._write(path := path.with_suffix(".sog"), count, quality)
         points = self._asset.transform.to_normalised(read_splats(path).points)
         gaussians, device = (
-            Gaussians(points.positions, **(points.splat or {})),
+            Gaussians.from_tensors(points.splat or {}, means=points.positions),
             self._importance.weights.device,
         )
         return PointField(

@@ -122,4 +122,6 @@ class Cloud:
 
 
 def _unflattened(tables: dict[str, Tensor]) -> Gaussians:
-    return Gaussians(**{name: table.view(len(table), *ROW_SHAPES[name]) for name, table in tables.items()})
+    return Gaussians.from_tensors(
+        {name: table.view(len(table), *ROW_SHAPES[name]) for name, table in tables.items()}
+    )

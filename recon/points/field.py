@@ -100,7 +100,7 @@ class PointField:
             name: stored_tensor(state, name, (len(multipliers), *row), device)
             for name, row in ROW_SHAPES.items()
         }
-        return cls(Gaussians(**tensors), multipliers, state.get("antialiased") is True)
+        return cls(Gaussians.from_tensors(tensors), multipliers, state.get("antialiased") is True)
 
     def _multipliers(self) -> Tensor:
         return (

@@ -1,7 +1,7 @@
 """The parameters of a cloud of Gaussians."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -49,6 +49,10 @@ class Gaussians:
             if (tensor.dtype, tensor.device) != (self.means.dtype, self.means.device):
                 raise ValueError(f"{name} must have the dtype and device of means")
 
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor], **others: Any) -> "Gaussians":
+        return cls(**{**tensors, **others})
+
     def __len__(self) -> int:
         return len(self.means)
 
@@ -71,13 +75,16 @@ class Gaussians:
     def cat(parts: Iterable["Gaussians"]) -> "Gaussians":
         """One after another, in the widest of their dtypes. `up` is the first that is known."""
         parts = list(parts)
+        if not parts:
+            raise InputError("Gaussians.cat needs at least one part.")
         if len({part.antialiased for part in parts}) > 1:
             raise InputError(
                 "Only some of the parts are antialiased, and a scene is drawn in one way. Train them with "
                 "the same points.antialiased, or choose with dataclasses.replace(part, antialiased=...)."
             )
         tensors = {name: torch.cat([getattr(part, name) for part in parts]) for name in ROW_SHAPES}
-        return replace(parts[0], **tensors, up=next((part.up for part in parts if part.up is not None), None))
+        up = next((part.up for part in parts if part.up is not None), None)
+        return Gaussians.from_tensors(tensors, antialiased=parts[0].antialiased, up=up)
 
     def transformed(self, matrix: ArrayLike | Tensor) -> "Gaussians":
         """Turned, mirrored, scaled and shifted by a 4 × 4, 3 × 4 or 3 × 3 similarity, harmonics included.

@@ -72,7 +72,9 @@ def initial_gaussians(
     chosen = (draws / room**THINNING).argsort(stable=True)[:most]
     means, confidence, count = points.positions[chosen], confidence_of(points)[chosen], len(chosen)
     if points.splat is not None:
-        return Gaussians(means, **{name: tensor[chosen] for name, tensor in points.splat.items()}), confidence
+        return Gaussians.from_tensors(
+            {name: tensor[chosen] for name, tensor in points.splat.items()}, means=means
+        ), confidence
     colors = torch.full((count, 3), 0.5) if points.colors is None else points.colors[chosen]
     spacing = _spacing(means, LARGEST_SPACING * remoteness[chosen])
     gaussians = Gaussians(

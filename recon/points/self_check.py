@@ -127,7 +127,7 @@ def _restrain_and_unite(device: torch.device, generator: torch.Generator) -> dic
     def normal(*shape: int) -> Tensor:
         return 2 * torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
 
-    gaussians = Gaussians(**{name: normal(300, *shape) for name, shape in ROW_SHAPES.items()})
+    gaussians = Gaussians.from_tensors({name: normal(300, *shape) for name, shape in ROW_SHAPES.items()})
     restrain(gaussians, normal(300, 1), normal(300, s.STATISTICS), Restraint(True, -3.0, 1.0, 0.1))
     mask = normal(300) > 0
     unite(mask, normal(300) > 0, Workspace(mask.device))
