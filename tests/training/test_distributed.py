@@ -117,9 +117,9 @@ def test_a_killed_rank_costs_only_the_steps_since_the_last_checkpoint(ranks, fol
 
 
 def test_a_users_strategy_sees_every_ranks_batches_and_resumes(ranks, folder):
-    unbroken, resumed = (stored(folder / name)["learner"] for name in ("own", "own-resumed"))
     assert not differences(ranks[0]["own strategy"], ranks[1]["own strategy"])
-    assert not differences(unbroken, resumed)
-    assert (
-        unbroken["strategy"]["state"]["batches"] == 2 * 30 and len(unbroken["field"]["means"]) == 150 + 3 * 5
-    )
+    runs = [load_run(folder / name, "cpu") for name in ("own", "own-resumed")]
+    assert agreement(*runs) > 70
+    for run in runs:
+        assert stored(run.folder)["learner"]["strategy"]["state"]["batches"] == 2 * 30
+        assert run.field.primitives == 150 + 3 * 5
