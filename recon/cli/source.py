@@ -29,6 +29,8 @@ from recon.training.run import Run, load_run
 HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat)"
 TOO_LARGE = f"recon ran out of memory with this model. {FEWER_SPLATS}"  # where no option can help
 SMALL_MODEL = 100_000  # primitives, which take less than Python and torch do
+LONGEST_UNIT = 3000  # in sizes of the typical Gaussian
+MOST_UNITS = 100  # as far as the exported page zooms out
 
 log = logging.getLogger(__name__)
 
@@ -132,14 +134,15 @@ def _open_run(path: Path, args: argparse.Namespace) -> Source:
 def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Path | None) -> Source:
     file = read_gaussian_file(path)
     settings, cameras = args.scene and SceneSettings.model_validate({"path": args.scene}), {}
+    distance = 1.0
     if settings:
         scene = load_scene(settings)
         transform, up, cameras = scene.transform, scene.up, {view.name: view.camera for view in scene.train}
     else:
-        transform, up = (
-            framing_transform(file.points.positions.numpy()),
-            AXES["-y"] if file.up is None else file.up,
-        )
+        whole = framing_transform(file.points.positions.numpy())
+        distance = _units_across(file.points, whole)
+        transform = Similarity(whole.centre, whole.scale * distance)
+        up = AXES["-y"] if file.up is None else file.up
     to_input = np.eye(4)
     if dataparser_transforms:
         to_input = input_from_nerfstudio(dataparser_transforms, transforms_json(settings))
@@ -158,10 +161,17 @@ def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Pa
         up=up,
         background=BACKGROUNDS["white"],
         cameras=cameras,
+        distance=distance,
         path=path,
         scene_settings=settings,
         run=None,
     )
+
+
+def _units_across(points: Points, whole: Similarity) -> float:
+    """How many units of length to divide that frame's one into, so that the near plane hides no detail."""
+    typical = (points.splat or {})["log_scales"].amax(1).median().double().exp() * whole.scale
+    return float((1 / (LONGEST_UNIT * typical)).clamp(1, MOST_UNITS))
 
 
 def _normalised(points: Points, to_input: np.ndarray, transform: Similarity) -> Gaussians:

@@ -35,6 +35,7 @@ class Asset:
     background: Color
     cameras: dict[str, Camera]  # those of training; a splat file without a scene has none
     focus: tuple[np.ndarray, float] | None = None  # the centre and radius of what a crop has left
+    distance: float = 1  # from which it is seen whole, if it has no cameras
 
     @property
     def splats(self) -> PointField | None:
@@ -64,7 +65,7 @@ class Asset:
 
     def _all_cameras(self) -> list[Camera]:
         """Those of training, or without any, cameras all around."""
-        return list(self.cameras.values()) or surrounding(self.up)
+        return list(self.cameras.values()) or surrounding(self.up, distance=self.distance)
 
     def framing(self) -> Framing:
         return Framing.like(list(self.cameras.values())) if self.cameras else Framing(800, 600, 45)
@@ -80,6 +81,8 @@ class Asset:
         """What is not given follows the focus, and then the training cameras. `elevation` is in degrees."""
         cameras = list(self.cameras.values())
         is_chosen = centre is not None or radius is not None or elevation is not None
+        if not cameras and self.focus is None:
+            return circle(cameras, self.up, framing, frames, centre, radius or self.distance, elevation)
         if not is_chosen and (self.focus is None or is_one_sided(cameras, self.up)):
             return orbit(cameras, self.up, framing, frames)
         if self.focus is not None:
@@ -91,7 +94,7 @@ class Asset:
         """Where a viewer starts, and the point that it turns about."""
         camera = self.orbit(self.framing(), 1)[0]
         if self.focus is None:
-            return camera, pivot(camera)
+            return camera, pivot(camera) if self.cameras else np.zeros(3)
         centre, radius = self.focus
         away = (camera.position - centre) / np.linalg.norm(camera.position - centre)
         position = centre + away * self.framing().distance_to_fit(radius)

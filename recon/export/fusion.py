@@ -52,11 +52,11 @@ def _bounds_of(hits: np.ndarray) -> np.ndarray:
     return with_margin(np.percentile(hits, [0.02, 99.98], axis=0))
 
 
-def _on_the_subject(hits: np.ndarray) -> np.ndarray:
+def _on_the_subject(hits: np.ndarray, reach: float) -> np.ndarray:
     """Without a distant background, which would take all the voxels."""
     distances = np.linalg.norm(hits, axis=1)
-    has_subject = (distances < 1).mean() > 0.1  # or else the cameras look outwards, at a room
-    return hits[distances < (1 if has_subject else 1.5 * np.median(distances))]
+    has_subject = (distances < reach).mean() > 0.1  # or else the cameras look outwards, at a room
+    return hits[distances < (reach if has_subject else 1.5 * np.median(distances))]
 
 
 def _wide_capture(field: Field, cameras: Sequence[Camera]) -> tuple[float, float] | None:
@@ -86,10 +86,16 @@ def _as_needed(
 
 class Fusion:
     """`resolution` voxels span the longest side of `bounds` (2, 3), or in a wide capture at most
-    `LONGEST_SPAN` of its depths. All is in the normalised frame."""
+    `LONGEST_SPAN` of its depths. Without bounds, the subject lies within `reach` of the origin.
+    All is in the normalised frame."""
 
     def __init__(
-        self, field: Field, cameras: Sequence[Camera], resolution: int, bounds: np.ndarray | None = None
+        self,
+        field: Field,
+        cameras: Sequence[Camera],
+        resolution: int,
+        bounds: np.ndarray | None = None,
+        reach: float = 1,
     ) -> None:
         wide = _wide_capture(field, cameras)
         cameras = [fitted(camera, max(resolution / VOXELS_A_PIXEL, SMALLEST_SIDE)) for camera in cameras]
@@ -101,7 +107,7 @@ class Fusion:
         if len(sample) == 0:
             raise NoSurface(NO_SURFACE)
         if bounds is None:
-            bounds = _bounds_of(sample.numpy() if wide else _on_the_subject(sample.numpy()))
+            bounds = _bounds_of(sample.numpy() if wide else _on_the_subject(sample.numpy(), reach))
         self.bounds, self._cones, length = bounds, Cones(cameras), float(np.ptp(bounds, axis=0).max())
         self._voxel = length / (_voxels_along(length, wide[0], resolution) if wide else resolution)
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1

@@ -67,13 +67,13 @@ def _circle(count: int) -> np.ndarray:
     return np.stack([np.cos(angles), np.sin(angles)], 1)
 
 
-def surrounding(up: np.ndarray, count: int = 60) -> list[Camera]:
-    """Cameras all over the unit sphere, for a field that came without any."""
+def surrounding(up: np.ndarray, count: int = 60, distance: float = 1) -> list[Camera]:
+    """Cameras all over a sphere, for a field that came without any."""
     heights = np.linspace(-0.95, 0.95, count)[:, None]
     angles = np.arange(count) * math.pi * (3 - math.sqrt(5))
     level = np.stack([np.cos(angles), np.sin(angles)], 1) @ level_axes(up, np.array([0.0, 0.0, -1.0]))
     positions = level * np.sqrt(1 - heights**2) + heights * up
-    return [Framing(800, 800, 45).looking(position, np.zeros(3), up) for position in positions]
+    return [Framing(800, 800, 45).looking(position, np.zeros(3), up) for position in distance * positions]
 
 
 def is_one_sided(cameras: Sequence[Camera], up: np.ndarray) -> bool:
@@ -106,8 +106,6 @@ def orbit(cameras: Sequence[Camera], up: np.ndarray, framing: Framing, frames: i
 
     Of a wide capture, it circles only the middle.
     """
-    if not cameras:
-        return circle(cameras, up, framing, frames)
     if not is_wide(cameras):
         return _orbit_of_origin(cameras, up, framing, frames)
     middle = min(cameras, key=lambda camera: float(np.linalg.norm(camera.position)))

@@ -149,7 +149,7 @@ def _fusing(asset: Asset, request: Request) -> tuple[Asset, Callable[[int], Fusi
         bounds = asset.focus[0] + asset.focus[1] * np.array([[-1], [1]])
 
     def fuse(resolution: int) -> Fusion:
-        fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds)
+        fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds, asset.distance)
         log.info("Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, asset))
         return fusion
 
