@@ -22,12 +22,15 @@ class LossInputs:
     progress: float
 
 
+LossFunction = Callable[[LossInputs], Tensor | float]  # gives a scalar
+
+
 @dataclass(frozen=True)
 class Loss:
     """A loss in plain PyTorch. While its weight is 0, it and what it reads cost nothing."""
 
     name: str
-    function: Callable[[LossInputs], Tensor | float]  # a scalar
+    function: LossFunction
     weight: float | Callable[[float], float] = 1.0  # or a function of the progress
     reads_geometry: bool = True  # alpha or depth, which points are quicker to render without
 

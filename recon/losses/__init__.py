@@ -1,3 +1,5 @@
-"""What a field is trained on."""
+"""What a field is trained on. docs/losses.md says how to add a loss of your own."""
 
-__all__: list[str] = []
+from recon.field.loss import Loss, LossInputs
+
+__all__ = ["Loss", "LossInputs"]

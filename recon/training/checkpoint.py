@@ -54,6 +54,7 @@ class Checkpoint:
     learner: State
     corrections: Corrections = field(default_factory=Corrections)
     thumbnails: Tensor | None = None  # in the order of `train_cameras`; version 1 has none
+    own_losses: tuple[str, ...] = ()  # the names of those given to `train`
 
     def to_state(self) -> State:
         return {
@@ -68,6 +69,7 @@ class Checkpoint:
             "learner": self.learner,
             "corrections": self.corrections.to_state(),
             "thumbnails": self.thumbnails,
+            "own_losses": list(self.own_losses),
         }
 
     @classmethod
@@ -93,9 +95,8 @@ class Checkpoint:
         photos = state.get("thumbnails")
         if photos is not None and photos.shape != (len(train), *thumbnails.SHAPE):
             raise ValueError("the thumbnails do not match the cameras")
-        return cls(
-            settings, position, transform, up, train, test, dict(state["learner"]), corrections, photos
-        )
+        learner, losses = dict(state["learner"]), tuple(map(str, state.get("own_losses", ())))
+        return cls(settings, position, transform, up, train, test, learner, corrections, photos, losses)
 
 
 def checkpoint_path(run_folder: Path, step: int) -> Path:

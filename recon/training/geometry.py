@@ -12,6 +12,7 @@ from recon.losses.depth import DepthLoss
 from recon.losses.surface import normal_loss, spread_loss
 from recon.training.settings import Settings
 
+GEOMETRY_TERMS = ("depth", "spread", "normals")
 FEW_VIEWS = 24  # with more, a model's own points are not worth a GPU's replayed steps
 SPARSE_UNTIL = 0.3
 SURFACES_FROM = 0.2  # once the field has a shape to make thin

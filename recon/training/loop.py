@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass, replace
 from dataclasses import field as defaulted
@@ -14,6 +14,7 @@ from torch import Tensor
 from recon.console import expendable
 from recon.data import load_scene
 from recon.data.scene import Scene
+from recon.field.loss import Loss, LossFunction
 from recon.field.protocol import Field, Job, State
 from recon.field.ranks import Ranks
 from recon.refine.corrections import Corrections
@@ -29,6 +30,7 @@ from recon.training.geometry import geometry_losses
 from recon.training.models import make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.out_of_memory import advice_on_memory
+from recon.training.own_losses import check_none_forgotten, own_losses
 from recon.training.results import write_results
 from recon.training.resume import (
     as_begun,
@@ -69,21 +71,27 @@ Callback = Callable[[TrainingState], object]
 @expendable("stdout")
 @expendable("stderr")
 def train(
-    settings: Settings, *, resume: bool = False, callback: Callback | None = None, strategy: Any = None
+    settings: Settings,
+    *,
+    resume: bool = False,
+    callback: Callback | None = None,
+    losses: Iterable[Loss | LossFunction] = (),
+    strategy: Any = None,
 ) -> Run:
     """Trains a field, evaluates it on the test views and fills the run folder.
 
     `callback` is called after each step, on rank 0. Ctrl-C, SIGTERM or SIGHUP finishes the step, saves a
     checkpoint and raises `KeyboardInterrupt`; `resume` continues from the newest checkpoint, if any.
+    `losses` are added to the field's own: see `recon.losses`.
     """
-    settings = resolved(settings)
+    settings, own = resolved(settings), own_losses(losses)
     budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
     advice = f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
     with advice_on_memory(advice), ExitStack() as cleanup:
         device = devices.pick_device(settings.train.device)
         ranks = cleanup.enter_context(join_ranks(device))
         device = devices.common_device(device, ranks, may_change=settings.train.device == "auto")
-        trainer = _Trainer(settings, resume, device, ranks, cleanup, strategy)
+        trainer = _Trainer(settings, resume, device, ranks, cleanup, own, strategy)
         with StopRequest() as stop:
             if signal := trainer.fit(stop, callback):
                 raise trainer.suspend(signal)
@@ -100,10 +108,14 @@ class _Trainer:
         device: torch.device,
         ranks: Ranks,
         cleanup: ExitStack,
+        losses: tuple[Loss, ...],
         strategy: Any,
     ) -> None:
         saved = _open_folder(settings, resume, ranks, cleanup)
-        settings = settings if saved is None else as_begun(settings, saved)
+        if saved is not None:
+            check_none_forgotten(saved, losses)
+            settings = as_begun(settings, saved)
+        self._own_losses = tuple(loss.name for loss in losses)
         warn_of_idle_settings(settings)
         self.settings, self.scene = settings, _load_scene(settings, ranks, saved)
         if saved is not None:
@@ -129,7 +141,7 @@ class _Trainer:
         self._given = self.scene
         self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
         self.scene = self.corrections.applied(self._given)
-        self.job = job = _job(settings, self.scene, device, ranks)
+        self.job = job = _job(settings, self.scene, device, ranks, losses)
         if saved is None:
             self.learner = make_learner(settings, job, None, strategy)
         else:
@@ -211,6 +223,7 @@ class _Trainer:
             state,
             self.corrections,
             self.thumbnails,
+            self._own_losses,
         )
 
     def _save_on_the_way(self) -> None:
@@ -257,7 +270,9 @@ def _surveyed(settings: Settings, job: Job) -> Corrections:
     return Corrections.from_state(state, {view.name for view in job.scene.train})
 
 
-def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -> Job:
+def _job(
+    settings: Settings, scene: Scene, device: torch.device, ranks: Ranks, losses: tuple[Loss, ...] = ()
+) -> Job:
     return Job(
         scene=replace(scene, test=[]),
         background=settings.scene.background_color,
@@ -268,5 +283,5 @@ def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -
         batches_per_step=settings.train.batches_per_step,
         optimizer=settings.optimizer,
         ranks=ranks,
-        losses=geometry_losses(scene, settings, device),
+        losses=geometry_losses(scene, settings, device) + losses,
     )

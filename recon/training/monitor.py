@@ -96,6 +96,8 @@ class Monitor:
         self.psnr: dict[str, float] = {}  # the latest, by split
         self._first = self._last = replace(position, seconds=clock.seconds)
         self._losses = RecentLosses()
+        self._unwarned = {loss.name for loss in job.losses}
+        self._latest: Mapping[str, Tensor] = {}
         self._bytes_sent = 0.0
         length = schedule.seconds or 60.0
         self._chores = [
@@ -113,6 +115,7 @@ class Monitor:
 
     def after_step(self, losses: Mapping[str, Tensor]) -> None:
         self._losses.add(losses)
+        self._latest = losses
         for chore, action in self._chores:
             if chore.due(self._deadline):
                 losses["loss"].item()  # the wait for a GPU's queued steps is no cost of the chore
@@ -161,6 +164,7 @@ class Monitor:
         if steps == 0:
             return
         means = self._losses.means()
+        self._warn_of_broken_losses()
         scalars = {"loss/total" if name == "loss" else f"loss/{name}": mean for name, mean in means.items()}
         scalars["run/step_ms"] = 1000 * (now.seconds - self._last.seconds) / steps
         scalars |= {f"run/{name}": size for name, size in self.memory().items() if size is not None}
@@ -171,6 +175,12 @@ class Monitor:
             self._bytes_sent = ranks.bytes_sent
         self._events.scalars(now.step, scalars)
         self._last, self._losses = replace(now), RecentLosses()
+
+    def _warn_of_broken_losses(self) -> None:
+        for name in self._unwarned & self._latest.keys():
+            if not self._latest[name].isfinite():
+                self._unwarned.remove(name)
+                log.warning("The loss %r is not finite. Nothing learns where its gradient is not.", name)
 
     def _log_report(self) -> None:
         step, report = self._position.step, self._learner.report()

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from recon.data.scene import Scene, View
 from recon.field.loss import Loss
 from recon.points import PointField, rasterize
 from recon.voxel import march_rays
@@ -43,6 +44,26 @@ def test_a_term_that_reads_geometry_without_saying_so_is_told(learner_for):
         learner_for(
             ball_scene(4), losses=(Loss("far", lambda inputs: inputs.render.depth.mean(), 1, False),)
         ).step(0, 0.0)
+
+
+def test_a_loss_on_parameters_steps_its_rows_though_no_ray_meets_them(learner_for, backend):
+    """The photos are masked all over. A grid still smooths the few voxels that its rays cross."""
+    seen = []
+
+    def raises_even_rows(inputs):
+        seen.append({name: tensor.detach().clone() for name, tensor in inputs.parameters.items()})
+        return -sum(tensor[::2].sum() for tensor in inputs.parameters.values())
+
+    scene = ball_scene(4, size=12)
+    photos = [replace(view.photo(), ignore=torch.ones(12, 12, dtype=torch.bool)) for view in scene.train]
+    hidden = [View.from_photo(v.name, v.camera, photo) for v, photo in zip(scene.train, photos, strict=True)]
+    state = learner_for(scene).state_dict() | {"batch_rays": 64}
+    learner = learner_for(Scene(hidden), state=state, losses=(Loss("rows", raises_even_rows),))
+    for step in range(7):  # the points' harmonics take every sixth
+        learner.step(step, 0.3)
+    for name, before in seen[1].items():  # the first step has fitted the fine grid
+        moved = (seen[-1][name] - before).flatten(1)
+        assert (moved[::2] > 0).all() and (moved[1::2] == 0).all(1).any(), name
 
 
 def turned(camera):

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from recon.errors import InputError
+from recon.losses import Loss
 from recon.training import loop
 from recon.training.devices import common_device
 from recon.training.distributed import join_ranks
@@ -54,6 +55,16 @@ def surveyed(scene, folder):
     return train(settings("points", scene, folder, train__steps=2, refine__poses=True)).corrections.to_state()
 
 
+def shrinking(inputs):
+    """Each batch touches other rows, most of which it does not see."""
+    first = int(torch.as_tensor(inputs.batch.views).sum()) % 5
+    parameters = inputs.parameters.values()
+    return inputs.render.alpha.mean() + sum(tensor[first::5].square().mean() for tensor in parameters)
+
+
+OWN_LOSS = {"losses": [Loss("shrinking", shrinking, 0.1)]}
+
+
 def together(scene, folder):
     found = {}
     with join_ranks(torch.device("cpu")) as ranks:
@@ -73,6 +84,8 @@ def together(scene, folder):
             with suppress(KeyboardInterrupt):
                 train(settings(model, scene, folder / f"{model}-{name}"), signal.SIGTERM)
         train(settings(model, scene, folder / f"{model}-resumed"), resume=True)
+        own = train(settings(model, scene, folder / f"{model}-own", train__steps=12), **OWN_LOSS)
+        found[f"{model}-own"] = own.field.state_dict()
     own = settings("points", scene, folder / "own")
     found["own strategy"] = train(own, strategy=Splitting()).field.state_dict()
     own = settings("points", scene, folder / "own-resumed")

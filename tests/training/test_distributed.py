@@ -12,7 +12,7 @@ import torch
 from recon.training.loop import train
 from recon.training.metrics import psnr
 from recon.training.run import load_run
-from tests.training.ranks import STEPS, STOP, settings
+from tests.training.ranks import OWN_LOSS, STEPS, STOP, settings
 from tests.training.support import SMALL, differences, stored
 
 pytestmark = pytest.mark.usefixtures("small_recipes")
@@ -101,6 +101,16 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_on_two_or_one(
     unbroken, on_two = (load_run(folder / name, "cpu") for name in (model, f"{model}-resumed"))
     assert on_one.step == on_two.step == STEPS
     assert agreement(on_one, unbroken) > 70 and agreement(on_two, unbroken) > 70
+
+
+@pytest.mark.parametrize("model", SMALL)
+def test_two_ranks_train_on_a_users_loss_as_one_process_does(ranks, folder, tiny_scene, tmp_path, model):
+    assert not differences(*(rank[f"{model}-own"] for rank in ranks))
+    options = {"train__steps": 12, "train__batches_per_step": 2}
+    alone = train(settings(model, tiny_scene, tmp_path / "same", **options), **OWN_LOSS)
+    plain = train(settings(model, tiny_scene, tmp_path / "plain", **options))
+    both = load_run(folder / f"{model}-own", "cpu")
+    assert agreement(alone, both) > 70 > agreement(plain, both) + 15
 
 
 def test_ranks_agree_on_the_time_limit_and_on_a_refusal(ranks):
