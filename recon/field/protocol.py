@@ -71,7 +71,8 @@ class Field(Protocol):
     def primitives(self) -> int:
         """The number of voxels or points."""
 
-    def render(self, camera: Camera, background: Color) -> Rendering: ...
+    def render(self, camera: Camera, background: Color, stride: int = 1) -> Rendering:
+        """With a `stride`, the pixels are every n-th of a larger picture, and look as they do there."""
 
     def render_surface(self, camera: Camera) -> Surface: ...
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from recon.data.camera import Camera, fitted
 from recon.field.protocol import Color, Rendering, State
+from recon.field.render import mean_depth
 from recon.field.surface import Surface
 from recon.kernels.workspace import Workspace
 from recon.learning.stored import stored_tensor
@@ -16,7 +17,7 @@ from recon.points.blending import blend
 from recon.points.facets import Facets
 from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.projector import Projection
-from recon.points.rasterize import rasterize, split_planes
+from recon.points.rasterize import split_planes
 
 WEIGHING_SIDE = 640  # of the pictures in which contributions are measured
 
@@ -35,9 +36,13 @@ class PointField:
         return len(self.gaussians)
 
     @torch.no_grad()
-    def render(self, camera: Camera, background: Color) -> Rendering:
-        rendering = rasterize(self.gaussians, camera, background, antialiased=self.antialiased)
-        return Rendering(rendering.color.clamp(0, 1), rendering.depth, rendering.alpha)
+    def render(self, camera: Camera, background: Color, stride: int = 1) -> Rendering:
+        gaussians, workspace = self.gaussians.map(Tensor.contiguous), Workspace(self.gaussians.means.device)
+        blur = s.screen_blur(self.antialiased) / stride**2  # it is in the larger picture's pixels
+        splats = Projection(gaussians, camera, workspace, blur=blur, antialiased=self.antialiased).splats
+        planes = blend(splats, (camera.width, camera.height), background, workspace, geometry=True).image
+        color, totals = split_planes(planes)
+        return Rendering(color.clamp(0, 1), mean_depth(totals), totals[..., s.ALPHA])
 
     @torch.no_grad()
     def render_surface(self, camera: Camera) -> Surface:

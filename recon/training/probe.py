@@ -11,13 +11,6 @@ from recon.data.camera import Camera
 from recon.data.parallel import in_parallel
 from recon.data.scene import Photo, View
 from recon.field.protocol import Color, Field, Rendering
-from recon.field.render import mean_depth
-from recon.kernels.workspace import Workspace
-from recon.points import PointField
-from recon.points import splats as s
-from recon.points.blending import blend
-from recon.points.projector import Projection
-from recon.points.rasterize import split_planes
 from recon.refine.corrections import as_photographed, scored_photo
 from recon.training.metrics import psnr
 
@@ -58,22 +51,12 @@ class Probe:
     @torch.no_grad()
     def look(self, field: Field, background: Color) -> tuple[Rendering, Tensor, float]:
         """The rendering, the target and their PSNR."""
-        rendering = as_photographed(self._render(field, background), self.view, background)
+        rendering = field.render(self.camera, background, self.stride)
+        rendering = as_photographed(rendering, self.view, background)
         device = rendering.color.device
         target = self.photo.composite(background).to(device)
         ignore = None if self.photo.ignore is None else self.photo.ignore.to(device)
         return rendering, target, psnr(rendering.color.clamp(0, 1), target, ignore)
-
-    def _render(self, field: Field, background: Color) -> Rendering:
-        if not isinstance(field, PointField):
-            return field.render(self.camera, background)
-        gaussians, camera = field.gaussians.map(Tensor.contiguous), self.camera
-        workspace = Workspace(gaussians.means.device)
-        blur = s.screen_blur(field.antialiased) / self.stride**2  # it is in the photo's pixels
-        splats = Projection(gaussians, camera, workspace, blur=blur, antialiased=field.antialiased).splats
-        planes = blend(splats, (camera.width, camera.height), background, workspace, geometry=True).image
-        color, totals = split_planes(planes)
-        return Rendering(color, mean_depth(totals), totals[..., s.ALPHA])
 
 
 def spread_probes(views: list[View], count: int, pixels: int) -> list[Probe]:

@@ -51,7 +51,8 @@ class VoxelField:
         return self.values.log_density, self.values.features, self.values.network
 
     @torch.no_grad()
-    def render(self, camera: Camera, background: Color) -> Rendering:
+    def render(self, camera: Camera, background: Color, stride: int = 1) -> Rendering:
+        """A ray has no width, so the stride changes nothing."""
         origins, directions = camera.rays(self.values.grid.device)
         color, totals = _render(self.values, origins, directions)
         behind = color.new_tensor(background) if self.sky is None else sky_colors(self.sky, directions)

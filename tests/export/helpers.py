@@ -101,7 +101,7 @@ class Ball:
     def __init__(self, dome=None):
         self.dome = dome
 
-    def render(self, camera, background):
+    def render(self, camera, background, stride=1):
         origins, directions = camera.rays()
         origins = origins - origins.new_tensor(self.centre)
         a, b, c = directions.square().sum(2), (origins * directions).sum(2), origins.square().sum(2)

@@ -12,7 +12,7 @@ class ToyField:
     def __init__(self, color):
         self.color = color
 
-    def render(self, camera, background):
+    def render(self, camera, background, stride=1):
         ones = torch.ones(camera.height, camera.width)
         return Rendering(ones[..., None] * self.color, ones, ones)
 
