@@ -5,7 +5,9 @@ import torch
 from recon.data.memory import main_memory_bytes
 from recon.errors import InputError
 from recon.field.protocol import Job
-from recon.learning.recipe import SHARED
+
+MODEL_SHARE = 0.5  # of the device's memory, for a model of default size
+PHOTO_SHARE = 0.25  # of a GPU's
 
 
 def usable_bytes(device: torch.device) -> int:
@@ -37,4 +39,4 @@ def least_of_ranks(job: Job, own_bytes: float) -> float:
 
 def model_bytes(job: Job) -> float:
     """The most that a model of default size takes."""
-    return SHARED.model_share * least_usable_bytes(job)
+    return MODEL_SHARE * least_usable_bytes(job)

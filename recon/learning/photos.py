@@ -9,8 +9,7 @@ import torch
 from recon.cuda.transfers import upload
 from recon.data.read_ahead import ReadAhead
 from recon.data.scene import Photo, View
-from recon.learning.memory import usable_bytes
-from recon.learning.recipe import SHARED
+from recon.learning.memory import PHOTO_SHARE, usable_bytes
 
 
 class DevicePhotos:
@@ -20,7 +19,7 @@ class DevicePhotos:
         self._device = device
         self._kept: dict[View, Photo] = {}
         self._ahead = ReadAhead()
-        self._room = SHARED.photo_share * usable_bytes(device) if device.type == "cuda" else 0.0
+        self._room = PHOTO_SHARE * usable_bytes(device) if device.type == "cuda" else 0.0
 
     def get(self, view: View, upcoming: Iterable[View] = ()) -> Photo:
         """Begins to decode the first few of the `upcoming` views that it does not keep."""

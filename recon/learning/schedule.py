@@ -3,7 +3,9 @@
 import math
 
 from recon.field.protocol import Job
-from recon.learning.recipe import SHARED
+
+GUESSED_PACE = 50  # steps a second, for a run's start
+GUESS_STEPS = 10  # the guess counts as this many
 
 
 def ramp(progress: float, start: float, end: float) -> float:
@@ -22,6 +24,6 @@ def expected_batches(job: Job, step: int, progress: float) -> float:
     """
     steps = job.steps or math.inf
     if job.seconds is not None:
-        guessed_share = SHARED.guess_steps / (SHARED.guessed_pace * job.seconds)
-        steps = min(steps, (step + SHARED.guess_steps) / (progress + guessed_share))
+        guessed_share = GUESS_STEPS / (GUESSED_PACE * job.seconds)
+        steps = min(steps, (step + GUESS_STEPS) / (progress + guessed_share))
     return steps * job.batches_of_all_ranks

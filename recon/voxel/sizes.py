@@ -6,8 +6,7 @@ from typing import Self
 
 from recon.data.sampling import subject_pixels
 from recon.field.protocol import Job
-from recon.learning.memory import check_fits, least_of_ranks, model_bytes, usable_bytes
-from recon.learning.recipe import SHARED
+from recon.learning.memory import PHOTO_SHARE, check_fits, least_of_ranks, model_bytes, usable_bytes
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS
 from recon.voxel.work import Work
@@ -74,7 +73,7 @@ def host_room(job: Job) -> float:
 
 def pool_turns(job: Job, pixels: int) -> int:
     """Photos that do not all fit in the pool take turns, the same ones on every rank."""
-    room = SHARED.photo_share * usable_bytes(job.device) if job.device.type == "cuda" else host_room(job)
+    room = PHOTO_SHARE * usable_bytes(job.device) if job.device.type == "cuda" else host_room(job)
     return min(math.ceil(4 * pixels / least_of_ranks(job, room)), len(job.scene.train))
 
 

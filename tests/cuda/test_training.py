@@ -13,8 +13,8 @@ from recon.demo.scene import write_demo_scene
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
 from recon.kernels.checks import run_check
+from recon.learning.memory import PHOTO_SHARE
 from recon.learning.photos import DevicePhotos
-from recon.learning.recipe import SHARED
 from recon.points import PointLearner, PointSettings
 from recon.points.parts import Parts
 from recon.points.strategy import DefaultStrategy
@@ -121,7 +121,7 @@ def test_the_self_checks_and_the_fallback_keep_to_their_device(kernels):
 
 def test_photos_stay_on_the_gpu_until_it_is_full_and_then_stream(scene):
     views = scene.train[1:]
-    with pretend_gpu(free=2.5 * views[0].photo().nbytes / SHARED.photo_share) as gpu:
+    with pretend_gpu(free=2.5 * views[0].photo().nbytes / PHOTO_SHARE) as gpu:
         photos = DevicePhotos(GPU)
         found = [photos.get(view).pixels for view in views * 2]
         assert not gpu.waits and gpu.uploads == 2 * len(views) - 2
