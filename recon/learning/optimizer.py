@@ -22,6 +22,7 @@ from recon.optim.row_adam import RowAdam
 logger = logging.getLogger(__name__)
 
 _OVERRIDES = ("betas", "eps", "skip_zero_grad", "per_row_steps", "adapt_lr", "lr_bounds")
+_EXAMPLE_ROWS = 16
 
 
 class FieldOptimizer:
@@ -203,7 +204,7 @@ class FieldOptimizer:
     def _load(self, saved: dict[str, Any]) -> None:
         if saved["optimizer"] != type(self._optimizer).__name__:
             raise ValueError(f"it is {saved['optimizer']}'s, but optimizer.name is {self._name}")
-        example, checked = self._example_state(), []
+        checked = []
         for name, param in self.params.items():
             entry = saved["params"][name]
             pending = min(len(entry["rows"]), len(param))
@@ -215,9 +216,8 @@ class FieldOptimizer:
             grad = _copy(
                 entry["grad"], (len(rows), *param.shape[1:]), param.dtype, param.device, f"{name}'s grad"
             )
-            checked.append(
-                (name, entry["lr"], _checked_state(entry["state"], example, param, name), rows, grad)
-            )
+            state = _checked_state(entry["state"], self._example_states(param), len(param), name)
+            checked.append((name, entry["lr"], state, rows, grad))
         shared = []
         for entry in saved["multipliers"]:
             (shape,) = {(len(self.params[name]), 1) for name in entry["names"]}
@@ -233,13 +233,17 @@ class FieldOptimizer:
         for names, multipliers in shared:
             self.set_multipliers(names, multipliers)
 
-    def _example_state(self) -> dict[str, Any]:
-        """What this optimizer keeps for a matrix, found by stepping one."""
-        param = next(iter(self.params.values())).new_ones(2, 2)
-        param.grad = torch.ones_like(param)
-        optimizer = build_optimizer(self._name, [{"params": [param]}], **self._options)
-        optimizer.step()
-        return optimizer.state[param]
+    def _example_states(self, like: Tensor) -> list[dict[str, Any]]:
+        """What this optimizer keeps for such rows, found by stepping some of either sign and any size."""
+        noise = torch.randn(2, _EXAMPLE_ROWS, *like.shape[1:], generator=torch.Generator().manual_seed(0))
+        states = []
+        for scale in (1e3, -1e3, 1e-3, -1e-3):
+            param, grad = (scale * noise).to(like).unbind()
+            param.grad = grad
+            optimizer = build_optimizer(self._name, [{"params": [param]}], **self._options)
+            optimizer.step()
+            states.append(optimizer.state[param])
+        return states
 
 
 def _grad(param: Tensor) -> Tensor:
@@ -300,22 +304,27 @@ def _is_moment(value: Any) -> bool:
 
 
 def _checked_state(
-    state: dict[str, Any], example: dict[str, Any], param: Tensor, name: str
+    state: dict[str, Any], examples: list[dict[str, Any]], rows: int, name: str
 ) -> dict[str, Any]:
-    if state and set(state) != set(example):
-        raise ValueError(f"{name} has {sorted(state)}, not {sorted(example)}")
+    """Each entry must have the examples' type and shape, and may be negative only if one of them is."""
+    if state and set(state) != set(examples[0]):
+        raise ValueError(f"{name} has {sorted(state)}, not {sorted(examples[0])}")
     checked = {}
     for key, value in state.items():
-        like, label = example[key], f"{name}'s {key}"
+        like, label = examples[0][key], f"{name}'s {key}"
         if isinstance(like, Tensor):
-            shape = param.shape if like.ndim == 2 else param.shape[: like.ndim]
+            shape = (rows, *like.shape[1:]) if _is_moment(like) else ()
             value = _copy(value, shape, like.dtype, like.device, label)
-        elif not isinstance(value, int):
-            raise ValueError(f"{label} is not a whole number")
-        if key not in ("exp_avg", "momentum_buffer") and not (torch.as_tensor(value) >= 0).all():
+        elif type(value) is not type(like):
+            raise ValueError(f"{label} should be {type(like).__name__}, not {type(value).__name__}")
+        if _has_negatives(value) and not any(_has_negatives(example[key]) for example in examples):
             raise ValueError(f"{label} is negative or not a number")
         checked[key] = value
     return checked
+
+
+def _has_negatives(value: Tensor | float) -> bool:
+    return not (torch.as_tensor(value) >= 0).all()
 
 
 def _copy(saved: Any, shape: Sequence[int], dtype: torch.dtype, device: torch.device, label: str) -> Tensor:

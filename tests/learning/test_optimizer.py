@@ -148,6 +148,49 @@ def test_every_damaged_entry_is_refused(name):
         build(name="DenseSparseAdam").load_state_dict(state)
 
 
+class WithMatrices(torch.optim.Optimizer):
+    """Its state is none that recon knows: a matrix for each row, a half-precision sum and a logarithm."""
+
+    def __init__(self, params):
+        super().__init__(params, {"lr": 1.0})
+
+    def step(self):
+        for param in (param for group in self.param_groups for param in group["params"]):
+            if (grad := param.grad) is not None:
+                self.state[param] |= {
+                    "outer": grad[:, :, None] * grad[:, None],
+                    "sum": grad.bfloat16(),
+                    "log_size": float(grad.abs().mean().log()),
+                    "energy": grad.square().sum(1),
+                }
+
+
+def test_any_state_resumes_and_only_what_cannot_be_negative_is_refused(monkeypatch):
+    monkeypatch.setattr(
+        "recon.learning.optimizer.build_optimizer", lambda _, groups, **__: WithMatrices(groups)
+    )
+    first, second = build(name="sgd"), build(name="sgd")
+    for param in first.params.values():
+        param.grad += 0.1 * torch.linspace(-1, 1, param.numel()).view_as(param)
+    first._optimizer.step()
+    state = saved_and_loaded(first.state_dict())
+    second.load_state_dict(state)
+    torch.testing.assert_close(second.state_dict()["params"], state["params"], rtol=0, atol=0)
+    state["params"]["color"]["state"]["energy"][0] = -1
+    with pytest.raises(InputError, match="color's energy is negative"):
+        second.load_state_dict(state)
+
+
+@pytest.mark.parametrize("name", ["MaskedAdam", "PerPointAdam", "adam", "nvnovograd"])
+def test_a_negative_second_moment_is_refused(name):
+    optimizer = build(name=name)
+    train(optimizer, range(3))
+    state = saved_and_loaded(optimizer.state_dict())
+    state["params"]["means"]["state"]["exp_avg_sq"].fill_(-1)
+    with pytest.raises(InputError, match="exp_avg_sq is negative"):
+        optimizer.load_state_dict(state)
+
+
 def test_settings_choose_rates_and_decay_by_name():
     params = {"means": torch.ones(6, 3), "color": torch.ones(6, 5)}
     optimizer = build(
