@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ from recon.export.files import replacing
 from recon.field.protocol import State
 from recon.refine.corrections import Corrections
 from recon.training import thumbnails
-from recon.training.clock import Position
+from recon.training.clock import Position, Preparation
 from recon.training.migrations import migrated
 from recon.training.out_of_memory import is_out_of_memory
 from recon.training.settings import Settings, settings_from_dict
@@ -55,6 +55,7 @@ class Checkpoint:
     corrections: Corrections = field(default_factory=Corrections)
     thumbnails: Tensor | None = None  # in the order of `train_cameras`; version 1 has none
     own_losses: tuple[str, ...] = ()  # the names of those given to `train`
+    preparation: Preparation = field(default_factory=Preparation)
 
     def to_state(self) -> State:
         return {
@@ -70,6 +71,7 @@ class Checkpoint:
             "corrections": self.corrections.to_state(),
             "thumbnails": self.thumbnails,
             "own_losses": list(self.own_losses),
+            "preparation": asdict(self.preparation),
         }
 
     @classmethod
@@ -82,6 +84,9 @@ class Checkpoint:
             and 0 <= position.setup_seconds <= position.seconds < 1e12
         ):
             raise ValueError(f"impossible {position}")
+        preparation = Preparation(**state.get("preparation", {}))
+        if not all(0 <= seconds < 1e12 for seconds in astuple(preparation)):
+            raise ValueError(f"impossible {preparation}")
         up = np.array([float(value) for value in state["up"]])
         if up.shape != (3,) or not abs(np.linalg.norm(up) - 1) < 1e-3:
             raise ValueError("up is not a unit vector")
@@ -96,7 +101,9 @@ class Checkpoint:
         if photos is not None and photos.shape != (len(train), *thumbnails.SHAPE):
             raise ValueError("the thumbnails do not match the cameras")
         learner, losses = dict(state["learner"]), tuple(map(str, state.get("own_losses", ())))
-        return cls(settings, position, transform, up, train, test, learner, corrections, photos, losses)
+        return cls(
+            settings, position, transform, up, train, test, learner, corrections, photos, losses, preparation
+        )
 
 
 def checkpoint_path(run_folder: Path, step: int) -> Path:

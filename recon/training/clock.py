@@ -44,6 +44,15 @@ class Position:
     setup_seconds: float = 0.0  # up to the end of the first step
 
 
+@dataclass(frozen=True)
+class Preparation:
+    """Seconds of wall time before the first step, summed over every resume."""
+
+    poses: float = 0.0
+    loading: float = 0.0
+    calibration: float = 0.0  # this alone is also a part of the training time
+
+
 class Schedule:
     """Turns steps and seconds into progress, which never falls."""
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from recon.console import expendable
 from recon.data import load_scene
+from recon.data.formats.unposed import pose_seconds
 from recon.data.scene import Scene
 from recon.field.loss import Loss, LossFunction
 from recon.field.protocol import Field, Job, State
@@ -21,7 +22,7 @@ from recon.refine.corrections import Corrections
 from recon.refine.survey import survey
 from recon.training import devices
 from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
-from recon.training.clock import Chore, Clock, Position, Schedule
+from recon.training.clock import Chore, Clock, Position, Preparation, Schedule
 from recon.training.distributed import Orders, agree, from_first_rank, join_ranks, wait_for_all
 from recon.training.events import EventFile
 from recon.training.findings import show_corrections
@@ -111,6 +112,7 @@ class _Trainer:
         losses: tuple[Loss, ...],
         strategy: Any,
     ) -> None:
+        loading, earlier_poses = Clock(), pose_seconds.get()
         saved = _open_folder(settings, resume, ranks, cleanup)
         if saved is not None:
             check_none_forgotten(saved, losses)
@@ -137,10 +139,16 @@ class _Trainer:
             show_scene(events, config, self.scene, self.position.step + 1)
         wait_for_all(ranks)
 
+        spent, poses = (
+            Preparation() if saved is None else saved.preparation,
+            pose_seconds.get() - earlier_poses,
+        )
+        spent = replace(spent, poses=spent.poses + poses, loading=spent.loading + loading.seconds - poses)
         self.clock = Clock(self.position.seconds)
         self._given = self.scene
         self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
         self.scene = self.corrections.applied(self._given)
+        self._preparation = replace(spent, calibration=self.clock.seconds) if saved is None else spent
         self.job = job = _job(settings, self.scene, device, ranks, losses)
         if saved is None:
             self.learner = make_learner(settings, job, None, strategy)
@@ -224,6 +232,7 @@ class _Trainer:
             self.corrections,
             self.thumbnails,
             self._own_losses,
+            self._preparation,
         )
 
     def _save_on_the_way(self) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from recon.export.splats import write_splat_ply
 from recon.points import PointField
 from recon.training import pictures
 from recon.training.checkpoint import Checkpoint, check_finite, save_checkpoint
+from recon.training.clock import Clock
 from recon.training.findings import log_summary
 from recon.training.metrics import evaluate, summarize
 from recon.training.monitor import Monitor
@@ -34,6 +36,7 @@ def write_results(
     if (run.folder / "metrics.json").exists():
         log.info("The run in %s is already complete.", run.folder)
         return
+    clock, spent = Clock(), checkpoint.preparation
     check_finite(checkpoint)
     with ThreadPoolExecutor(1) as pool:  # the disk works while the cores evaluate
         saving = pool.submit(save_checkpoint, checkpoint, run.folder)
@@ -49,6 +52,8 @@ def write_results(
     metrics = summarize(rows) | {
         "steps": run.step,
         "train_seconds": checkpoint.position.seconds,
+        "stage_seconds": asdict(spent)
+        | {"training": checkpoint.position.seconds - spent.calibration, "evaluation": clock.seconds},
         **monitor.memory(),
         "backend": backend,
         "primitives": run.field.primitives,

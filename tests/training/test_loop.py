@@ -12,9 +12,10 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from recon.data.formats import unposed
 from recon.errors import InputError
 from recon.refine.corrections import Corrections
-from recon.training import clock, loop
+from recon.training import clock, loop, results
 from recon.training.checkpoint import checkpoint_paths
 from recon.training.events import EventFile
 from recon.training.loop import train
@@ -55,7 +56,7 @@ def test_the_run_folder(configure):
     run = train(configure())
     metrics = json.loads((run.folder / "metrics.json").read_text())
     keys = {"psnr", "ssim", "views", "steps", "train_seconds", "peak_memory_mb", "backend", "primitives"}
-    keys |= {"psnr_aligned", "ssim_aligned", "peak_reserved_mb"}
+    keys |= {"psnr_aligned", "ssim_aligned", "peak_reserved_mb", "stage_seconds"}
     assert metrics.keys() == keys and (metrics["steps"], metrics["primitives"]) == (8, 1)
     assert metrics["psnr"] == pytest.approx(np.mean([view["psnr"] for view in metrics["views"]]))
     for view, row in zip(run.scene().test, metrics["views"], strict=True):
@@ -92,6 +93,34 @@ def test_the_learner_is_never_given_a_test_view(configure, monkeypatch):
     run = train(configure(train__batches_per_step=3))
     assert (len(jobs[0].scene.train), jobs[0].scene.test, jobs[0].batches_per_step) == (8, [], 3)
     assert len(run.test_cameras) == 2
+
+
+def test_each_stage_has_its_own_seconds_summed_over_resumes(configure, tiny_scene, time, monkeypatch):
+    """Estimating poses takes 100 s, and finding them in the cache 1 s."""
+    load, costs = loop.load_scene, iter([100, 1, 100])
+
+    def estimate_poses(footage):
+        time.now += next(costs)
+        return SimpleNamespace(folder=tiny_scene)
+
+    def load_scene(*arguments):
+        with pytest.raises(InputError, match="damaged"):  # there are none, so the scene's own stand in
+            unposed.read(tiny_scene / "train")
+        time.now += 20
+        return load(*arguments)
+
+    monkeypatch.setattr(unposed, "time", clock.time)
+    monkeypatch.setattr(unposed, "estimate_poses", estimate_poses)
+    monkeypatch.setattr(loop, "load_scene", load_scene)
+    time.charge(loop, "_surveyed", 7)
+    time.charge(ToyLearner, "step", 0.5)
+    time.charge(results, "_evaluate", 3)
+    with pytest.raises(KeyboardInterrupt):
+        train(configure(), callback=signal_at(3))
+    metrics = train(configure(), resume=True).metrics
+    expected = {"poses": 101, "loading": 40, "calibration": 7, "training": 4, "evaluation": 3}
+    assert metrics["stage_seconds"] == expected and metrics["train_seconds"] == 11
+    assert train(configure("another")).metrics["stage_seconds"] == expected | {"poses": 100, "loading": 20}
 
 
 def test_a_scene_without_test_views(configure, tiny_scene, tmp_path):
