@@ -5,7 +5,7 @@ code edits the two moments alone. Neither says where the rows went, so they are 
 """
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -13,10 +13,19 @@ from torch import Tensor
 from recon.kernels.subclasses import is_plain
 from recon.optim.reference import per_row
 
-if TYPE_CHECKING:
-    from recon.optim.row_adam import RowAdam
-
 _CURE = "Resize with keep_rows and clone_rows, wrap a gsplat strategy in RatedStrategy, or assign it anew."
+
+
+class RatedOptimizer(Protocol):
+    @property
+    def param_groups(self) -> list[dict[str, Any]]: ...
+
+    @property
+    def state(self) -> dict[Tensor, Any]: ...
+
+    def _params(self) -> list[Tensor]: ...
+
+    def _stored_rate(self, group: dict[str, Any], param: Tensor) -> tuple[str, Any]: ...
 
 
 class Lost(RuntimeError):
@@ -37,7 +46,7 @@ class Before(NamedTuple):
     rate_version: int | None
 
 
-def remember(optimizer: "RowAdam") -> list[Before]:
+def remember(optimizer: RatedOptimizer) -> list[Before]:
     found = []
     for group in optimizer.param_groups:
         for place, param in enumerate(group["params"]):
@@ -61,7 +70,7 @@ def _version(rate: Tensor | None) -> int | None:
     return None if rate is None or torch.compiler.is_compiling() or rate.is_inference() else rate._version
 
 
-def current_rate(optimizer: "RowAdam", before: Before) -> Any:
+def current_rate(optimizer: RatedOptimizer, before: Before) -> Any:
     param = _successor(before)
     return None if param is None else optimizer._stored_rate(before.group, param)[1]
 
@@ -78,7 +87,7 @@ def is_replaced(before: Before) -> bool:
 
 
 @torch.no_grad()
-def follow(optimizer: "RowAdam", replaced: list[Before]) -> None:
+def follow(optimizer: RatedOptimizer, replaced: list[Before]) -> None:
     """If it raises, it has changed nothing."""
     present = set(optimizer._params())
     changes: list[tuple[dict[str, Any], str, Tensor]] = []
