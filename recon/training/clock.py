@@ -5,8 +5,9 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
+from typing import Self
 
 ALMOST_DONE = math.nextafter(1.0, 0.0)
 ADVANCE = 0.15  # of an allowance, which is there from the start
@@ -51,6 +52,10 @@ class Preparation:
     poses: float = 0.0
     loading: float = 0.0
     calibration: float = 0.0  # this alone is also a part of the training time
+
+    def after_loading(self, seconds: float, poses: float) -> Self:
+        """`poses` is the part of these `seconds` that went on estimating them."""
+        return replace(self, poses=self.poses + poses, loading=self.loading + seconds - poses)
 
 
 class Schedule:

@@ -18,6 +18,7 @@ from recon.data.scene import Scene
 from recon.field.loss import Loss, LossFunction
 from recon.field.protocol import Field, Job, State
 from recon.field.ranks import Ranks
+from recon.points.strategy import Strategy
 from recon.refine.corrections import Corrections
 from recon.refine.survey import survey
 from recon.training import devices
@@ -28,7 +29,7 @@ from recon.training.events import EventFile
 from recon.training.findings import show_corrections
 from recon.training.folder import claim, restarted_by_torchrun, write_config
 from recon.training.geometry import geometry_losses
-from recon.training.models import make_learner
+from recon.training.models import check_strategy, make_learner
 from recon.training.monitor import Monitor, log_opening, show_scene
 from recon.training.out_of_memory import advice_on_memory
 from recon.training.own_losses import check_none_forgotten, own_losses
@@ -77,15 +78,17 @@ def train(
     resume: bool = False,
     callback: Callback | None = None,
     losses: Iterable[Loss | LossFunction] = (),
-    strategy: Any = None,
+    strategy: Strategy[Any] | None = None,
 ) -> Run:
     """Trains a field, evaluates it on the test views and fills the run folder.
 
     `callback` is called after each step, on rank 0. Ctrl-C, SIGTERM or SIGHUP finishes the step, saves a
     checkpoint and raises `KeyboardInterrupt`; `resume` continues from the newest checkpoint, if any.
-    `losses` are added to the field's own: see `recon.losses`.
+    `losses` are added to the field's own: see `recon.losses`. A `strategy` decides when and where
+    Gaussians are added and removed: see `recon.points.strategy`.
     """
     settings, own = resolved(settings), own_losses(losses)
+    check_strategy(settings, strategy)
     budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
     advice = f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
     with advice_on_memory(advice), ExitStack() as cleanup:
@@ -110,7 +113,7 @@ class _Trainer:
         ranks: Ranks,
         cleanup: ExitStack,
         losses: tuple[Loss, ...],
-        strategy: Any,
+        strategy: Strategy[Any] | None,
     ) -> None:
         loading, earlier_poses = Clock(), pose_seconds.get()
         saved = _open_folder(settings, resume, ranks, cleanup)
@@ -139,11 +142,8 @@ class _Trainer:
             show_scene(events, config, self.scene, self.position.step + 1)
         wait_for_all(ranks)
 
-        spent, poses = (
-            Preparation() if saved is None else saved.preparation,
-            pose_seconds.get() - earlier_poses,
-        )
-        spent = replace(spent, poses=spent.poses + poses, loading=spent.loading + loading.seconds - poses)
+        earlier = Preparation() if saved is None else saved.preparation
+        spent = earlier.after_loading(loading.seconds, poses=pose_seconds.get() - earlier_poses)
         self.clock = Clock(self.position.seconds)
         self._given = self.scene
         self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
