@@ -292,7 +292,9 @@ def _step_gathered(optimizer: torch.optim.Optimizer, visible: dict[Tensor, Tenso
             state = optimizer.state[param]
             for key, part in state.items():
                 if _is_moment(part):
-                    state[key] = moments[key] if key in moments else torch.zeros_like(values)
+                    state[key] = (
+                        moments[key] if key in moments else part.new_zeros(len(values), *part.shape[1:])
+                    )
                     state[key][rows] = part
             values[rows], grad[rows] = param.data, 0
             param.data = values

@@ -172,7 +172,7 @@ def test_any_state_resumes_and_only_what_cannot_be_negative_is_refused(monkeypat
     first, second = build(name="sgd"), build(name="sgd")
     for param in first.params.values():
         param.grad += 0.1 * torch.linspace(-1, 1, param.numel()).view_as(param)
-    first._optimizer.step()
+    first.step(dict.fromkeys(first.params, torch.tensor([0, 2, 5])))
     state = saved_and_loaded(first.state_dict())
     second.load_state_dict(state)
     torch.testing.assert_close(second.state_dict()["params"], state["params"], rtol=0, atol=0)
