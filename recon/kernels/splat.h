@@ -144,11 +144,12 @@ template <class F, bool AS_GSPLAT> struct Blend {
     }
 
     // `behind` is dL/d(pixel) · colour, blended over this splat and all behind it.
-    // In the place of the skin's gradient, `d_pixel` holds its inverse.
+    // In the place of the skin's gradient, `d_pixel` holds its inverse. kernels/features.h defines `feature_shade`.
     template <int PLANES, class Brush>
-    RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const Brush& brush, F& behind, F* moments) const {
+    RECON_FN void backward(F u, F v, const F (&d_pixel)[PLANES], const Brush& brush, F& behind, F* moments, const F* feature_shade) const {
         const F* color = brush.color;
         F shade = dot3(d_pixel, color);
+        if (feature_shade) shade += *feature_shade;
         if constexpr (PLANES == GEOMETRY_PLANES) {
             shade += d_pixel[ALPHA_PLANE] + d_pixel[DEPTH_PLANE] * color[DEPTH_PLANE];
             moments[W_DEPTH] += weight * d_pixel[DEPTH_PLANE];

@@ -16,6 +16,7 @@ from recon.points import reference
 from recon.points import splats as s
 from recon.points.cuda_blending import CudaBlending, PairRoom
 from recon.points.facets import Facets
+from recon.points.features import FeatureGradients, Features
 
 Size = tuple[int, int]  # width, height
 
@@ -23,10 +24,13 @@ Size = tuple[int, int]  # width, height
 class Blending(Protocol):
     image: Tensor  # (planes, H, W): colour, and with geometry or facets their totals
 
-    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+    def blend_features(self, features: Features, image: Tensor) -> None:
+        """Fills `image` (H, W, D), with the weights of a blending `as_gsplat`."""
+
+    def backward(self, d_image: Tensor, features: FeatureGradients | None = None) -> tuple[Tensor, Tensor]:
         """The splats' gradients, and a mask of the splats that were seen. Other rows are undefined.
 
-        `d_image` may leave out the geometry's planes, unless there are facets.
+        `d_image` may leave out the geometry's planes, unless there are facets or features.
         """
 
 
@@ -75,15 +79,23 @@ class _ReferenceBlending:
                 self._splats[index], rows, columns, *self._options
             )[0]
 
+    def blend_features(self, features: Features, image: Tensor) -> None:
+        for rows, columns, index in self._tiles:
+            weights = reference.blend_tile(self._splats[index], rows, columns, *self._options)[2]
+            image[rows, columns] = features.blended(weights, index)
+
     @torch.enable_grad()
-    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(self, d_image: Tensor, features: FeatureGradients | None = None) -> tuple[Tensor, Tensor]:
         d_splats = torch.zeros_like(self._splats)
         for rows, columns, index in self._tiles:
             splats = self._splats[index].requires_grad_()
             colors, log_alpha, weights = reference.blend_tile(splats, rows, columns, *self._options)
-            gradient, d_log_alpha = torch.autograd.grad(
-                colors[: len(d_image)], [splats, log_alpha], d_image[:, rows, columns]
-            )
+            product = (colors[: len(d_image)] * d_image[:, rows, columns]).sum()
+            if features is not None:
+                own, d_pixels = features.rows[index], features.d_image[rows, columns]
+                product = product + (features.blended(weights, index) * d_pixels).sum()
+                features.d_table[own] += torch.einsum("nhw,hwc->nc", weights.detach(), d_pixels)
+            gradient, d_log_alpha = torch.autograd.grad(product, [splats, log_alpha])
             if self._as_gsplat:
                 slopes = reference.centre_slopes(splats.detach(), rows, columns)
                 gradient[:, s.ERROR], gradient[:, s.WEIGHT] = (slopes * d_log_alpha).abs().sum((2, 3))
@@ -126,7 +138,11 @@ class _CpuBlending:
         }
         cpu.run("blend", "blend", pack("BlendArgs", workspace.device, **self._members))
 
-    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+    def blend_features(self, features: Features, image: Tensor) -> None:
+        blending = pack("BlendArgs", self._workspace.device, **self._members)
+        _run_features("blend_features", blending, features.arguments(image))
+
+    def backward(self, d_image: Tensor, features: FeatureGradients | None = None) -> tuple[Tensor, Tensor]:
         take = self._workspace.take
         d_splats, seen = (
             take("d_splats", self._count, s.SPLAT_SIZE),
@@ -145,8 +161,16 @@ class _CpuBlending:
             d_facets=None if self._facets is None else self._facets.gradient,
             seen=seen,
         )
-        cpu.run("blend", "blend_backward", arguments)
+        if features is None:
+            cpu.run("blend", "blend_backward", arguments)
+        else:
+            _run_features("blend_features_backward", arguments, features.arguments())
         return d_splats, seen
+
+
+def _run_features(kernel: str, blending: Arguments, features: Arguments) -> None:
+    arguments = pack("FeatureBlendArgs", blending.device, blending=blending, features=features)
+    cpu.run("features", kernel, arguments)
 
 
 def _list_pairs(splats: Tensor, size: Size, tiles: int, workspace: Workspace) -> tuple[Arguments, int]:

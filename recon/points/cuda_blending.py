@@ -1,4 +1,4 @@
-"""Blending on a GPU. recon/cuda/tiles.cu and blend.cu hold the kernels."""
+"""Blending on a GPU. recon/cuda/tiles.cu, blend.cu and features.cu hold the kernels."""
 
 import math
 from typing import Any
@@ -13,8 +13,10 @@ from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.facets import Facets
+from recon.points.features import FeatureGradients, Features
 
 TILE_SIDE = constants("kernels/cuda_tiles.h").TILE_SIDE
+_CHUNK = constants("cuda/features.cu").CHUNK
 _MOST_PAIRS = 2**31 - 1
 _KERNEL_ENDINGS = {s.COLOR_PLANES: "", s.GEOMETRY_PLANES: "_with_geometry", s.SURFACE_PLANES: "_with_facets"}
 
@@ -76,7 +78,18 @@ class CudaBlending:
     def _kernel(self, planes: Tensor) -> str:
         return self._family + _KERNEL_ENDINGS[len(planes)]
 
-    def backward(self, d_image: Tensor) -> tuple[Tensor, Tensor]:
+    def blend_features(self, features: Features, image: Tensor) -> None:
+        blending = pack("TileBlendArgs", self._workspace.device, **self._members)
+        members = {"blending": blending, "features": features.arguments(image)}
+        self._launch_features("blend_features", members, image.shape[2])
+
+    def _launch_features(self, kernel: str, members: dict[str, Any], channels: int = 1) -> None:
+        """A block for each tile and each chunk of so many channels."""
+        arguments = pack("TileFeatureArgs", self._workspace.device, **members)
+        blocks = *self._tiles, math.ceil(channels / _CHUNK)
+        cuda.launch("features", kernel, arguments, blocks, cuda.block_size("features"))
+
+    def backward(self, d_image: Tensor, features: FeatureGradients | None = None) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
         d_splats = workspace.take("d_splats", self._count, s.SPLAT_SIZE)
         sums = {"d_splats": d_splats} | ({} if self._facets is None else {"d_facets": self._facets.gradient})
@@ -89,9 +102,14 @@ class CudaBlending:
         arguments = pack(
             "TileBlendArgs", workspace.device, **self._members, **sums, d_image=d_image, seen=seen
         )
-        cuda.launch(
-            "blend", f"{self._kernel(d_image)}_backward", arguments, self._tiles, cuda.block_size("blend")
-        )
+        if features is None:
+            kernel = f"{self._kernel(d_image)}_backward"
+            cuda.launch("blend", kernel, arguments, self._tiles, cuda.block_size("blend"))
+        else:
+            behind = torch.zeros_like(d_image[0])
+            members = {"blending": arguments, "features": features.arguments(), "behind": behind}
+            self._launch_features("backward_to_features", members, features.table.shape[1])
+            self._launch_features("backward_to_splats", members)
         cuda.launch_threads("blend", "moments_to_gradients", arguments, self._count)
         return d_splats, seen
 

@@ -11,6 +11,7 @@ import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
 from recon import rasterization, rasterize
+from recon.kernels import use_backend
 from recon.kernels.harmonics import harmonics
 from recon.points.gaussians import SH_0, rotation_matrices
 from tests.cuda.pretend import pretend_gpu
@@ -91,6 +92,7 @@ def densely(inputs, sh_degree=None, camera_model="pinhole", rasterize_mode="clas
         ((3,), {}),
         ((1,), {"camera_model": "fisheye"}),
         ((8,), {"rasterize_mode": "antialiased"}),
+        ((101,), {}),
         ((16, 3), {"sh_degree": 3, "camera_model": "fisheye", "rasterize_mode": "antialiased"}),
         *(((16, 3), {"sh_degree": degree}) for degree in range(3)),
     ],
@@ -109,10 +111,7 @@ def test_pictures_and_gradients_follow_gsplats_conventions(row, options, backend
     for gradient, wanted in zip(ours, theirs, strict=True):
         assert_near(gradient, wanted, 3e-4)
     assert_near(d_means2d[0], d_centres.sum(1), 3e-4)
-    if row[-1] <= 3:
-        assert_near(meta["means2d"].absgrad[0], d_centres.abs().sum(1), 3e-4)
-    else:
-        assert (meta["means2d"].absgrad[0] >= 0.999 * d_centres.abs().sum(1)).all()
+    assert_near(meta["means2d"].absgrad[0], d_centres.abs().sum(1), 3e-4)
 
 
 def test_alpha_is_capped_as_in_gsplat_and_colour_alone_has_its_gradient(backend):
@@ -122,6 +121,64 @@ def test_alpha_is_capped_as_in_gsplat_and_colour_alone_has_its_gradient(backend)
     d_colors, d_background = torch.autograd.grad(colors.sum(), [inputs["colors"], inputs["backgrounds"]])
     assert_near(d_colors, alphas.sum().expand(1, 3))
     assert_near(d_background, (1 - alphas).sum().expand(1, 3))
+
+
+def crowded_features(channels):
+    """Pictures and gradients over many ragged tiles, some empty and some with hundreds of Gaussians."""
+    inputs = random_inputs((channels,), count=400)
+    inputs |= {"scales": inputs["scales"] / 2, "Ks": inputs["Ks"] * torch.tensor([[3], [3], [1]])}
+    colors, alphas, meta = rasterization(**inputs, width=150, height=75, near_plane=0.7, absgrad=True)
+    slopes = [torch.randn(output.shape) for output in (colors, alphas)]
+    gradients = torch.autograd.grad([colors, alphas], list(inputs.values()), slopes)
+    return colors, alphas, *gradients, meta["means2d"].absgrad
+
+
+def assert_features_match_the_reference(channels):
+    found = crowded_features(channels)
+    with use_backend("reference"):
+        expected = crowded_features(channels)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_near(ours, theirs, 1e-3)
+
+
+@pytest.mark.parametrize("channels", [4, 117])
+def test_features_match_the_reference(channels, native_backend):
+    assert_features_match_the_reference(channels)
+
+
+def test_no_thread_count_changes_a_bit_of_the_features():
+    before, results = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            results.append(crowded_features(21))
+    finally:
+        torch.set_num_threads(before)
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("render_mode", ["RGB", "RGB+D"])
+def test_features_take_any_strides_and_may_be_edited_in_place(render_mode, backend):
+    inputs = random_inputs((10,), cameras=2) | SIZE | {"render_mode": render_mode}
+
+    def results(channels):
+        own = {name: inputs[name][..., channels] for name in ("colors", "backgrounds")}
+        image = rasterization(**inputs | own)[0]
+        image[:, :5] = 0
+        loss = image.permute(0, 3, 1, 2)[:, :3].square().sum()
+        return image[..., :3], *torch.autograd.grad(loss, [inputs["means"], inputs["colors"]])
+
+    for wide, narrow in zip(results(slice(0, 10, 2)), results(slice(0, 6, 2)), strict=True):
+        assert_near(wide, narrow)
+
+
+def test_alpha_has_its_gradient_without_the_features(backend):
+    inputs = random_inputs((5,)) | SIZE
+    narrow = inputs | {"colors": inputs["colors"][:, :3], "backgrounds": None}
+    found, expected = (
+        torch.autograd.grad(rasterization(**each)[1].sum(), inputs["means"])[0] for each in (inputs, narrow)
+    )
+    assert_near(found, expected)
 
 
 @pytest.mark.parametrize("own_colors", [False, True])
@@ -181,12 +238,13 @@ def test_planes_and_the_radius_cull(backend):
 
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("count", [0, 3])
-def test_with_nothing_in_view_there_is_the_background_and_a_zero_gradient(packed, count, backend):
-    inputs = random_inputs((4, 3), count=count)
+@pytest.mark.parametrize(("row", "degree"), [((4, 3), 1), ((5,), None)])
+def test_with_nothing_in_view_there_is_the_background_and_no_gradient(row, degree, packed, count, backend):
+    inputs = random_inputs(row, count=count)
     colors, alphas, meta = rasterization(
-        **inputs, **SIZE, sh_degree=1, near_plane=50, packed=packed, absgrad=True
+        **inputs, **SIZE, sh_degree=degree, near_plane=50, packed=packed, absgrad=True
     )
-    assert torch.equal(colors, inputs["backgrounds"].expand(1, 18, 23, 3)) and not alphas.any()
+    assert torch.equal(colors, inputs["backgrounds"].expand(1, 18, 23, -1)) and not alphas.any()
     colors.sum().backward()
     assert not inputs["means"].grad.any() and not meta["means2d"].absgrad.any()
 
@@ -219,9 +277,10 @@ def test_half_precision_and_autocast_render_in_float32():
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("packed", [False, True])
-def test_on_a_gpu_no_devices_are_mixed(packed):
-    options = SIZE | {"sh_degree": 1, "packed": packed, "absgrad": True, "render_mode": "RGB+ED"}
-    inputs = {name: tensor.detach() for name, tensor in random_inputs((4, 3), cameras=2).items()}
+@pytest.mark.parametrize(("row", "degree"), [((4, 3), 1), ((5,), None)])
+def test_on_a_gpu_no_devices_are_mixed(row, degree, packed):
+    options = SIZE | {"sh_degree": degree, "packed": packed, "absgrad": True, "render_mode": "RGB+ED"}
+    inputs = {name: tensor.detach() for name, tensor in random_inputs(row, cameras=2).items()}
     with pretend_gpu():
         found = rasterization(**{name: tensor.to("cuda") for name, tensor in inputs.items()}, **options)[0]
         assert found.is_cuda

@@ -8,9 +8,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from recon.points.staged import self_check as self_check
 from recon.points.staged import stages
 from recon.points.staged.arguments import check_choice, check_shape, check_tensors, refuse
-from recon.points.staged.painting import Layer, paint
+from recon.points.staged.painting import Adder, Layer, joined, paint
 from recon.points.staged.view import Options, View, views_of
 
 
@@ -103,16 +104,16 @@ def rasterization(
         strict=True,
     )
     with torch.autocast(means.device.type, enabled=False):
-        layers = [_layer(sh_degree, *one) for one in inputs]
-        meta, layers = _packed(layers, cameras) if packed else _whole(layers, images)
-        adders = _absolute_gradient_adders(meta["means2d"], layers) if absgrad else [None] * len(layers)
+        layers, tables = zip(*(_layer(sh_degree, *one) for one in inputs), strict=True)
+        meta, shown = _packed(layers, cameras) if packed else _whole(layers, images)
+        adders = _absolute_gradient_adders(meta["means2d"], shown) if absgrad else [None] * len(shown)
         painted = [
-            paint(layer, (width, height), background, adder)
-            for layer, background, adder in zip(layers, behind, adders, strict=True)
+            paint(layer, table, (width, height), background, adder)
+            for layer, table, background, adder in zip(shown, tables, behind, adders, strict=True)
         ]
     image, alpha, depth = (_stacked(parts, images) for parts in zip(*painted, strict=True))
     if render_mode != "RGB":
-        image = torch.cat([image, depth / alpha.clamp(min=1e-10) if "ED" in render_mode else depth], -1)
+        image = joined([image, depth / alpha.clamp(min=1e-10) if "ED" in render_mode else depth], -1)
     meta |= {"width": width, "height": height, "n_batches": images[:-1].numel(), "n_cameras": cameras}
     meta |= {"tile_width": math.ceil(width / tile_size), "tile_height": math.ceil(height / tile_size)}
     return image, alpha, meta | {"tile_size": tile_size}
@@ -126,16 +127,17 @@ def _layer(
     scales: Tensor,
     opacities: Tensor,
     colors: Tensor,
-) -> Layer:
+) -> tuple[Layer, Tensor]:
     radii, centres, depths, conics, compensations = stages.footprints(view, means, quats, scales, opacities)
     if view.options.antialiased:
         opacities = opacities * compensations
     if degree is not None:
         colors = stages.colors(view, degree, means, colors, radii)
-    return Layer(centres, depths, conics, opacities, colors, radii)
+    rows = torch.arange(len(means), device=means.device)
+    return Layer(centres, depths, conics, opacities, radii, rows), colors
 
 
-def _whole(layers: list[Layer], images: torch.Size) -> tuple[dict[str, Any], list[Layer]]:
+def _whole(layers: Sequence[Layer], images: torch.Size) -> tuple[dict[str, Any], list[Layer]]:
     ids = dict.fromkeys(("batch_ids", "camera_ids", "gaussian_ids"))
     meta, layers = _through_meta(
         layers, partial(_stacked, shape=images), partial(_unstacked, dims=len(images))
@@ -143,10 +145,10 @@ def _whole(layers: list[Layer], images: torch.Size) -> tuple[dict[str, Any], lis
     return ids | meta, layers
 
 
-def _packed(layers: list[Layer], cameras: int) -> tuple[dict[str, Any], list[Layer]]:
+def _packed(layers: Sequence[Layer], cameras: int) -> tuple[dict[str, Any], list[Layer]]:
     rows = [layer.radii[:, 0].nonzero()[:, 0] for layer in layers]
     layers = [
-        Layer(*(tensor.index_select(0, kept) for tensor in layer))
+        Layer._make([*(tensor.index_select(0, kept) for tensor in layer[:-1]), kept])
         for layer, kept in zip(layers, rows, strict=True)
     ]
     image_ids = torch.cat([torch.full_like(kept, image) for image, kept in enumerate(rows)])
@@ -155,12 +157,14 @@ def _packed(layers: list[Layer], cameras: int) -> tuple[dict[str, Any], list[Lay
         "camera_ids": image_ids % cameras,
         "gaussian_ids": torch.cat(rows),
     }
-    meta, layers = _through_meta(layers, torch.cat, lambda joined: joined.split(list(map(len, rows))))
+    meta, layers = _through_meta(layers, torch.cat, lambda whole: whole.split(list(map(len, rows))))
     return ids | meta, layers
 
 
 def _through_meta(
-    layers: list[Layer], join: Callable[[list[Tensor]], Tensor], part: Callable[[Tensor], Sequence[Tensor]]
+    layers: Sequence[Layer],
+    join: Callable[[list[Tensor]], Tensor],
+    part: Callable[[Tensor], Sequence[Tensor]],
 ) -> tuple[dict[str, Any], list[Layer]]:
     """Joins the layers' tensors and takes them apart again, so that gradients pass through `meta`."""
     meta = {"radii": join([layer.radii for layer in layers]).int()}
@@ -172,17 +176,17 @@ def _through_meta(
     }.items():
         meta[key] = join([getattr(layer, name) for layer in layers])
         layers = [layer._replace(**{name: own}) for layer, own in zip(layers, part(meta[key]), strict=True)]
-    return meta, layers
+    return meta, list(layers)
 
 
-def _absolute_gradient_adders(means2d: Any, layers: list[Layer]) -> list[Callable[[Tensor], Any] | None]:
+def _absolute_gradient_adders(means2d: Any, layers: list[Layer]) -> list[Adder | None]:
     means2d.absgrad = means2d.new_zeros(means2d.shape)
     return [part.add_ for part in means2d.absgrad.view(-1, 2).split([len(layer.radii) for layer in layers])]
 
 
 # A lone image, which is the usual case, is neither copied here nor in the backward pass.
 def _stacked(parts: Sequence[Tensor], shape: torch.Size) -> Tensor:
-    return (parts[0] if len(parts) == 1 else torch.stack(list(parts))).view(shape + parts[0].shape)
+    return (parts[0] if len(parts) == 1 else joined(parts, 0)).view(shape + parts[0].shape)
 
 
 def _unstacked(tensor: Tensor, dims: int) -> Sequence[Tensor]:
