@@ -93,6 +93,7 @@ def densely(inputs, sh_degree=None, camera_model="pinhole", rasterize_mode="clas
         ((1,), {"camera_model": "fisheye"}),
         ((8,), {"rasterize_mode": "antialiased"}),
         ((101,), {}),
+        ((16, 5), {"sh_degree": 2}),
         ((16, 3), {"sh_degree": 3, "camera_model": "fisheye", "rasterize_mode": "antialiased"}),
         *(((16, 3), {"sh_degree": degree}) for degree in range(3)),
     ],
@@ -228,6 +229,42 @@ def test_render_modes():
         torch.testing.assert_close(found[f"RGB+{depth}"], torch.cat([found["RGB"], found[depth]], 3))
 
 
+@pytest.mark.parametrize("render_mode", ["D", "ED"])
+def test_depth_needs_no_colours(render_mode):
+    inputs = random_inputs() | SIZE | {"render_mode": render_mode}
+    depth, _, meta = rasterization(**inputs | {"colors": None}, tile_size=None)
+    expected = rasterization(**inputs | {"render_mode": f"RGB+{render_mode}"})[0][..., 3:]
+    assert torch.equal(depth, expected) and meta["tile_size"] == 16
+    assert_near(*(torch.autograd.grad(each.sum(), inputs["means"])[0] for each in (depth, expected)))
+
+
+def test_a_batch_may_share_its_harmonics():
+    inputs = random_inputs((4, 3), batch=(2,), cameras=2) | SIZE | {"sh_degree": 1}
+    shared = inputs.pop("colors")[0]
+    found, expected = (rasterization(**inputs, colors=x)[0] for x in (shared, shared.expand(2, -1, -1, -1)))
+    assert torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("render_mode", ["RGB", "RGB+ED", "D"])
+@pytest.mark.parametrize("own_background", [False, True])
+def test_extra_signals_are_blended_as_colours_are_and_come_in_meta(render_mode, own_background):
+    inputs, signals = random_inputs((4, 3), cameras=2) | SIZE, torch.randn(2, COUNT, 2, requires_grad=True)
+    behind = torch.rand(2, 2) if own_background else None
+    expected = rasterization(**inputs | {"colors": signals, "backgrounds": behind})[0]
+    inputs |= {"sh_degree": 1, "render_mode": render_mode}
+    plain = rasterization(**inputs)[0]
+    if render_mode == "D":
+        inputs["backgrounds"] = behind
+    elif own_background:
+        inputs["backgrounds"] = torch.cat([inputs["backgrounds"], behind], 1)
+    image, _, meta = rasterization(**inputs, extra_signals=signals)
+    found = meta["render_extra_signals"]
+    assert_near(image, plain, 1e-5)
+    assert_near(found, expected, 1e-5)
+    for leaf in (signals, inputs["means"]):
+        assert_near(*(torch.autograd.grad(x.sum(), leaf, retain_graph=True)[0] for x in (found, expected)))
+
+
 def test_planes_and_the_radius_cull(backend):
     inputs = random_inputs() | SIZE | {"packed": False}
     every = rasterization(**inputs)[2]
@@ -295,7 +332,11 @@ UNSUPPORTED |= {
     "camera_model": "ortho",
     "sh_degree": 4,
 }
-UNSUPPORTED |= {"rolling_shutter": Shutter.ROLLING_TOP_TO_BOTTOM}
+UNSUPPORTED |= {"rolling_shutter": Shutter.ROLLING_TOP_TO_BOTTOM, "render_mode": "RGB-Ed"}
+UNSUPPORTED |= {"return_normals": True, "global_z_order": False, "extra_signals_sh_degree": 0}
+UNSUPPORTED |= dict.fromkeys(
+    ["rays", "lidar_coeffs", "external_distortion_coeffs", "ut_params", "renderer_config"], object()
+)
 WRONG = {name: tensor[..., :-1] for name, tensor in random_inputs().items() if name != "colors"}
 WRONG |= {
     "colors": torch.ones(2, COUNT, 3),
@@ -312,6 +353,10 @@ WRONG |= {
         *((name, value, NotImplementedError) for name, value in UNSUPPORTED.items()),
         *((name, value, ValueError) for name, value in WRONG.items()),
         ("viewmats", torch.zeros(1, 4, 4), ValueError),
+        ("camera_model", "lidar", NotImplementedError),
+        ("colors", None, ValueError),
+        ("extra_signals", torch.ones(COUNT + 1, 2), ValueError),
+        ("tile_size", 0, ValueError),
         ("quats", None, TypeError),
         ("opacities", TwoTensor(torch.ones(COUNT), torch.ones(COUNT)), TypeError),
     ],

@@ -39,14 +39,7 @@ def check_shape(name: str, tensor: Tensor, *shapes: tuple[int | str, ...]) -> No
 
 
 def check_tensors(
-    means: Tensor,
-    quats: Tensor,
-    scales: Tensor,
-    opacities: Tensor,
-    colors: Tensor,
-    viewmats: Tensor,
-    intrinsics: Tensor,
-    sh_degree: int | None,
+    means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor, viewmats: Tensor, intrinsics: Tensor
 ) -> None:
     batch = tuple(getattr(means, "shape", ())[:-2])
     check_shape("means", means, (*batch, "N", 3))
@@ -58,10 +51,21 @@ def check_tensors(
     check_shape("quats", quats, (*batch, count, 4))
     check_shape("scales", scales, (*batch, count, 3))
     check_shape("opacities", opacities, (*batch, count))
-    row: tuple[int | str, ...] = ("D",) if sh_degree is None else ("K", 3)
-    check_shape("colors", colors, (*batch, count, *row), (*batch, cameras, count, *row))
-    if sh_degree is not None and colors.shape[-2] < (terms := (sh_degree + 1) ** 2):
-        raise ValueError(f"sh_degree={sh_degree} needs {terms} coefficients; colors has {colors.shape[-2]}")
-    for name, tensor in {"quats": quats, "scales": scales, "opacities": opacities, "colors": colors}.items():
-        if tensor.device != means.device:
-            raise ValueError(f"{name} is on {tensor.device}, but means is on {means.device}")
+    for name, tensor in {"quats": quats, "scales": scales, "opacities": opacities}.items():
+        _check_device(name, tensor, means)
+
+
+def check_channels(name: str, tensor: Tensor, means: Tensor, cameras: int, degree: int | None = None) -> None:
+    """Values, or with a `degree` harmonics, which alone may be shared by a whole batch."""
+    *batch, count, _ = means.shape
+    row = (count, "D") if degree is None else (count, "K", "D")
+    shared = [row] if batch and degree is not None else []
+    check_shape(name, tensor, (*batch, *row), (*batch, cameras, *row), *shared)
+    if degree is not None and tensor.shape[-2] < (terms := (degree + 1) ** 2):
+        raise ValueError(f"sh_degree={degree} needs {terms} coefficients; {name} has {tensor.shape[-2]}")
+    _check_device(name, tensor, means)
+
+
+def _check_device(name: str, tensor: Tensor, means: Tensor) -> None:
+    if tensor.device != means.device:
+        raise ValueError(f"{name} is on {tensor.device}, but means is on {means.device}")

@@ -1,4 +1,4 @@
-"""`rasterization()`, with the arguments and results of gsplat 1.5's."""
+"""`rasterization()`, with the arguments and results of gsplat's."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +7,15 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from recon.points.staged import self_check as self_check
 from recon.points.staged import stages
-from recon.points.staged.arguments import check_choice, check_shape, check_tensors, refuse
+from recon.points.staged.arguments import check_channels, check_choice, check_shape, check_tensors, refuse
 from recon.points.staged.painting import Adder, Layer, joined, paint
 from recon.points.staged.view import Options, View, views_of
+
+_BY_HIT_DISTANCE = ("d", "Ed", "RGB-d", "RGB-Ed")
 
 
 def rasterization(
@@ -20,7 +23,7 @@ def rasterization(
     quats: Tensor,  # [..., N, 4]: wxyz, of any norm
     scales: Tensor,  # [..., N, 3]
     opacities: Tensor,  # [..., N]
-    colors: Tensor,  # [..., (C,) N, D], or with `sh_degree` [..., (C,) N, K, 3]
+    colors: Tensor | None,  # [..., (C,) N, D], or with `sh_degree` [..., (C,) N, K, D]; None for depth
     viewmats: Tensor,  # [..., C, 4, 4]: camera from world
     Ks: Tensor,  # [..., C, 3, 3]
     width: int,
@@ -31,7 +34,7 @@ def rasterization(
     eps2d: float = 0.3,
     sh_degree: int | None = None,
     packed: bool = True,
-    tile_size: int = 16,
+    tile_size: int | None = None,
     backgrounds: Tensor | None = None,  # [..., C, D], or [D] for all cameras
     render_mode: Literal["RGB", "D", "ED", "RGB+D", "RGB+ED"] = "RGB",
     sparse_grad: bool = False,
@@ -44,12 +47,21 @@ def rasterization(
     covars: Tensor | None = None,
     with_ut: bool = False,
     with_eval3d: bool = False,
+    return_normals: bool = False,
+    global_z_order: bool = True,
+    rays: Tensor | None = None,
     radial_coeffs: Tensor | None = None,
     tangential_coeffs: Tensor | None = None,
     thin_prism_coeffs: Tensor | None = None,
     ftheta_coeffs: Any = None,
+    lidar_coeffs: Any = None,
+    external_distortion_coeffs: Any = None,
     rolling_shutter: Any = None,
     viewmats_rs: Tensor | None = None,
+    ut_params: Any = None,
+    extra_signals: Tensor | None = None,  # [..., (C,) N, E]
+    extra_signals_sh_degree: int | None = None,
+    renderer_config: Any = None,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Renders N Gaussians into C cameras: colours [..., C, H, W, X], alphas [..., C, H, W, 1] and `meta`.
 
@@ -63,32 +75,49 @@ def rasterization(
         covars=covars is not None,
         with_ut=with_ut,
         with_eval3d=with_eval3d,
+        return_normals=return_normals,
+        rays=rays is not None,
         radial_coeffs=radial_coeffs is not None,
         tangential_coeffs=tangential_coeffs is not None,
         thin_prism_coeffs=thin_prism_coeffs is not None,
         ftheta_coeffs=ftheta_coeffs is not None,
+        lidar_coeffs=lidar_coeffs is not None,
+        external_distortion_coeffs=external_distortion_coeffs is not None,
         rolling_shutter=rolling_shutter is not None and getattr(rolling_shutter, "name", None) != "GLOBAL",
         viewmats_rs=viewmats_rs is not None,
+        ut_params=ut_params is not None,
+        extra_signals_sh_degree=extra_signals_sh_degree is not None,
+        renderer_config=type(renderer_config).__name__ not in ("NoneType", "RendererConfig_MixedBatch"),
     )
-    check_choice("camera_model", camera_model, ("pinhole", "fisheye"), ("ortho", "ftheta"))
+    check_choice("camera_model", camera_model, ("pinhole", "fisheye"), ("ortho", "ftheta", "lidar"))
+    check_choice("global_z_order", global_z_order, (True,), (False,))
     check_choice("sh_degree", sh_degree, (None, 0, 1, 2, 3), (4,))
-    check_choice("render_mode", render_mode, ("RGB", "D", "ED", "RGB+D", "RGB+ED"))
+    check_choice("render_mode", render_mode, ("RGB", "D", "ED", "RGB+D", "RGB+ED"), _BY_HIT_DISTANCE)
     check_choice("rasterize_mode", rasterize_mode, ("classic", "antialiased"))
-    check_tensors(means, quats, scales, opacities, colors, viewmats, Ks, sh_degree)
-    width, height = int(width), int(height)
+    check_tensors(means, quats, scales, opacities, viewmats, Ks)
+    if not render_mode.startswith("RGB"):
+        colors, sh_degree = means.new_zeros(*means.shape[:-1], 0), None
+        backgrounds = None if extra_signals is None else backgrounds
+    elif colors is None:
+        raise ValueError(f"render_mode={render_mode!r} needs colors; only 'D' and 'ED' do without")
+    images, cameras = viewmats.shape[:-2], viewmats.shape[-3]
+    check_channels("colors", colors, means, cameras, sh_degree)
+    if extra_signals is not None:
+        check_channels("extra_signals", extra_signals, means, cameras)
+    width, height, tile_size = int(width), int(height), 16 if tile_size is None else tile_size
     least = {"width": (width, 1), "height": (height, 1), "tile_size": (tile_size, 1)}
     for name, (value, limit) in (least | {"near_plane": (near_plane, 0), "eps2d": (eps2d, 0)}).items():
         if not value >= limit:
             raise ValueError(f"{name} must be at least {limit}; got {value}")
 
-    images, cameras = viewmats.shape[:-2], viewmats.shape[-3]
     dtype = torch.promote_types(means.dtype, torch.float32)
-    if not render_mode.startswith("RGB"):
-        colors, sh_degree, backgrounds = means.new_zeros(*means.shape[:-1], 0), None, None
+    channels = [colors.shape[-1], 0 if extra_signals is None else extra_signals.shape[-1]]
     behind: Sequence[Tensor | None] = [None] * images.numel()
     if backgrounds is not None:
-        check_shape("backgrounds", backgrounds, (*images, colors.shape[-1]), (colors.shape[-1],))
-        behind = _unstacked(backgrounds.to(means.device, dtype).expand(*images, -1), len(images))
+        widths = dict.fromkeys((channels[0], sum(channels)))
+        check_shape("backgrounds", backgrounds, *((*dims, size) for size in widths for dims in (images, ())))
+        backgrounds = pad(backgrounds.to(means.device, dtype), (0, sum(channels) - backgrounds.shape[-1]))
+        behind = _unstacked(backgrounds.expand(*images, -1), len(images))
 
     def for_each_image(tensor: Tensor, row_dims: int) -> list[Tensor]:
         parts = _unstacked(tensor.to(dtype), tensor.ndim - row_dims - 1)
@@ -105,6 +134,10 @@ def rasterization(
     )
     with torch.autocast(means.device.type, enabled=False):
         layers, tables = zip(*(_layer(sh_degree, *one) for one in inputs), strict=True)
+        if extra_signals is not None:
+            tables = tuple(
+                joined(two, 1) for two in zip(tables, for_each_image(extra_signals, 1), strict=True)
+            )
         meta, shown = _packed(layers, cameras) if packed else _whole(layers, images)
         adders = _absolute_gradient_adders(meta["means2d"], shown) if absgrad else [None] * len(shown)
         painted = [
@@ -112,6 +145,8 @@ def rasterization(
             for layer, table, background, adder in zip(shown, tables, behind, adders, strict=True)
         ]
     image, alpha, depth = (_stacked(parts, images) for parts in zip(*painted, strict=True))
+    if extra_signals is not None:
+        image, meta["render_extra_signals"] = (part.clone() for part in image.split(channels, -1))
     if render_mode != "RGB":
         image = joined([image, depth / alpha.clamp(min=1e-10) if "ED" in render_mode else depth], -1)
     meta |= {"width": width, "height": height, "n_batches": images[:-1].numel(), "n_cameras": cameras}

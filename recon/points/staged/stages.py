@@ -63,8 +63,8 @@ def footprints(
 
 
 def colors(view: View, degree: int, means: Tensor, coefficients: Tensor, radii: Tensor) -> Tensor:
-    """(N, 3) from harmonics (N, K, 3)."""
-    if backend_for(means) == "reference":
+    """(N, D) from harmonics (N, K, D). The kernels take three channels."""
+    if backend_for(means) == "reference" or coefficients.shape[2] != 3:
         return reference.colors(view, degree, means, coefficients, radii)
     members = {"camera": view.arguments, "terms": coefficients.shape[1], "degree": degree}
     return _Run.apply(_COLORS, members, view.values, means, coefficients, radii)[0]
