@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from recon.background.sky import sky_colors
 from recon.data.normalise import capture_radius
 from recon.data.scene import View
-from recon.matching.plates import plate_of
+from recon.matching.images import stereo_image
 
 MOST = 400
 RADIUS = 20.0  # in the capture's radii
@@ -38,9 +38,9 @@ class PhotoDome:
     side: int = 24  # of the shrunken photos
 
     def around(self, views: list[View]) -> Dome:
-        plates = [plate_of(view, self.side) for view in views]
-        seen = torch.cat([normalize(plate.directions[plate.solid]) for plate in plates])
-        colors = torch.cat([plate.color.permute(1, 2, 0)[plate.solid] for plate in plates])
+        images = [stereo_image(view, self.side) for view in views]
+        seen = torch.cat([normalize(image.directions[image.solid]) for image in images])
+        colors = torch.cat([image.color.permute(1, 2, 0)[image.solid] for image in images])
         directions, radius, size = _sphere(views, MOST)
         positions = radius * directions
         return Dome(positions, size, (self.sharpness * normalize(positions) @ seen.T).softmax(1) @ colors)

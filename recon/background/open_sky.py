@@ -5,7 +5,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from recon.data.scene import Scene
-from recon.matching.plates import Plate, plate_of, sample
+from recon.matching.images import StereoImage, sample, stereo_image
 from recon.matching.sky import sky_of
 
 SIDE = 150  # of the shrunken photos
@@ -15,19 +15,19 @@ NEAREST = 3.0  # the depth up to which a ray to the sky meets nothing
 
 class OpenSky:
     def __init__(self, scene: Scene) -> None:
-        self._angles: dict[Plate, Tensor] = {}  # (1, H, W): from each pixel to the sky
+        self._angles: dict[StereoImage, Tensor] = {}  # (1, H, W): from each pixel to the sky
         for view in scene.train:
-            plate = plate_of(view, SIDE)
-            sky = sky_of(plate, torch.tensor(scene.up, dtype=torch.float32))
+            image = stereo_image(view, SIDE)
+            sky = sky_of(image, torch.tensor(scene.up, dtype=torch.float32))
             if sky.float().mean() > LEAST_SKY:
                 pixels = torch.from_numpy(ndimage.distance_transform_edt(~sky.numpy())).float()
-                self._angles[plate] = pixels[None] / plate.camera.fx
+                self._angles[image] = pixels[None] / image.camera.fx
 
     def distances(self, means: Tensor) -> Tensor:
         """(N,): how far each point is from the space that some photo sees the sky through."""
         distances = torch.full_like(means[:, 0], torch.inf)
-        for plate, angles in self._angles.items():
-            places, inside, inverse = plate.locate(means)
+        for image, angles in self._angles.items():
+            places, inside, inverse = image.locate(means)
             across = sample(angles.to(means), places)[0] / inverse
             distances = distances.minimum(across.where(inside & (inverse * NEAREST > 1), torch.inf))
         return distances

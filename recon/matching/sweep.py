@@ -6,68 +6,68 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon.matching.plates import Plate, sample, window_means, window_moments
+from recon.matching.images import StereoImage, sample, window_means, window_moments
 from recon.matching.recipe import Recipe
 
 PLANES_AT_ONCE = 8  # which stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
-class DepthMap:
-    plate: Plate
+class SweptDepths:
+    image: StereoImage
     inverse: Tensor  # (H, W)
     cost: Tensor  # (H, W)
     step: float  # between planes
 
 
 def sweep(
-    plate: Plate, plates: list[Plate], span: tuple[float, float], up: Tensor, recipe: Recipe
-) -> DepthMap:
-    """Searches a `span` of inverse depths in the most similar of the other `plates`."""
+    image: StereoImage, images: list[StereoImage], span: tuple[float, float], up: Tensor, recipe: Recipe
+) -> SweptDepths:
+    """Searches a `span` of inverse depths in the most similar of the other `images`."""
     sources = sorted(
-        (other for other in plates if other is not plate), key=lambda other: _apart(plate, other)
+        (other for other in images if other is not image), key=lambda other: _apart(image, other)
     )
     sources = sources[: recipe.sources]
-    baseline = np.mean([np.linalg.norm(source.origin - plate.origin) for source in sources[:2]])
-    pixels_moved = int((span[1] - span[0]) * baseline * plate.camera.fx)
+    baseline = np.mean([np.linalg.norm(source.origin - image.origin) for source in sources[:2]])
+    pixels_moved = int((span[1] - span[0]) * baseline * image.camera.fx)
     levels = torch.linspace(*span, min(max(pixels_moved, recipe.fewest_planes), recipe.most_planes))
     planes, step = levels[:, None, None], float(levels[1] - levels[0])
 
-    costs = _costs(plate, sources, planes, recipe)
-    downwards = -(plate.directions @ up)
+    costs = _costs(image, sources, planes, recipe)
+    downwards = -(image.directions @ up)
     if downwards.max() > recipe.least_slope:
-        costs = costs.minimum(_level_costs(plate, sources, planes, downwards, recipe))
-    costs *= plate.solid
-    totals = _smoothed(costs + recipe.nearness_cost * planes, plate.grey, recipe)
+        costs = costs.minimum(_level_costs(image, sources, planes, downwards, recipe))
+    costs *= image.solid
+    totals = _smoothed(costs + recipe.nearness_cost * planes, image.grey, recipe)
 
     best = totals.argmin(0, keepdim=True).clamp(1, len(levels) - 2)
     before, at, after = (totals.gather(0, best + k)[0] for k in (-1, 0, 1))
     vertex = ((before - after) / (2 * (before + after - 2 * at)).clamp(min=1e-6)).clamp(-1, 1)
     inverse = (levels[best[0]] + step * vertex).clamp(min=recipe.farthest)
-    return DepthMap(plate, inverse, costs.gather(0, best)[0], step)
+    return SweptDepths(image, inverse, costs.gather(0, best)[0], step)
 
 
-def _apart(first: Plate, second: Plate) -> float:
+def _apart(first: StereoImage, second: StereoImage) -> float:
     """In place and in direction."""
     difference = first.camera.world_from_camera[:3, 2:] - second.camera.world_from_camera[:3, 2:]
     return float(np.linalg.norm(difference, axis=0).sum())
 
 
-def _costs(plate: Plate, sources: list[Plate], planes: Tensor, recipe: Recipe) -> Tensor:
+def _costs(image: StereoImage, sources: list[StereoImage], planes: Tensor, recipe: Recipe) -> Tensor:
     """(D, H, W), from 0 to 1, for planes of inverse depths that broadcast to that shape."""
     radius, noise = recipe.radius, recipe.noise
-    mean, variance = window_moments(plate.grey[None], radius)
+    mean, variance = window_moments(image.grey[None], radius)
     outside = recipe.outside_cost * variance / (variance + noise)  # a blank pixel matches anywhere
     found = []
     for some in planes.split(PLANES_AT_ONCE):
         best = second = torch.ones(())
         for source in sources:
-            places, inside, _ = source.find(plate.origin, plate.directions, some)
+            places, inside, _ = source.find(image.origin, image.directions, some)
             warped = sample(source.grey[None], places)[0]
             other_mean, other_variance = window_moments(warped, radius)
-            covariance = window_means(warped * plate.grey, radius).addcmul_(mean, other_mean, value=-1)
+            covariance = window_means(warped * image.grey, radius).addcmul_(mean, other_mean, value=-1)
             cost = 1 - (covariance + noise) * ((variance + noise) * (other_variance + noise)).rsqrt_()
-            cost.add_((warped - plate.grey).abs_(), alpha=recipe.brightness_weight)
+            cost.add_((warped - image.grey).abs_(), alpha=recipe.brightness_weight)
             cost = torch.where(inside, cost, outside)
             best, second = best.minimum(cost), second.minimum(best.maximum(cost))
         found.append(best.lerp(second, recipe.second_share) if len(sources) > 1 else best)
@@ -75,13 +75,13 @@ def _costs(plate: Plate, sources: list[Plate], planes: Tensor, recipe: Recipe) -
 
 
 def _level_costs(
-    plate: Plate, sources: list[Plate], planes: Tensor, downwards: Tensor, recipe: Recipe
+    image: StereoImage, sources: list[StereoImage], planes: Tensor, downwards: Tensor, recipe: Recipe
 ) -> Tensor:
     """The costs at `planes` of windows that lie level, as the ground does. From far apart, it looks too
     different for upright ones (Gallup et al. 2007)."""
     slopes, last = (downwards / downwards.max()).clamp(min=1e-3), len(planes) - 1
     low, high = float(planes[0]), 1.5 * float(planes[-1])
-    costs = _costs(plate, sources, torch.linspace(low, high, last + 1)[:, None, None] * slopes, recipe)
+    costs = _costs(image, sources, torch.linspace(low, high, last + 1)[:, None, None] * slopes, recipe)
     places = (planes / slopes - low) * (last / (high - low))
     below = places.clamp(0, last - 1).long()
     between = costs.gather(0, below).lerp_(costs.gather(0, below + 1), places - below)

@@ -30,7 +30,7 @@ def first_gaussians(initializer: Initializer, context: Context) -> tuple[Gaussia
     gaussians, confidence = initial_gaussians(points, most, context.cameras, initializer, generator)
     if background.sky is not None:
         dome = _of_dome(sky_dome(background.sky.cpu(), scene.train, budget // 4))
-        gaussians = appended(gaussians, dome)
+        gaussians = Gaussians.cat([gaussians, dome])
         confidence = torch.cat([confidence, torch.zeros(len(dome))])
     order = spatial_order(gaussians.means)
     return gaussians.map(lambda tensor: tensor[order].to(job.device)), confidence[order].to(job.device)
@@ -43,10 +43,6 @@ def fixed_background(dome: PhotoDome | None, context: Context) -> Gaussians | No
     if dome is None or is_trained or not context.background.has_gaps or context.budget < dome.least_budget:
         return None
     return _of_dome(dome.around(scene.train)).map(lambda tensor: tensor.to(context.job.device))
-
-
-def appended(first: Gaussians, second: Gaussians) -> Gaussians:
-    return Gaussians(*map(torch.cat, zip(first.tensors().values(), second.tensors().values(), strict=True)))
 
 
 def _of_dome(dome: Dome) -> Gaussians:

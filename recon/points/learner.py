@@ -17,7 +17,7 @@ from recon.points.context import Context
 from recon.points.descent import Descent
 from recon.points.field import PointField
 from recon.points.gaussians import Gaussians
-from recon.points.initial import appended, first_gaussians, fixed_background
+from recon.points.initial import first_gaussians, fixed_background
 from recon.points.parts import PRESETS, Parts
 from recon.points.renderer import SplatRenderer
 from recon.points.settings import PointSettings
@@ -53,7 +53,7 @@ class PointLearner:
     def field(self) -> PointField:
         gaussians, multipliers = self.cloud.gaussians, self.cloud.optimizer.multipliers("means")
         if (far := self._background) is not None:
-            gaussians = appended(gaussians, far)
+            gaussians = Gaussians.cat([gaussians, far])
             multipliers = None if multipliers is None else pad(multipliers, (0, 0, 0, len(far)), value=1)
         return PointField(gaussians, multipliers, self._context.settings.antialiased)
 

@@ -15,7 +15,7 @@ from recon.points import splats as s
 from recon.points.gaussians import Gaussians
 
 
-class Restraint(NamedTuple):
+class StepBounds(NamedTuple):
     """recon/kernels/restrain.h says what these are."""
 
     in_full: bool
@@ -50,17 +50,17 @@ def camera_distances(means: Tensor, cameras: Tensor) -> Tensor:
     return torch.cat(distances)
 
 
-def restrain(gaussians: Gaussians, limits: Tensor, history: Tensor, restraint: Restraint) -> None:
+def restrain(gaussians: Gaussians, limits: Tensor, history: Tensor, bounds: StepBounds) -> None:
     sizes, opacities = gaussians.log_scales, gaussians.opacity_logits
     if (backend := backend_for(sizes)) == "reference":
         sizes.clamp_(max=limits)
-        if restraint.in_full:
-            sizes.clamp_(min=limits + restraint.least)
-            sizes.clamp_(max=sizes.sort(1).values[:, 1:2] + restraint.elongation)
-            opacities.sub_(history[:, s.VIEWS, None], alpha=restraint.fading)
+        if bounds.in_full:
+            sizes.clamp_(min=limits + bounds.least)
+            sizes.clamp_(max=sizes.sort(1).values[:, 1:2] + bounds.elongation)
+            opacities.sub_(history[:, s.VIEWS, None], alpha=bounds.fading)
         return
     tables = {"log_scales": sizes, "opacity_logits": opacities, "limits": limits, "history": history}
-    arguments = pack("RestrainArgs", sizes.device, **tables, count=len(sizes), **restraint._asdict())
+    arguments = pack("RestrainArgs", sizes.device, **tables, count=len(sizes), **bounds._asdict())
     if backend == "cuda":
         cuda.launch_threads("rows", "restrain", arguments, len(sizes))
     else:

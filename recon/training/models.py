@@ -40,7 +40,6 @@ def check_strategy(settings: Settings, strategy: object) -> None:
 def make_learner(
     settings: Settings, job: Job, state: State | None = None, strategy: Strategy[Any] | None = None
 ) -> Learner:
-    check_strategy(settings, strategy)
     own = getattr(settings, settings.model)
     if state is None:
         job = _with_first_points(settings, job)

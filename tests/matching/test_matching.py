@@ -8,11 +8,11 @@ from recon.data.scene import Photo, Points, Scene, View
 from recon.field.protocol import Job
 from recon.init.model import DENSE_FROM
 from recon.init.search import dense_points
-from recon.matching.plates import plate_of
+from recon.matching.images import stereo_image
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe
 from recon.matching.sky import sky_of
-from tests.matching.yard import GROUND, RADIUS, misses, yard_scene, yard_view
+from tests.matching.yard import GROUND, RADIUS, surface_distances, yard_scene, yard_view
 
 
 def with_photos(scene, change):
@@ -26,7 +26,7 @@ def with_photos(scene, change):
 )
 def test_matched_points_lie_on_the_ball_and_the_ground(lens):
     positions = matched_points(yard_scene(lens=lens), 64, Recipe()).positions
-    assert misses(positions).median() < 0.01 and misses(positions).quantile(0.9) < 0.05
+    assert surface_distances(positions).median() < 0.01 and surface_distances(positions).quantile(0.9) < 0.05
     on_ball = (positions[:, 2] > GROUND + 0.05).sum()
     assert on_ball > 1000 and len(positions) - on_ball > 2000
 
@@ -68,9 +68,9 @@ def test_photos_that_tell_no_depth_give_no_points(fault):
 
 def test_blue_is_sky_and_a_beige_wall_is_not():
     up = torch.tensor([0.0, 0, 1])
-    sky = sky_of(plate_of(yard_view(0), 64), up)
+    sky = sky_of(stereo_image(yard_view(0), 64), up)
     assert sky[:10].all() and not sky[19:, 30:34].any() and not sky[28:].any()
-    assert not sky_of(plate_of(yard_view(0, sky=(0.9, 0.8, 0.7)), 64), up).any()
+    assert not sky_of(stereo_image(yard_view(0, sky=(0.9, 0.8, 0.7)), 64), up).any()
 
 
 def test_only_few_photos_in_a_long_enough_run_are_matched():

@@ -31,5 +31,5 @@ def yard_scene(angles=(-15, 0, 15), **options):
     return Scene([yard_view(angle, **options) for angle in angles])
 
 
-def misses(positions):
+def surface_distances(positions):
     return (positions.norm(dim=1) - RADIUS).abs().minimum((positions[:, 2] - GROUND).abs())

@@ -8,7 +8,7 @@ from torch import Tensor
 from recon.learning.schedule import is_due
 from recon.points.cloud import Cloud
 from recon.points.context import Context
-from recon.points.shapes import Restraint, restrain
+from recon.points.shapes import StepBounds, restrain
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class Bounds:
         decay = self.opacity_decay * context.overfitting * (1 + self.extra_decay * context.scarcity)
         # Adam's step is about its rate. Another optimizer's may be far smaller, and counts as none.
         opacity_step = cloud.learning_rates["opacity_logits"] * cloud.optimizer.is_row_adam
-        restraint = Restraint(
+        bounds = StepBounds(
             in_full=is_due(context.step + 1, self.interval),
             least=min(math.log(self.least_pixels / context.focal / self.largest_scale), 0),
             elongation=math.log(self.most_elongation),
             fading=self.interval * decay * opacity_step,
         )
-        restrain(cloud.gaussians, log_scale_limits, history, restraint)
+        restrain(cloud.gaussians, log_scale_limits, history, bounds)

@@ -16,7 +16,7 @@ CROP_MARGIN = 0.02  # of the photo's side
 
 
 @dataclass(frozen=True, eq=False)
-class Plate:
+class StereoImage:
     camera: Camera
     color: Tensor  # (3, H, W)
     solid: Tensor  # (H, W) bool: neither transparent nor ignored
@@ -56,7 +56,7 @@ class Plate:
         return torch.stack([x, y], -1), torch.maximum(x.abs(), y.abs()) < 1, inverse_depths / z
 
 
-def plate_of(view: View, side: float) -> Plate:
+def stereo_image(view: View, side: float) -> StereoImage:
     """About `side`² pixels, and no more than the photo has."""
     camera, photo = view.camera, view.photo()
     planes = photo.pixels.permute(2, 0, 1) / 255
@@ -74,7 +74,7 @@ def plate_of(view: View, side: float) -> Plate:
     places = camera.project(torch.add(*pinhole.rays()))[0] / torch.tensor(size[::-1]) * 2 - 1
     planes = sample(planes, places) * (places.abs().amax(2) < 1)
     color, (solid, empty) = planes[:3], planes[3:]
-    return Plate(pinhole, color / solid.clamp(min=1e-3), solid > 0.5, empty > 0.9, color.mean(0) - 0.5)
+    return StereoImage(pinhole, color / solid.clamp(min=1e-3), solid > 0.5, empty > 0.9, color.mean(0) - 0.5)
 
 
 def _extent(used: Tensor) -> tuple[int, int]:
