@@ -1,10 +1,11 @@
 """The main memory that this process may count on, and the photos' share of it."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+import psutil
 
 ROOT = Path("/")
 CACHE_SHARE = 0.25  # corrected photos may take as much again
@@ -12,11 +13,7 @@ CACHE_SHARE = 0.25  # corrected photos may take as much again
 
 def main_memory_bytes() -> int:
     """All of it, and not what is free just now, so that a run repeats."""
-    if sys.platform == "linux":
-        return min(_linux_limits())
-    import psutil
-
-    return psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *_container_limits()])
 
 
 def default_cache_bytes() -> float:
@@ -24,10 +21,9 @@ def default_cache_bytes() -> float:
     return CACHE_SHARE * main_memory_bytes() / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def _linux_limits() -> Iterator[int]:
-    """The machine's memory, and the limit of each control group around this process: a container, a job."""
-    yield 1024 * int((ROOT / "proc/meminfo").read_bytes().partition(b"MemTotal:")[2].split()[0])
-    with suppress(FileNotFoundError):  # a kernel without control groups
+def _container_limits() -> Iterator[int]:
+    """The limit of each control group around this process, which psutil does not see."""
+    with suppress(FileNotFoundError):  # a system without control groups
         for line in os.fsdecode((ROOT / "proc/self/cgroup").read_bytes()).splitlines():
             _, controllers, own = line.split(":", 2)
             name = "memory.limit_in_bytes" if controllers else "memory.max"  # version 1 or 2

@@ -1,7 +1,5 @@
 """The main memory that a run may count on."""
 
-import os
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -25,23 +23,15 @@ GIB, CPU = 2**30, torch.device("cpu")
         ("4:memory:/job\n0::/", {"memory/job/memory.limit_in_bytes": 2**63 - 4096}, 16),
     ],
 )
-def test_the_tightest_limit_on_linux_counts(tmp_path, monkeypatch, groups, limits, expected):
-    files = {"proc/meminfo": f"MemTotal: {16 * 2**20} kB\nMemFree: 1 kB", "proc/self/cgroup": groups}
+def test_the_tightest_limit_counts(tmp_path, monkeypatch, groups, limits, expected):
+    files = {"proc/self/cgroup": groups}
     for name, content in (files | {f"sys/fs/cgroup/{name}": x for name, x in limits.items()}).items():
         if content is not None:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(memory, "ROOT", tmp_path)
-    monkeypatch.setattr(sys, "platform", "linux")
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=16 * GIB))
     assert usable_bytes(CPU) == expected * GIB
-
-
-def test_windows_has_no_sysconf(monkeypatch):
-    monkeypatch.delattr(os, "sysconf", raising=False)
-    monkeypatch.setattr(sys, "platform", "win32")
-    psutil = SimpleNamespace(virtual_memory=lambda: SimpleNamespace(total=8 * GIB))
-    monkeypatch.setitem(sys.modules, "psutil", psutil)
-    assert usable_bytes(CPU) == 8 * GIB
 
 
 @pytest.mark.parametrize(
