@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from recon.calibration.corrections import scored_photo
 from recon.cli.source import (
     HELP,
     Source,
@@ -37,7 +38,6 @@ from recon.errors import InputError
 from recon.export.files import refuse_folder, replacing, staging
 from recon.export.fusion import MAX_VIEWS, Fusion, NoSurface, with_margin
 from recon.export.ownership import QUICK_PNG, begins_with, refuse_foreign
-from recon.refine.corrections import scored_photo
 from recon.training import pictures
 from recon.training.geometry_scores import OFF, Geometry, surface_scores, view_depth_scores
 from recon.training.lpips import Lpips

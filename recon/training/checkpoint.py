@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.calibration.corrections import Corrections
 from recon.data.camera import Camera
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.files import replacing
 from recon.field.protocol import State
-from recon.refine.corrections import Corrections
 from recon.training import thumbnails
 from recon.training.clock import Position, Preparation
 from recon.training.migrations import migrated

@@ -10,9 +10,9 @@ import torch
 from PIL import Image, ImageOps
 from torch.nn.functional import interpolate
 
+from recon.calibration.corrections import Corrections
+from recon.calibration.optics import FOCAL, LOG_GAIN, SHIFT, TURN, VIGNETTE
 from recon.data.scene import Scene, View
-from recon.refine.corrections import Corrections
-from recon.refine.optics import FOCAL, LOG_GAIN, SHIFT, TURN, VIGNETTE
 from recon.training import pictures
 from recon.training.events import EventFile
 

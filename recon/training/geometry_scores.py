@@ -9,12 +9,12 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from recon.calibration.corrections import scored_photo
 from recon.data.scene import View
 from recon.errors import InputError
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.field.surface import SOLID
-from recon.refine.corrections import scored_photo
 
 CONFIDENT = 0.5
 OFF = 0.015  # of a pixel's true depth

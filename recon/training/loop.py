@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from recon.calibration.corrections import Corrections
+from recon.calibration.survey import survey
 from recon.console import expendable
 from recon.data import load_scene
 from recon.data.formats.unposed import pose_seconds
@@ -19,8 +21,6 @@ from recon.field.loss import Loss, LossFunction
 from recon.field.protocol import Field, Job, State
 from recon.field.ranks import Ranks
 from recon.points.strategy import Strategy
-from recon.refine.corrections import Corrections
-from recon.refine.survey import survey
 from recon.training import devices
 from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
 from recon.training.clock import Chore, Clock, Position, Preparation, Schedule

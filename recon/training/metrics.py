@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
+from recon.calibration.alignment import aligned_color
+from recon.calibration.corrections import as_photographed, scored_photo
 from recon.data.camera import Camera
 from recon.data.scene import View
 from recon.field.protocol import Color, Field, Rendering
-from recon.refine.alignment import aligned_color
-from recon.refine.corrections import as_photographed, scored_photo
 
 SSIM_RADIUS = 5
 SSIM_SIGMA = 1.5

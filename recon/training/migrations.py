@@ -1,7 +1,7 @@
 """Brings the state of an older checkpoint up to the present format."""
 
+from recon.calibration.corrections import Corrections
 from recon.field.protocol import State
-from recon.refine.corrections import Corrections
 
 
 def migrated(state: State) -> State:

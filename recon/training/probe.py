@@ -7,11 +7,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from recon.calibration.corrections import as_photographed, scored_photo
 from recon.data.camera import Camera
 from recon.data.parallel import in_parallel
 from recon.data.scene import Photo, View
 from recon.field.protocol import Color, Field, Rendering
-from recon.refine.corrections import as_photographed, scored_photo
 from recon.training.metrics import psnr
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from recon.calibration.corrections import Corrections
 from recon.data import load_scene
 from recon.data.camera import Camera
 from recon.data.scene import Scene, Similarity
@@ -16,7 +17,6 @@ from recon.data.splats import is_splat_file
 from recon.errors import InputError
 from recon.export.asset import Asset
 from recon.field.protocol import Color, Field
-from recon.refine.corrections import Corrections
 from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
 from recon.training.devices import pick_device
 from recon.training.exporting import ExportOptions, export, find_photos

@@ -13,12 +13,12 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from recon.calibration.settings import RefineSettings
 from recon.data.limits import parse_yaml, read_yaml
 from recon.data.settings import SceneSettings
 from recon.errors import InputError
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.points import PointSettings
-from recon.refine.settings import RefineSettings
 from recon.section import Section
 from recon.training.folder import belongs_to_run, moved_along
 from recon.voxel import VoxelSettings

@@ -15,7 +15,7 @@ from recon.voxel.bounds import find_space, log_space
 from recon.voxel.counts import count_views
 from recon.voxel.grid import Grid
 from recon.voxel.recipe import Recipe
-from recon.voxel.refine import fitted, with_neighbours
+from recon.voxel.resampling import fitted, with_neighbours
 from recon.voxel.settings import VoxelSettings
 from recon.voxel.shading import CHANNELS, initial_network, widened
 from recon.voxel.sizes import Sizes

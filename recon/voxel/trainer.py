@@ -16,7 +16,7 @@ from recon.learning.optimizer import FieldOptimizer
 from recon.learning.stored import stored_tensor
 from recon.learning.touched import add_to_rows, take_touched
 from recon.voxel.rates import Rates
-from recon.voxel.refine import pruned, upsampled
+from recon.voxel.resampling import pruned, upsampled
 from recon.voxel.scatter import Sinks
 from recon.voxel.values import GridValues
 

@@ -7,8 +7,8 @@ from recon.background.sky import fitted_sky, sky_colors
 from recon.data.scene import Photo, Scene, View
 from recon.training.metrics import psnr
 from recon.voxel.pixels import PixelPool, RaySampling
+from tests.calibration.captures import sound_scene
 from tests.field.scenes import WHITE, ball_view, fit
-from tests.refine.captures import sound_scene
 
 
 def paper(directions):

@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from recon.calibration.corrections import Corrections
 from recon.data.formats import unposed
 from recon.errors import InputError
-from recon.refine.corrections import Corrections
 from recon.training import clock, loop, results
 from recon.training.checkpoint import checkpoint_paths
 from recon.training.events import EventFile

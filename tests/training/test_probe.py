@@ -11,10 +11,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tqdm import tqdm
 
 from recon import SceneSettings, load_scene, train
+from recon.calibration.corrections import CorrectedView, as_photographed
+from recon.calibration.optics import COLUMNS, LOG_GAIN, VIGNETTE
 from recon.data import Photo, View, loading, scene
 from recon.points import PointField
-from recon.refine.corrections import CorrectedView, as_photographed
-from recon.refine.optics import COLUMNS, LOG_GAIN, VIGNETTE
 from recon.training.metrics import evaluate
 from recon.training.probe import Probe
 from tests.export.helpers import Ball, random_splats, ring

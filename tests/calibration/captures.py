@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from recon.calibration.optics import COLUMNS, POSE, corrected_camera
+from recon.calibration.recipe import RECIPE, SketchSize
 from recon.data.camera import Camera
 from recon.data.scene import Photo, Points, Scene, View
 from recon.export.cameras import transforms_json
-from recon.refine.optics import COLUMNS, POSE, corrected_camera
-from recon.refine.recipe import RECIPE, SketchSize
 
 RADIUS, FLOOR = 0.22, -0.22
 _generator = torch.Generator().manual_seed(0)
@@ -78,7 +78,7 @@ def shrink_survey(monkeypatch):
         polishing_rounds=3,
     )
     for module in ("survey", "outliers", "polish"):
-        monkeypatch.setattr(f"recon.refine.{module}.RECIPE", small)
+        monkeypatch.setattr(f"recon.calibration.{module}.RECIPE", small)
 
 
 def with_cameras(scene, cameras):

@@ -8,12 +8,12 @@ from scipy import ndimage, sparse
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from recon.calibration.neighbours import lens_numbers
+from recon.calibration.normal_equations import Prior, gauss_newton_step
+from recon.calibration.optics import COLUMNS, LENS, POSE, SHIFT, TURN, corrected_camera
+from recon.calibration.recipe import RECIPE
+from recon.calibration.tracks import Tracks
 from recon.data.camera import Camera
-from recon.refine.neighbours import lens_numbers
-from recon.refine.normal_equations import Prior, gauss_newton_step
-from recon.refine.optics import COLUMNS, LENS, POSE, SHIFT, TURN, corrected_camera
-from recon.refine.recipe import RECIPE
-from recon.refine.tracks import Tracks
 
 _NUDGE = 1e-6
 _SIZE = 6  # of a pose, and of a lens
@@ -36,15 +36,15 @@ class Bundle:
         self.adjust(RECIPE.point_steps)
 
     @property
-    def misses(self) -> np.ndarray:
+    def reprojection_errors(self) -> np.ndarray:
         """(N,): how far each sighting is from its point, in pixels."""
         return np.linalg.norm(self._pixels(self._planes()[0], self.rows) - self._tracks.pixels, axis=1)
 
-    def sound_sightings(self) -> np.ndarray:
+    def inliers(self) -> np.ndarray:
         """(N,) bool: those that fit their points. In some captures most matches are false."""
-        misses = self.misses
-        good = np.quantile(misses, 0.25) if len(misses) else 0
-        return misses < RECIPE.sound_misses * max(good, RECIPE.least_miss)
+        errors = self.reprojection_errors
+        good = np.quantile(errors, 0.25) if len(errors) else 0
+        return errors < RECIPE.inlier_errors * max(good, RECIPE.least_reprojection_error)
 
     def positions(self) -> np.ndarray:
         """(tracks, 3). Those at or beyond infinity are merely far."""
@@ -63,18 +63,18 @@ class Bundle:
     def adjust(self, steps: int, poses: bool = False, lens: bool = False, known: Prior | None = None) -> None:
         """Moves the points, and if asked the poses and the lenses. `known` is other evidence on the poses."""
         for _ in range(steps if len(self._points) else 0):
-            misses, by_point, by_camera = self._linearised(poses, lens)
-            lengths = np.linalg.norm(misses, axis=1)
+            residuals, by_point, by_camera = self._linearised(poses, lens)
+            lengths = np.linalg.norm(residuals, axis=1)
             noise = max(float(np.median(lengths)), RECIPE.least_noise)
             roots = 1 / np.hypot(noise, lengths / RECIPE.cauchy_scale)[:, None]  # of Cauchy's weights
-            misses, by_point = misses * roots, by_point * roots[..., None]
+            residuals, by_point = residuals * roots, by_point * roots[..., None]
             normal = self._tracks.sums(by_point.transpose(0, 2, 1) @ by_point) + np.diag([1e-3, 1e-3, 0])
             normal[:, 2, 2] += np.square(self._home_depths)
             inverse = np.linalg.inv(normal)
             if poses or lens:
                 by_camera *= roots[:, None, :, None]
-                misses += self._move_cameras(misses, by_camera, by_point, inverse, known)
-            pull = self._tracks.sums(np.einsum("nij,ni->nj", by_point, misses))
+                residuals += self._move_cameras(residuals, by_camera, by_point, inverse, known)
+            pull = self._tracks.sums(np.einsum("nij,ni->nj", by_point, residuals))
             self._points -= np.einsum("nij,nj->ni", inverse, pull)
 
     @property
@@ -87,8 +87,8 @@ class Bundle:
         planes = self._through_lenses(Camera.directions, tracks.pixels, self.rows)
         rays, axes = np.column_stack([planes, np.ones(len(planes))]), self._axes()
         if_infinite = np.einsum("nij,nj->ni", axes[..., [0, 1, 3]], rays[tracks.firsts[tracks.tracks]])
-        miss, parallax = np.cross(rays, if_infinite), np.cross(rays, axes[..., 2])
-        pull, weight = (tracks.sums((parallax * other).sum(1)) + 1e-12 for other in (-miss, parallax))
+        residual, parallax = np.cross(rays, if_infinite), np.cross(rays, axes[..., 2])
+        pull, weight = (tracks.sums((parallax * other).sum(1)) + 1e-12 for other in (-residual, parallax))
         return np.column_stack([planes[tracks.firsts], pull / weight])
 
     def _typical_depths(self) -> np.ndarray:
@@ -101,14 +101,14 @@ class Bundle:
 
     def _move_cameras(
         self,
-        misses: np.ndarray,
+        residuals: np.ndarray,
         by_camera: np.ndarray,
         by_point: np.ndarray,
         inverse: np.ndarray,
         known: Prior | None,
     ) -> np.ndarray:
-        """A Gauss-Newton step with the points eliminated. Returns the change that it makes to `misses`."""
-        tracks, views, count = self._tracks, len(self.rows), len(misses)
+        """A Gauss-Newton step with the points eliminated. Returns the change that it makes to `residuals`."""
+        tracks, views, count = self._tracks, len(self.rows), len(residuals)
         blocks = np.column_stack([tracks.views, views + self._lenses[tracks.views]]).ravel()
         shape = 2 * count, _SIZE * (views + self._lenses.max() + 1)
         cameras = sparse.bsr_array((by_camera.reshape(-1, 2, _SIZE), blocks, 2 * np.arange(count + 1)), shape)
@@ -122,13 +122,13 @@ class Bundle:
         prior = Prior.around_zero(spreads)
         for own, other in zip(prior, known or (), strict=False):
             own[:views] += other
-        change = gauss_newton_step(cameras, points, misses.ravel(), values, prior)
+        change = gauss_newton_step(cameras, points, residuals.ravel(), values, prior)
         self.rows[:, POSE] += change[:views]
         self.rows[:, LENS] += change[views + self._lenses]
         return (cameras @ change.ravel()).reshape(-1, 2)
 
     def _linearised(self, poses: bool, lens: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each sighting's miss (N, 2), and its slopes by its point and by its camera's pose and lens."""
+        """Each sighting's residual (N, 2), and its slopes by its point and by its camera's pose and lens."""
         planes, by_point, by_pose = self._planes()
         pixels, by_camera = self._pixels(planes, self.rows), np.zeros((len(planes), 2, 2, _SIZE))
         nudged = [self._pixels(planes + nudge, self.rows) for nudge in _NUDGE * np.eye(2)]

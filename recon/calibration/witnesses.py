@@ -9,11 +9,11 @@ import torch
 from scipy.ndimage import binary_opening
 from torch import Tensor
 
+from recon.calibration.corners import sampled
+from recon.calibration.neighbours import nearest_others
+from recon.calibration.recipe import RECIPE
+from recon.calibration.shrinking import shrunken
 from recon.data.scene import Photo, View
-from recon.refine.corners import sampled
-from recon.refine.neighbours import nearest_others
-from recon.refine.recipe import RECIPE
-from recon.refine.shrinking import shrunken
 
 SQUARE = np.ones((3, 3))
 # Inverse depths, over that of the near end of a view: evenly spaced from infinity, and then ever wider.

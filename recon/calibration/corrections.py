@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from recon.calibration.depth_camera import moved_map
+from recon.calibration.neighbours import carried_rows
+from recon.calibration.optics import COLUMNS, corrected_camera, developed, has_tone, undeveloped
 from recon.data.camera import Camera
 from recon.data.scene import Photo, PhotoCache, Scene, View
 from recon.errors import InputError
 from recon.field.protocol import Color, Rendering, State
 from recon.learning.stored import stored_tensor
-from recon.refine.depth_camera import moved_map
-from recon.refine.neighbours import carried_rows
-from recon.refine.optics import COLUMNS, corrected_camera, developed, has_tone, undeveloped
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,8 +9,8 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from recon.calibration.recipe import RECIPE
 from recon.data.camera import Camera, Lens
-from recon.refine.recipe import RECIPE
 
 # The columns of a photo's row. Turns and shifts are in its camera's own axes.
 TURN, SHIFT, POSE, LOG_GAIN = slice(0, 3), slice(3, 6), slice(0, 6), slice(6, 9)

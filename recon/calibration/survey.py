@@ -8,23 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recon.calibration.bundle import Bundle
+from recon.calibration.corrections import Corrections
+from recon.calibration.depth_camera import is_apart
+from recon.calibration.evidence import cameras_are_loose, exposure_is_uneven, has_passers
+from recon.calibration.frame import anchored
+from recon.calibration.optics import corrected_camera
+from recon.calibration.outliers import find_outliers
+from recon.calibration.polish import polish
+from recon.calibration.recipe import RECIPE, Effort
+from recon.calibration.settings import Choice, RefineSettings
+from recon.calibration.shrinking import all_shrunken
+from recon.calibration.tones import Tones
+from recon.calibration.tracks import find_tracks
+from recon.calibration.witnesses import Witnesses
 from recon.data.camera import Camera
 from recon.data.scene import Points, Scene, View
 from recon.field.protocol import Job
-from recon.refine.bundle import Bundle
-from recon.refine.corrections import Corrections
-from recon.refine.depth_camera import is_apart
-from recon.refine.evidence import cameras_are_loose, exposure_is_uneven, has_passers
-from recon.refine.frame import anchored
-from recon.refine.optics import corrected_camera
-from recon.refine.outliers import find_outliers
-from recon.refine.polish import polish
-from recon.refine.recipe import RECIPE, Effort
-from recon.refine.settings import Choice, RefineSettings
-from recon.refine.shrinking import all_shrunken
-from recon.refine.tones import Tones
-from recon.refine.tracks import find_tracks
-from recon.refine.witnesses import Witnesses
 
 
 def survey(job: Job, settings: RefineSettings) -> Corrections:
@@ -70,7 +70,7 @@ class _Matched:
         none = np.zeros_like(self.bundle.rows)
         if not choice:
             return none
-        tracks = self.tracks.select(self.bundle.sound_sightings())
+        tracks = self.tracks.select(self.bundle.inliers())
         tones = Tones(tracks, self.cameras).fitted()
         if choice == "auto":
             choice = exposure_is_uneven(tracks, self.cameras, self._witnesses(none), self._witnesses(tones))
@@ -86,14 +86,14 @@ class _Matched:
 
     def job(self, rows: np.ndarray, outliers: dict[str, Tensor]) -> Job:
         """For a sketch."""
-        points = self._job.scene.points or self._points(self._sound_tracks())
+        points = self._job.scene.points or self._points(self._inlier_tracks())
         return replace(self._job, scene=Scene(self._corrected(rows, outliers), points=points))
 
     def by_name(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {view.name: row for view, row in zip(self._views, rows, strict=True)} if rows.any() else {}
 
     def is_depth_apart(self) -> bool:
-        views, sound = self._job.scene.train, self._sound_tracks()
+        views, sound = self._job.scene.train, self._inlier_tracks()
         positions, homes = self._points(sound).positions, self.tracks.views[self.tracks.firsts[sound]]
         cameras = list(map(corrected_camera, (view.camera for view in views), self.bundle.rows))
         return is_apart(views, cameras, [positions[homes == number] for number in range(len(views))])
@@ -104,8 +104,8 @@ class _Matched:
     def _witnesses(self, tones: np.ndarray) -> Witnesses:
         return Witnesses(self._corrected(self.bundle.rows + tones, {}), self.bundle.depth_ranges())
 
-    def _sound_tracks(self) -> np.ndarray:
-        return self.tracks.sums(~self.bundle.sound_sightings()) == 0
+    def _inlier_tracks(self) -> np.ndarray:
+        return self.tracks.sums(~self.bundle.inliers()) == 0
 
     def _points(self, kept: np.ndarray) -> Points:
         positions, colors = self.bundle.positions()[kept], self.tracks.colors[self.tracks.firsts[kept], :3]

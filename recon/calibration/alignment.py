@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from recon.calibration.optics import COLUMNS, POSE, SHIFT, corrected_camera
+from recon.calibration.recipe import RECIPE
 from recon.data.camera import Camera
 from recon.field.protocol import Color, Rendering
-from recon.refine.optics import COLUMNS, POSE, SHIFT, corrected_camera
-from recon.refine.recipe import RECIPE
 
 
 def aligned_color(
@@ -94,11 +94,11 @@ def motion_equations(camera: Camera, planes: Tensor, scale: int = 1) -> MotionEq
         return MotionEquations(np.eye(size), np.zeros(size), np.zeros((size, size)))
     across, down = planes[:3, 1:-1, 2:] - planes[:3, 1:-1, :-2], planes[:3, 2:, 1:-1] - planes[:3, :-2, 1:-1]
     color, target, placed, used = planes[:, 1:-1, 1:-1].split([3, 3, 2, 1])
-    miss = 2 * (color - target)  # the differences above span two pixels
-    pairs = (across, across), (down, down), (across, down), (across, miss), (down, miss)
+    residual = 2 * (color - target)  # the differences above span two pixels
+    pairs = (across, across), (down, down), (across, down), (across, residual), (down, residual)
     products = torch.stack([(one * other).sum(0) for one, other in pairs]) * used
     cells = avg_pool2d(torch.cat([products, products[:2].sum(0) * placed]), cell, divisor_override=1)
-    xx, yy, xy, x_miss, y_miss, nearness, alpha = cells.flatten(1).cpu().double().numpy()
+    xx, yy, xy, x_residual, y_residual, nearness, alpha = cells.flatten(1).cpu().double().numpy()
 
     rows, columns = (scale * (cell * (torch.arange(n).double() + 0.5) + 1) for n in cells.shape[1:])
     motions = _motions(camera, torch.cartesian_prod(rows, columns).flip(1)) / scale
@@ -106,7 +106,7 @@ def motion_equations(camera: Camera, planes: Tensor, scale: int = 1) -> MotionEq
     (x, y), edges = motions, ((xx + yy) / ((xx + yy).sum() + 1e-12))[:, None]
     normal = x.T @ (xx[:, None] * x + xy[:, None] * y) + y.T @ (xy[:, None] * x + yy[:, None] * y)
     normal += (RECIPE.aligning_damping * normal.diagonal().max() + 1e-9) * np.eye(size)
-    return MotionEquations(normal, x_miss @ x + y_miss @ y, x.T @ (edges * x) + y.T @ (edges * y))
+    return MotionEquations(normal, x_residual @ x + y_residual @ y, x.T @ (edges * x) + y.T @ (edges * y))
 
 
 def _motions(camera: Camera, pixels: Tensor) -> np.ndarray:

@@ -8,13 +8,13 @@ from statistics import fmean
 import numpy as np
 import torch
 
+from recon.calibration.bundle import Bundle
+from recon.calibration.optics import COLUMNS
+from recon.calibration.recipe import RECIPE
+from recon.calibration.tones import Tones
+from recon.calibration.tracks import Tracks
+from recon.calibration.witnesses import Witnesses
 from recon.data.camera import Camera
-from recon.refine.bundle import Bundle
-from recon.refine.optics import COLUMNS
-from recon.refine.recipe import RECIPE
-from recon.refine.tones import Tones
-from recon.refine.tracks import Tracks
-from recon.refine.witnesses import Witnesses
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ def cameras_are_loose(tracks: Tracks, cameras: Sequence[Camera], poses: bool, le
     fitted, held_out = tracks.halves()
     trial = Bundle(fitted, cameras)
     trial.adjust(RECIPE.trial_steps, poses, lens)
-    before, after = (Bundle(held_out, cameras, rows).misses for rows in (None, trial.rows))
-    gain = _gain(before, after, RECIPE.least_miss)
+    before, after = (Bundle(held_out, cameras, rows).reprojection_errors for rows in (None, trial.rows))
+    gain = _gain(before, after, RECIPE.least_reprojection_error)
     are_loose = gain > RECIPE.camera_gain
     log.info(
         "Cameras are %s: a refit explains held-out matches %.2f times as well (refine.poses, refine.lens)",

@@ -8,15 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from recon.data.camera import Camera, Lens
-from recon.data.scene import Photo, Scene, View
-from recon.errors import InputError
-from recon.field.protocol import Job, Rendering
-from recon.refine.alignment import aligned_color
-from recon.refine.bundle import Bundle
-from recon.refine.corrections import Corrections, as_photographed
-from recon.refine.neighbours import carried_rows
-from recon.refine.optics import (
+from recon.calibration.alignment import aligned_color
+from recon.calibration.bundle import Bundle
+from recon.calibration.corrections import Corrections, as_photographed
+from recon.calibration.neighbours import carried_rows
+from recon.calibration.optics import (
     COLUMNS,
     FOCAL,
     LOG_GAIN,
@@ -26,11 +22,15 @@ from recon.refine.optics import (
     developed,
     undeveloped,
 )
-from recon.refine.polish import polish
-from recon.refine.recipe import Effort
-from recon.refine.tracks import Tracks, find_tracks
+from recon.calibration.polish import polish
+from recon.calibration.recipe import Effort
+from recon.calibration.tracks import Tracks, find_tracks
+from recon.data.camera import Camera, Lens
+from recon.data.scene import Photo, Scene, View
+from recon.errors import InputError
+from recon.field.protocol import Job, Rendering
 from recon.training.metrics import evaluate, psnr
-from tests.refine.captures import (
+from tests.calibration.captures import (
     camera_at,
     color_at,
     degrees_apart,
@@ -108,7 +108,7 @@ def line_of_cameras(count, depth):
 def test_points_are_found_at_any_depth_before_cameras_are_judged_by_them(depth):
     cameras, tracks = line_of_cameras(30, depth)
     bundle = Bundle(tracks, cameras)
-    assert bundle.misses.max() < 1e-3
+    assert bundle.reprojection_errors.max() < 1e-3
     assert bundle.depth_ranges() == pytest.approx(depth, rel=0.21)
 
 

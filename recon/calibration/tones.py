@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from recon.calibration.neighbours import lens_numbers
+from recon.calibration.normal_equations import Prior, gauss_newton_step
+from recon.calibration.optics import COLUMNS, LOG_GAIN, RESPONSE, SHOULDER, VIGNETTE, falloff_at
+from recon.calibration.recipe import RECIPE
+from recon.calibration.tracks import Tracks
 from recon.data.camera import Camera
-from recon.refine.neighbours import lens_numbers
-from recon.refine.normal_equations import Prior, gauss_newton_step
-from recon.refine.optics import COLUMNS, LOG_GAIN, RESPONSE, SHOULDER, VIGNETTE, falloff_at
-from recon.refine.recipe import RECIPE
-from recon.refine.tracks import Tracks
 
 _LEAST_RESPONSE = -RECIPE.most_response, 0, 0  # no camera stretches its highlights
 _PINNED = 1e8

@@ -68,8 +68,8 @@ class SurveyRecipe:
     trial_steps: int = 5
     camera_steps: int = 12
     solver_steps: int = 300
-    sound_misses: float = 8.0  # times the lower quartile
-    least_miss: float = 0.03  # pixels
+    inlier_errors: float = 8.0  # times the lower quartile
+    least_reprojection_error: float = 0.03  # pixels
     cauchy_scale: float = 1.5  # in median errors
     least_noise: float = 0.01  # pixels
     farthest: float = 20.0

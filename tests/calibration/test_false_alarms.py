@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from recon.calibration.optics import LOG_GAIN
+from recon.calibration.settings import RefineSettings
+from recon.calibration.survey import survey
 from recon.data.camera import Camera
 from recon.data.scene import Photo, Scene, View
 from recon.field.protocol import Job
-from recon.refine.optics import LOG_GAIN
-from recon.refine.settings import RefineSettings
-from recon.refine.survey import survey
-from tests.refine.captures import FLOOR, color_at, shrink_survey, sound_scene, surface, with_photos
+from tests.calibration.captures import FLOOR, color_at, shrink_survey, sound_scene, surface, with_photos
 
 GAINS = np.exp(0.2 * np.sin(2.9 * np.arange(16)))
 

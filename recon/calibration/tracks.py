@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from recon.calibration.corners import Corners, described, lattice, sampled
+from recon.calibration.neighbours import nearest_others
+from recon.calibration.recipe import RECIPE, Effort
 from recon.data.scene import View
-from recon.refine.corners import Corners, described, lattice, sampled
-from recon.refine.neighbours import nearest_others
-from recon.refine.recipe import RECIPE, Effort
 
 _PATCH = lattice(RECIPE.patch_side)
 _AFFINE = torch.cat([_PATCH, torch.ones(len(_PATCH), 1)], 1)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from recon.calibration.optics import SHIFT, TURN
 from recon.data.camera import Camera
-from recon.refine.optics import SHIFT, TURN
 
 
 def anchored(rows: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:

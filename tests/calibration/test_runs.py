@@ -11,7 +11,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from recon import SceneSettings, load_run, load_scene, load_settings, train
 from recon.cli import main
 from recon.data.camera import Lens
-from tests.refine.captures import degrees_apart, shaken, shrink_survey, sound_scene, with_cameras, written
+from tests.calibration.captures import (
+    degrees_apart,
+    shaken,
+    shrink_survey,
+    sound_scene,
+    with_cameras,
+    written,
+)
 from tests.training.support import SMALL, differences, shrink_recipes, signal_at, stored
 
 

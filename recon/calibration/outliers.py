@@ -6,12 +6,12 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from recon.calibration.corrections import Corrections
+from recon.calibration.recipe import RECIPE
+from recon.calibration.sketches import Sketch
+from recon.calibration.witnesses import SQUARE, Witnesses, planes_of, wide_parts
 from recon.data.scene import Scene, View
 from recon.field.protocol import Field, Job
-from recon.refine.corrections import Corrections
-from recon.refine.recipe import RECIPE
-from recon.refine.sketches import Sketch
-from recon.refine.witnesses import SQUARE, Witnesses, planes_of, wide_parts
 
 
 def find_outliers(job: Job, witnesses: Witnesses) -> dict[str, Tensor]:

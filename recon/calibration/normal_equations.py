@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
-from recon.refine.recipe import RECIPE
+from recon.calibration.recipe import RECIPE
 
 
 class Prior(NamedTuple):

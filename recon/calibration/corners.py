@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, max_pool2d, normalize, pad
 
+from recon.calibration.recipe import RECIPE
 from recon.data.camera import Camera
 from recon.data.scene import View
-from recon.refine.recipe import RECIPE
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from recon import SceneSettings, load_scene
+from recon.calibration.optics import LENS, LOG_GAIN, POSE
+from recon.calibration.settings import RefineSettings
+from recon.calibration.survey import survey
 from recon.data.scene import DepthMap, Photo, Scene, View
 from recon.field.protocol import Job
-from recon.refine.optics import LENS, LOG_GAIN, POSE
-from recon.refine.settings import RefineSettings
-from recon.refine.survey import survey
-from tests.refine.captures import (
+from tests.calibration.captures import (
     camera_at,
     degrees_apart,
     shaken,

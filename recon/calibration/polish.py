@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from recon.calibration.alignment import motion_equations, stacked
+from recon.calibration.bundle import Bundle
+from recon.calibration.normal_equations import Prior
+from recon.calibration.optics import POSE, corrected_camera
+from recon.calibration.recipe import RECIPE
+from recon.calibration.sketches import Sketch
 from recon.data.scene import View
 from recon.field.protocol import Field, Job
-from recon.refine.alignment import motion_equations, stacked
-from recon.refine.bundle import Bundle
-from recon.refine.normal_equations import Prior
-from recon.refine.optics import POSE, corrected_camera
-from recon.refine.recipe import RECIPE
-from recon.refine.sketches import Sketch
 
 
 def polish(bundle: Bundle, job: Job, lens: bool) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
+from recon.calibration.optics import COLUMNS, LOG_GAIN, PHOTO_COLUMNS, POSE
+from recon.calibration.recipe import RECIPE
 from recon.data.camera import Camera
-from recon.refine.optics import COLUMNS, LOG_GAIN, PHOTO_COLUMNS, POSE
-from recon.refine.recipe import RECIPE
 
 
 def nearest_others(cameras: Sequence[Camera], ranks: Sequence[int]) -> list[list[int]]:

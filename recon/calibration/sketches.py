@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from recon.calibration.recipe import RECIPE, SketchSize
+from recon.calibration.shrinking import all_shrunken
 from recon.data.scene import View
 from recon.field.protocol import Field, Job
 from recon.init.initializer import Initializer
@@ -11,8 +13,6 @@ from recon.points.parts import Parts
 from recon.points.renderer import RenderSchedule
 from recon.points.strategy import DefaultStrategy
 from recon.points.strategy.bounds import Bounds
-from recon.refine.recipe import RECIPE, SketchSize
-from recon.refine.shrinking import all_shrunken
 
 
 class Sketch:

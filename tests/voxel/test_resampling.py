@@ -8,7 +8,7 @@ from recon.field.ranks import Ranks
 from recon.kernels.workspace import Workspace
 from recon.voxel.grid import CORNERS, Grid
 from recon.voxel.rates import Rates
-from recon.voxel.refine import fitted, upsampled
+from recon.voxel.resampling import fitted, upsampled
 from recon.voxel.trainer import GridTrainer
 from tests.voxel.grids import make_space, random_values, row_positions
 
