@@ -17,9 +17,9 @@ from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
-import bench_optim
 import torch
-from step_profile import profile
+from benchmarks import bench_optim
+from benchmarks.step_profile import profile
 from torch import Tensor
 
 from recon.cuda.recording import replays_work

@@ -8,10 +8,9 @@ import argparse
 import shutil
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
-PACKAGES = ["pydantic", "platformdirs"]  # pip adds what these need
+PACKAGES = ["pydantic", "platformdirs", "psutil", "tifffile"]  # pip adds what these need
 PLATFORMS = ["manylinux2014_x86_64", "manylinux_2_28_x86_64"]
 
 
@@ -34,10 +33,7 @@ def main() -> None:
     ]
     install = ["install", "--quiet", "--no-compile", f"--target={args.output / 'site'}", *wheels, *PACKAGES]
     if subprocess.run([sys.executable, "-m", "pip", *install]).returncode:
-        sys.exit(f"pip could not get {' and '.join(PACKAGES)} for Python {args.python}")
-    record = args.output / "site" / "recon.dist-info"  # `python3 -m recon` reads its version here
-    record.mkdir()
-    (record / "METADATA").write_text(f"Name: recon\nVersion: {version('recon')}\n", encoding="utf-8")
+        sys.exit(f"pip could not get {', '.join(PACKAGES)} for Python {args.python}")
     command = f"PYTHONPATH=.:{args.output / 'site'} python3 scripts/gpu_check.py"
     if args.scene:
         shutil.copytree(args.scene, args.output / "scene")

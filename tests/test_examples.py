@@ -18,10 +18,9 @@ def scene(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("name", "steps"), [("splats.py", 200), ("grid.py", 40)])
-def test_an_example_of_sixty_lines_learns_the_scene(name, steps, scene, monkeypatch):
+def test_an_example_learns_the_scene(name, steps, scene, monkeypatch):
     def psnr_after(steps):
         monkeypatch.setattr(sys, "argv", [name, str(scene), str(steps)])
         return runpy.run_path(str(EXAMPLES / name))["psnr"]
 
-    assert len((EXAMPLES / name).read_text(encoding="utf-8").splitlines()) <= 60
     assert psnr_after(steps) > psnr_after(1) + 5

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from scripts import publish
+from scripts.benchmarks import publish
 
 PAGE = """Before.
 

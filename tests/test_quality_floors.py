@@ -6,7 +6,7 @@ import pytest
 
 from recon.points.budget import BudgetRule
 from recon.voxel.rates import Rates as VoxelRates
-from scripts.validation import scene_settings, train_and_score
+from scripts.benchmarks.validation import scene_settings, train_and_score
 from tests.training.support import use_parts
 
 pytestmark = pytest.mark.skipif("RECON_SCENES" not in os.environ, reason="RECON_SCENES is not set")

@@ -35,4 +35,4 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install --constraint constraints.txt .
-      - run: python scripts/check_install.py
+      - run: python scripts/checks/check_install.py

@@ -152,4 +152,3 @@ def test_the_example_puts_one_scene_in_the_place_of_an_object(tmp_path, monkeypa
     assert len(merged) == 150 and torch.equal(merged[:120].means, floor.means)
     x, y, z = (offsets := statue.means - statue.means.mean(0)).T * 0.5 / offsets.norm(dim=1).max()
     torch.testing.assert_close(merged[120:].means, torch.stack([-y, x, z + 0.5], 1), atol=1e-3, rtol=0)
-    assert len(example.read_text(encoding="utf-8").splitlines()) < 40

@@ -23,7 +23,7 @@ def test_every_public_name_is_in_the_manual():
 
 
 def test_the_benchmark_runs():
-    script = runpy.run_path(str(ROOT / "scripts" / "bench_optim.py"))
+    script = runpy.run_path(str(ROOT / "scripts" / "benchmarks" / "bench_optim.py"))
     report = script["benchmark"](torch.device("cpu"), side=6, points=50, repeats=1)
     assert report["backend"] == "cpu"
     assert all(row["ms"] > 0 for table in report["tables"].values() for row in table.values())

@@ -1,6 +1,6 @@
 """`recon.rasterization` against gsplat's conventions, written out densely in float64.
 
-scripts/compare_gsplat.py compares it with gsplat itself.
+scripts/checks/compare_gsplat.py compares it with gsplat itself.
 """
 
 import enum

@@ -157,6 +157,6 @@ def test_the_examples_load(path):
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts/settings_reference.py"))
+    script = runpy.run_path(str(ROOT / "scripts/generate/settings_reference.py"))
     page = script["PAGE"].read_text(encoding="utf-8")
-    assert page == script["reference"](), "run: python scripts/settings_reference.py"
+    assert page == script["reference"](), "run: python scripts/generate/settings_reference.py"

@@ -19,7 +19,7 @@ from recon.training.run import load_run
 from recon.training.settings import load_settings
 from recon.training.signals import Stopped
 
-FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures" / "checkpoints"
+FIXTURES = Path(__file__).parents[2] / "tests" / "fixtures" / "checkpoints"
 STEPS, STOP_AFTER = 160, 130
 MODELS = {
     "points": {"points.max_points": 60, "points.start": "random"},

@@ -1,6 +1,6 @@
 """Runs the tests against the lowest version of each dependency that pyproject.toml allows.
 
-python scripts/lowest_versions.py /tmp/lowest [pytest's arguments]
+python scripts/checks/lowest_versions.py /tmp/lowest [pytest's arguments]
 
 The folder becomes a virtual environment. A dependency with no lower bound gets whatever pip chooses.
 """
@@ -14,7 +14,7 @@ import tomllib
 import venv
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def lowest_requirements(project: dict) -> list[str]:

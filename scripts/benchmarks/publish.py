@@ -85,4 +85,4 @@ def main(checkout: Path, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(__file__).parent.parent, sys.argv[1:])
+    main(Path(__file__).parents[2], sys.argv[1:])

@@ -2,7 +2,7 @@
 
 Fails if SOG is not 12 times smaller than the PLY, loses 0.5 dB, or the subject's largest plane tilts by 2°.
 
-  python scripts/bench_export.py runs/bonsai --max-mb 1
+  python scripts/benchmarks/bench_export.py runs/bonsai --max-mb 1
 """
 
 import argparse

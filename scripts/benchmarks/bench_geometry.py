@@ -4,7 +4,7 @@
            of pixels whose depth is off, and what train.geometry costs
   kitchen  what depth maps do to the depth error and, with 12 views, to PSNR; it is read from RECON_SCENES
 
-  python scripts/bench_geometry.py demo runs/geometry --against ../release
+  python scripts/benchmarks/bench_geometry.py demo runs/geometry --against ../release
 
 Runs that the folder already holds are scored again, and not trained again.
 """

@@ -26,8 +26,8 @@ from recon.cpu.build import build
 from recon.cpu.compilers import packaged_compiler
 from recon.cpu.library import SOURCES
 
-ROOT = Path(__file__).resolve().parents[1]
-CHECK = ROOT / "scripts" / "check_install.py"
+ROOT = Path(__file__).resolve().parents[2]
+CHECK = ROOT / "scripts" / "checks" / "check_install.py"
 PYTHON, NEWEST_PYTHON = "3.11", "3.15"
 # As uv names them.
 LINUX, ARM_LINUX = "x86_64-manylinux_2_28", "aarch64-manylinux_2_28"

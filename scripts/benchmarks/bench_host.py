@@ -1,6 +1,7 @@
 """The host's time for a steady step on a GPU, with no GPU: every call to the driver does nothing.
 
-Kernels are emulated until the step is steady, so run it in the checkout, as `python -m scripts.bench_host`.
+Kernels are emulated until the step is steady, so run it in the checkout:
+`python -m scripts.benchmarks.bench_host`.
 """
 
 import ctypes

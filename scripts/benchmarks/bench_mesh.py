@@ -4,7 +4,7 @@ Fails past 100,000 faces, 10 MB or 120 CPU-seconds, on any error of the validato
 the targets for lego. It needs Chromium, Node.js, playwright and two npm packages:
 
   npm install --prefix tools three gltf-validator
-  python scripts/bench_mesh.py runs/lego --tools tools
+  python scripts/benchmarks/bench_mesh.py runs/lego --tools tools
 """
 
 import argparse

@@ -52,7 +52,7 @@ def check_training(model: str) -> None:
 
 def main() -> None:
     print(recon.__file__)
-    assert not Path(recon.__file__).is_relative_to(Path(__file__).resolve().parents[1] / "recon"), (
+    assert not Path(recon.__file__).is_relative_to(Path(__file__).resolve().parents[2] / "recon"), (
         "not installed"
     )
     os.environ["CUDA_VISIBLE_DEVICES"] = ""

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from validation import Score, train_and_score
 
-HERE = Path(__file__).parent.parent
+HERE = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)

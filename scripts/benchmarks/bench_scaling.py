@@ -198,7 +198,7 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="measure them for docs/scaling.md, at scale 1")
     args = parser.parse_args()
     if args.write:
-        return publish.main(Path(__file__).parent.parent, [f"scaling-{name}" for name in args.tables])
+        return publish.main(Path(__file__).parents[2], [f"scaling-{name}" for name in args.tables])
     PROCESSES.set_forkserver_preload(["recon.training.loop", "recon.demo.scene", EventAccumulator.__module__])
     cpu.prepare()
     with tempfile.TemporaryDirectory() as work:

@@ -1,6 +1,6 @@
 """Makes the README's picture from a finished run of `recon demo`.
 
-python scripts/readme_picture.py runs/demo-points
+python scripts/generate/readme_picture.py runs/demo-points
 """
 
 import argparse
@@ -65,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--view", type=int, default=0, help="which test view")
-    parser.add_argument("--output", type=Path, default=Path(__file__).parent.parent / "docs/images/demo.png")
+    parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "docs/images/demo.png")
     args = parser.parse_args()
     with replacing(args.output) as partial:
         size = partial.write_bytes(small_png(captioned_row(panels(args.run, args.view))))
