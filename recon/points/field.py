@@ -31,6 +31,10 @@ class PointField:
     primitive_name: ClassVar[str] = "Gaussians"
     interpolates: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        """The Gaussians carry the flag too, so that they are drawn and saved rightly by themselves."""
+        object.__setattr__(self, "gaussians", replace(self.gaussians, antialiased=self.antialiased))
+
     @property
     def primitives(self) -> int:
         return len(self.gaussians)

@@ -25,14 +25,15 @@ def rasterize(
     world_from_camera: Tensor | None = None,
     intrinsics: Tensor | None = None,
     distortion: Tensor | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
 ) -> Rendering:
     """Renders Gaussians. Colour, depth and alpha are differentiable by every tensor; colour is not clamped.
 
     Three keywords stand in for parts of the camera: its pose as (4, 4) or (3, 4), its (fx, fy, cx, cy), and
     its lens's coefficients. A pinhole takes the eight of an `opencv` lens. If `antialiased`, a splat keeps
-    its total opacity as the screen's blur widens it.
+    its total opacity as the screen's blur widens it. By default the Gaussians say whether they are.
     """
+    antialiased = gaussians.antialiased if antialiased is None else antialiased
     values = camera_values(camera, world_from_camera, intrinsics, distortion)
     planes = _Rasterize.apply(camera, tuple(background), antialiased, values, *gaussians.tensors().values())
     color, totals = split_planes(planes)

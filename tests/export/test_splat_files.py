@@ -152,3 +152,12 @@ def test_the_example_puts_one_scene_in_the_place_of_an_object(tmp_path, monkeypa
     assert len(merged) == 150 and torch.equal(merged[:120].means, floor.means)
     x, y, z = (offsets := statue.means - statue.means.mean(0)).T * 0.5 / offsets.norm(dim=1).max()
     torch.testing.assert_close(merged[120:].means, torch.stack([-y, x, z + 0.5], 1), atol=1e-3, rtol=0)
+
+
+def test_a_fields_gaussians_stay_antialiased_by_themselves(tmp_path):
+    field, camera = PointField(SPLATS, antialiased=True), ring(1)[0]
+    save_splats(field.gaussians, tmp_path / "a.ply")
+    loaded = load_splats(tmp_path / "a.ply")
+    assert loaded.antialiased
+    drawn = recon.rasterize(loaded, camera).color.clamp(0, 1)
+    torch.testing.assert_close(drawn, field.render(camera, (0.0, 0.0, 0.0)).color, atol=1e-3, rtol=0)

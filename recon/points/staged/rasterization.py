@@ -13,7 +13,7 @@ from recon.points.staged import self_check as self_check
 from recon.points.staged import stages
 from recon.points.staged.arguments import check_channels, check_choice, check_shape, check_tensors, refuse
 from recon.points.staged.painting import Adder, Layer, joined, paint
-from recon.points.staged.view import Options, View, views_of
+from recon.points.staged.view import Options, StagedCamera, views_of
 
 _BY_HIT_DISTANCE = ("d", "Ed", "RGB-d", "RGB-Ed")
 
@@ -156,7 +156,7 @@ def rasterization(
 
 def _layer(
     degree: int | None,
-    view: View,
+    view: StagedCamera,
     means: Tensor,
     quats: Tensor,
     scales: Tensor,

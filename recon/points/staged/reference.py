@@ -11,11 +11,11 @@ from recon.points import splats as s
 from recon.points.gaussians import SH_0
 from recon.points.lens import camera_parts
 from recon.points.reference import OnScreen, on_screen
-from recon.points.staged.view import STAGED, View
+from recon.points.staged.view import STAGED, StagedCamera
 
 
 def footprints(
-    view: View, means: Tensor, quaternions: Tensor, scales: Tensor, opacities: Tensor
+    view: StagedCamera, means: Tensor, quaternions: Tensor, scales: Tensor, opacities: Tensor
 ) -> tuple[Tensor, ...]:
     options = view.options
     camera = Lens("fisheye" if options.fisheye else "pinhole"), view.values.to(means), view.limits().to(means)
@@ -43,7 +43,7 @@ def footprints(
     return tuple(_spread(rows, visible) for rows in results)
 
 
-def colors(view: View, degree: int, means: Tensor, coefficients: Tensor, radii: Tensor) -> Tensor:
+def colors(view: StagedCamera, degree: int, means: Tensor, coefficients: Tensor, radii: Tensor) -> Tensor:
     visible, terms = radii[:, 0] > 0, (degree + 1) ** 2
     directions = means[visible] - camera_parts(view.values)["position"].to(means)
     basis = harmonics(torch.nn.functional.normalize(directions, dim=1))

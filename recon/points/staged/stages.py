@@ -12,7 +12,7 @@ from recon.kernels.dispatch import dispatch
 from recon.kernels.structs import pack
 from recon.points import splats as s
 from recon.points.staged import reference
-from recon.points.staged.view import View
+from recon.points.staged.view import StagedCamera
 
 
 class Footprints(NamedTuple):
@@ -50,7 +50,7 @@ _SPLATS = _Stage(
 
 
 def footprints(
-    view: View, means: Tensor, quaternions: Tensor, scales: Tensor, opacities: Tensor
+    view: StagedCamera, means: Tensor, quaternions: Tensor, scales: Tensor, opacities: Tensor
 ) -> Footprints:
     if backend_for(means) == "reference":
         return Footprints(*reference.footprints(view, means, quaternions, scales, opacities))
@@ -62,7 +62,7 @@ def footprints(
     return Footprints(*_Run.apply(_FOOTPRINTS, members, view.values, means, quaternions, scales, opacities))
 
 
-def colors(view: View, degree: int, means: Tensor, coefficients: Tensor, radii: Tensor) -> Tensor:
+def colors(view: StagedCamera, degree: int, means: Tensor, coefficients: Tensor, radii: Tensor) -> Tensor:
     """(N, D) from harmonics (N, K, D). The kernels take three channels."""
     if backend_for(means) == "reference" or coefficients.shape[2] != 3:
         return reference.colors(view, degree, means, coefficients, radii)

@@ -27,7 +27,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class View:
+class StagedCamera:
     values: Tensor  # (CAMERA_VALUES,) float64 on the host
     options: Options
     device: torch.device
@@ -56,7 +56,9 @@ class View:
         )
 
 
-def views_of(viewmats: Tensor, intrinsics: Tensor, options: Options, device: torch.device) -> list[View]:
+def views_of(
+    viewmats: Tensor, intrinsics: Tensor, options: Options, device: torch.device
+) -> list[StagedCamera]:
     """From (..., 4, 4) and (..., 3, 3), by which they stay differentiable."""
     poses = viewmats.to("cpu", torch.float64).reshape(-1, 4, 4)
     inverses, singular = torch.linalg.inv_ex(poses)
@@ -67,4 +69,4 @@ def views_of(viewmats: Tensor, intrinsics: Tensor, options: Options, device: tor
         [poses[:, :3, :3].flatten(1), poses[:, :3, 3], inverses[:, :3, 3], focal_and_centre], 1
     )
     values = torch.nn.functional.pad(values, (0, s.CAMERA_VALUES - values.shape[1]))
-    return [View(row, options, device) for row in values]
+    return [StagedCamera(row, options, device) for row in values]
