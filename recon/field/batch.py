@@ -24,14 +24,14 @@ class Batch(Protocol):
 
     @property
     def target(self) -> Tensor:
-        """(..., 3): the photos, over the backdrop."""
+        """(..., 3): the photos, over the background."""
 
     @property
     def weights(self) -> Tensor:
         """(...): about 1 on average, and 0 for ignored pixels."""
 
     @property
-    def backdrop(self) -> Tensor:
+    def background(self) -> Tensor:
         """(3,) or (..., 3)."""
 
 
@@ -43,7 +43,7 @@ class ImageBatch:
     camera: Camera
     planes: Tensor  # (3, H, W): the target
     ignore: Tensor | None  # (1, H, W)
-    background: tuple[float, float, float]
+    background_color: tuple[float, float, float]
     stride: int
     first_pixel: tuple[float, float]
     blur: float  # px², which a viewer would add to each splat
@@ -62,8 +62,8 @@ class ImageBatch:
         return torch.ones_like(self.planes[0]) if self.ignore is None else (~self.ignore[0]).float()
 
     @cached_property
-    def backdrop(self) -> Tensor:
-        return self._on_device(self.background)
+    def background(self) -> Tensor:
+        return self._on_device(self.background_color)
 
     def _on_device(self, values: object) -> Tensor:
         return upload(torch.tensor(values, dtype=self.planes.dtype), self.planes.device)
@@ -77,8 +77,8 @@ class RayBatch:
     directions: Tensor  # (R, 3); a step of 1 is a depth of 1
     colors: Tensor  # (R, 4): straight RGBA
     weights: Tensor
-    backdrop: Tensor
+    background: Tensor
 
     @cached_property
     def target(self) -> Tensor:
-        return torch.lerp(self.backdrop, self.colors[:, :3], self.colors[:, 3:])
+        return torch.lerp(self.background, self.colors[:, :3], self.colors[:, 3:])

@@ -26,7 +26,7 @@ class RenderGradients:
 class BatchRendering:
     """A `Rendering` of a batch's pixels. Colour, alpha and depth are computed when a loss first reads them.
 
-    Unless geometry is asked for, a field may leave out `raw_totals`, and put the backdrop behind `raw_color`.
+    Unless geometry is asked for, a field may leave out `raw_totals`, and put the background in `raw_color`.
     """
 
     batch: Batch
@@ -37,10 +37,10 @@ class BatchRendering:
 
     @cached_property
     def color(self) -> Tensor:
-        """(..., 3): over the backdrop."""
+        """(..., 3): over the background."""
         if self.raw_totals is None:
             return self.raw_color
-        return torch.addcmul(self.raw_color, 1 - self.alpha[..., None], self.batch.backdrop)
+        return torch.addcmul(self.raw_color, 1 - self.alpha[..., None], self.batch.background)
 
     @cached_property
     def alpha(self) -> Tensor:

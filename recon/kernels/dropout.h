@@ -5,19 +5,19 @@
 
 constexpr float FARTHEST_DROPPED = 10.f;  // a sky has nothing behind it to fill its holes
 
-// A row's luck is a multiply-add hash, whose two numbers are random in each step.
+// A row is kept if its hash reaches the threshold. The hash is a multiply-add, by two numbers drawn in each step.
 struct DropArgs {
     float* splats;  // (count, SPLAT_SIZE)
     i64 count;
     i64 factor, offset;
-    i64 least_luck;  // of 2³²
-    float gain;      // on the logarithm of the opacity
+    i64 threshold;  // of 2³²
+    float gain;     // on the logarithm of the opacity
 };
 
 RECON_FN void drop_row(const DropArgs& a, i64 row) {
     float* splat = a.splats + row * SPLAT_SIZE;
     if (!(splat[REACH_X] > 0.f && splat[DEPTH] < FARTHEST_DROPPED)) return;
-    const bool kept = ((row * a.factor + a.offset) & 0xffffffffll) >= a.least_luck;
+    const bool kept = ((row * a.factor + a.offset) & 0xffffffffll) >= a.threshold;
     const float raised = lesser(splat[LOG_OPACITY] + a.gain, 0.f);
     const float wider = square_root((raised - LOG_MIN_ALPHA) / (splat[LOG_OPACITY] - LOG_MIN_ALPHA));
     splat[LOG_OPACITY] = raised;

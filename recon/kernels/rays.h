@@ -24,12 +24,12 @@ struct DrawArgs {
     float* weights;              // (rays)
     float* targets;              // (rays, 4): RGB, and how strongly the ray's samples are drawn to it
     float* offsets;              // (rays) in [0, 1)
-    float* backdrops;            // (rays, 3) of the sky's colours or else random ones, or null
+    float* backgrounds;          // (rays, 3) of the sky's colours or else random ones, or null
     i64 rays, block_count, seed;
     float pull;
 };
 
-enum RayNumber { IN_STRATUM, PIXEL, OFFSET, BACKDROP, RAY_NUMBERS = 8 };
+enum RayNumber { IN_STRATUM, PIXEL, OFFSET, BACKGROUND, RAY_NUMBERS = 8 };
 
 // In [0, 1): the top bits of the SplitMix64 generator, which can start anywhere in its sequence.
 RECON_FN float uniform(const DrawArgs& a, i64 ray, int number) {
@@ -77,8 +77,8 @@ RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     RECON_EACH(c, 4) a.targets[4 * ray + c] = a.colors[4 * ray + c];
     a.targets[4 * ray + 3] = a.targets[4 * ray + 3] * (a.weights[ray] / float(a.rays)) * a.pull;
     a.offsets[ray] = uniform(a, ray, OFFSET);
-    if (a.sky) write_sky(a.sky, a.directions + 3 * ray, a.backdrops + 3 * ray);
-    else if (a.backdrops) RECON_EACH(c, 3) a.backdrops[3 * ray + c] = uniform(a, ray, BACKDROP + c);
+    if (a.sky) write_sky(a.sky, a.directions + 3 * ray, a.backgrounds + 3 * ray);
+    else if (a.backgrounds) RECON_EACH(c, 3) a.backgrounds[3 * ray + c] = uniform(a, ray, BACKGROUND + c);
     a.blocks[ray] = block;
     a.views[ray] = a.cameras[2 * block];
     RECON_EACH(i, 2) a.centres[2 * ray + i] = plane[6 + i] + float(i ? pixel / BLOCK_SIDE : pixel % BLOCK_SIDE);

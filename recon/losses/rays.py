@@ -61,14 +61,14 @@ def ray_losses(
         totals=totals,
         colors=batch.colors,
         weights=batch.weights,
-        background=batch.backdrop,
+        background=batch.background,
         errors=errors,
         terms=terms,
         d_color=d_color,
         d_totals=d_totals,
         sums=None if sums is None else cuda.sum_arguments(sums, blocks, workspace),
         rays=rays,
-        background_stride=3 * (batch.backdrop.ndim - 1),
+        background_stride=3 * (batch.background.ndim - 1),
         entropy=entropy,
         distortion=distortion,
     )
@@ -80,7 +80,7 @@ def _reference_losses(
     color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float
 ) -> RayLosses:
     share, alpha = batch.weights / len(color), totals[:, TOTAL.ALPHA]
-    difference = torch.addcmul(color - batch.target, 1 - alpha[:, None], batch.backdrop)
+    difference = torch.addcmul(color - batch.target, 1 - alpha[:, None], batch.background)
     errors = difference.square().mean(1)
     sure = alpha.clamp(1e-4, 1 - 1e-4)
     log_opaque, log_clear = sure.log(), (1 - sure).log()
@@ -88,7 +88,9 @@ def _reference_losses(
 
     d_color = difference * (share[:, None] * (2 / 3))
     d_totals = torch.zeros_like(totals)
-    d_totals[:, TOTAL.ALPHA] = (log_clear - log_opaque) * share * entropy - (d_color * batch.backdrop).sum(1)
+    d_totals[:, TOTAL.ALPHA] = (log_clear - log_opaque) * share * entropy - (d_color * batch.background).sum(
+        1
+    )
     d_totals[:, TOTAL.DISTORTION] = share * distortion
     terms = torch.stack([errors, entropies * entropy, totals[:, TOTAL.DISTORTION] * distortion]) @ share
     return RayLosses(errors, torch.cat([terms, terms.sum()[None]]), d_color, d_totals)

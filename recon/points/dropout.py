@@ -14,7 +14,7 @@ from recon.kernels.constants import constants
 from recon.kernels.structs import pack
 from recon.points import splats as s
 
-LUCKS = 2**32
+HASH_RANGE = 2**32
 
 
 class Dropout(NamedTuple):
@@ -22,13 +22,15 @@ class Dropout(NamedTuple):
 
     factor: int
     offset: int
-    least_luck: int
+    threshold: int
     gain: float
 
     @classmethod
     def of_batch(cls, seed: int, number: int, chance: float) -> Self:
-        factor, offset = (seed_for(seed, purpose, number) % LUCKS for purpose in ("drop by", "drop from"))
-        return cls(factor, offset, round(chance * LUCKS), -math.log2(1 - chance))
+        factor, offset = (
+            seed_for(seed, purpose, number) % HASH_RANGE for purpose in ("drop by", "drop from")
+        )
+        return cls(factor, offset, round(chance * HASH_RANGE), -math.log2(1 - chance))
 
 
 def drop(splats: Tensor, dropout: Dropout) -> None:
@@ -36,7 +38,7 @@ def drop(splats: Tensor, dropout: Dropout) -> None:
     if (backend := backend_for(splats)) == "reference":
         is_near = splats[:, s.DEPTH] < constants("kernels/dropout.h").FARTHEST_DROPPED
         rows = (is_near & (splats[:, s.REACH_X] > 0)).nonzero()[:, 0]
-        kept = (rows * dropout.factor + dropout.offset) % LUCKS >= dropout.least_luck
+        kept = (rows * dropout.factor + dropout.offset) % HASH_RANGE >= dropout.threshold
         before, faintest = splats[rows, s.LOG_OPACITY], math.log2(s.MIN_ALPHA)
         splats[rows, s.LOG_OPACITY] = raised = (before + dropout.gain).clamp(max=0)
         wider = ((raised - faintest) / (before - faintest)).sqrt()

@@ -96,7 +96,10 @@ class SplatRenderer:
         )
         if dropout:
             drop(projection.splats, self._dropout())
-        background, size = (0.0, 0.0, 0.0) if geometry else batch.background, (camera.width, camera.height)
+        background, size = (
+            (0.0, 0.0, 0.0) if geometry else batch.background_color,
+            (camera.width, camera.height),
+        )
         facets = Facets(cloud.gaussians, projection, workspace) if geometry else None
         blending = blend(
             projection.splats, size, background, workspace, least_light, geometry, False, self.pairs, facets

@@ -17,7 +17,7 @@ from recon.points.facets import Facets
 from recon.points.gaussians import ROW_SHAPES, Gaussians
 from recon.points.lens import camera_parts, camera_values
 from recon.points.projector import Projection
-from recon.points.shapes import StepBounds, restrain
+from recon.points.shapes import StepBounds, clamp_gaussians
 from recon.points.staged.rasterization import rasterization
 
 _COUNT = 211  # more than one block, and more than one batch in the middle tiles
@@ -123,12 +123,12 @@ def _compare_with_a_photo(device: torch.device, generator: torch.Generator) -> d
 
 
 @self_check("bounds and masks")
-def _restrain_and_unite(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
+def _clamp_and_unite(device: torch.device, generator: torch.Generator) -> dict[str, Tensor]:
     def normal(*shape: int) -> Tensor:
         return 2 * torch.randn(shape, generator=generator, dtype=torch.float32).to(device)
 
     gaussians = Gaussians.from_tensors({name: normal(300, *shape) for name, shape in ROW_SHAPES.items()})
-    restrain(gaussians, normal(300, 1), normal(300, s.STATISTICS), StepBounds(True, -3.0, 1.0, 0.1))
+    clamp_gaussians(gaussians, normal(300, 1), normal(300, s.STATISTICS), StepBounds(True, -3.0, 1.0, 0.1))
     mask = normal(300) > 0
     unite(mask, normal(300) > 0, Workspace(mask.device))
     return {"sizes": gaussians.log_scales, "opacities": gaussians.opacity_logits, "the mask": mask}

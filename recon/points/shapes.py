@@ -16,7 +16,7 @@ from recon.points.gaussians import Gaussians
 
 
 class StepBounds(NamedTuple):
-    """recon/kernels/restrain.h says what these are."""
+    """recon/kernels/clamp.h says what these are."""
 
     in_full: bool
     least: float
@@ -50,7 +50,7 @@ def camera_distances(means: Tensor, cameras: Tensor) -> Tensor:
     return torch.cat(distances)
 
 
-def restrain(gaussians: Gaussians, limits: Tensor, history: Tensor, bounds: StepBounds) -> None:
+def clamp_gaussians(gaussians: Gaussians, limits: Tensor, history: Tensor, bounds: StepBounds) -> None:
     sizes, opacities = gaussians.log_scales, gaussians.opacity_logits
     if (backend := backend_for(sizes)) == "reference":
         sizes.clamp_(max=limits)
@@ -60,8 +60,8 @@ def restrain(gaussians: Gaussians, limits: Tensor, history: Tensor, bounds: Step
             opacities.sub_(history[:, s.VIEWS, None], alpha=bounds.fading)
         return
     tables = {"log_scales": sizes, "opacity_logits": opacities, "limits": limits, "history": history}
-    arguments = pack("RestrainArgs", sizes.device, **tables, count=len(sizes), **bounds._asdict())
+    arguments = pack("ClampArgs", sizes.device, **tables, count=len(sizes), **bounds._asdict())
     if backend == "cuda":
-        cuda.launch_threads("rows", "restrain", arguments, len(sizes))
+        cuda.launch_threads("rows", "clamp_gaussians", arguments, len(sizes))
     else:
-        cpu.run("restrain", "restrain", arguments)
+        cpu.run("clamp", "clamp_gaussians", arguments)

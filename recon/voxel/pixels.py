@@ -94,12 +94,18 @@ class PixelPool:
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
-    def draw(self, count: int, seed: int, backdrop: Tensor | None, pull: float = 0.0) -> DrawnRays:
-        """Stratified, so sorted by view and place. `backdrop` is a colour or a sky; None is random."""
+    def draw(self, count: int, seed: int, background: Tensor | None, pull: float = 0.0) -> DrawnRays:
+        """Stratified, so sorted by view and place. `background` is a colour or a sky; None is random."""
         if backend_for(self._errors) == "reference":
-            return self._reference_draw(count, seed, backdrop, pull)
-        new, sky = self._errors.new_empty, backdrop if backdrop is not None and backdrop.ndim == 2 else None
-        offsets, backdrops = new(count), new(count, 3) if backdrop is None or sky is not None else backdrop
+            return self._reference_draw(count, seed, background, pull)
+        new, sky = (
+            self._errors.new_empty,
+            background if background is not None and background.ndim == 2 else None,
+        )
+        offsets, backgrounds = (
+            new(count),
+            new(count, 3) if background is None or sky is not None else background,
+        )
         (origins, directions), (views, blocks) = new(2, count, 3), new(2, count, dtype=torch.int64)
         centres, (colors, targets), weights = new(count, 2), new(2, count, 4), new(count)
         arguments = pack(
@@ -122,7 +128,7 @@ class PixelPool:
             targets=targets,
             offsets=offsets,
             sky=sky,
-            backdrops=None if backdrops is backdrop else backdrops,
+            backgrounds=None if backgrounds is background else backgrounds,
             seed=seed,
             pull=pull,
             rays=count,
@@ -130,10 +136,10 @@ class PixelPool:
         )
         dispatch("rays", "draw_rays", arguments, offsets, count)
         return DrawnRays(
-            views, centres, origins, directions, colors, weights, backdrops, offsets, blocks, targets
+            views, centres, origins, directions, colors, weights, backgrounds, offsets, blocks, targets
         )
 
-    def _reference_draw(self, count: int, seed: int, backdrop: Tensor | None, pull: float) -> DrawnRays:
+    def _reference_draw(self, count: int, seed: int, background: Tensor | None, pull: float) -> DrawnRays:
         uniform = _uniform(count, seed).to(self._errors.device)
         offsets = uniform[_RAYS.OFFSET]
         strata = torch.arange(count, device="cpu") + uniform[_RAYS.IN_STRATUM].cpu().double()
@@ -146,14 +152,14 @@ class PixelPool:
         poses, planes = self._poses[views], self._planes[self._cameras[blocks, 1]]
         plane = planes[:, 0] + planes[:, 1] * inside[:, :1] + planes[:, 2] * inside[:, 1:]
         directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
-        if backdrop is None:
-            backdrop = uniform[_RAYS.BACKDROP :][:3].T.contiguous()
-        elif backdrop.ndim == 2:
-            backdrop = sky_colors(backdrop, directions)
+        if background is None:
+            background = uniform[_RAYS.BACKGROUND :][:3].T.contiguous()
+        elif background.ndim == 2:
+            background = sky_colors(background, directions)
         centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
         targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
         return DrawnRays(
-            views, centres, origins, directions, colors, weights, backdrop, offsets, blocks, targets
+            views, centres, origins, directions, colors, weights, background, offsets, blocks, targets
         )
 
     def record(self, batch: DrawnRays, errors: Tensor) -> None:
@@ -206,7 +212,7 @@ def _uniform(rays: int, seed: int) -> Tensor:
 
 
 def _contrast(blocks: Tensor, valid: Tensor) -> Tensor:
-    """Along each block's diagonal, as a first guess at its error. Plain backdrops then take few rays."""
+    """Along each block's diagonal, as a first guess at its error. Plain backgrounds then take few rays."""
     diagonals = blocks[:, :: SIDE + 1].T.contiguous().view(torch.uint8).view(SIDE, -1, 4)
     bits = torch.arange(0, SIDE**2, SIDE + 1, device=valid.device)[:, None]
     ignored = (valid >> bits & 1 == 0)[..., None]

@@ -82,11 +82,11 @@ def _draw_and_compare(device: torch.device, generator: torch.Generator) -> dict[
     pool.record(pool.draw(_RAYS, 1, uniform(3)), uniform(_RAYS))
     pool.refresh(Ranks(), RaySampling())
     results: dict[str, Tensor] = {}
-    for backdrop in (uniform(3), None):
-        batch = pool.draw(count, 2**55 + 3, backdrop, 0.1)
+    for background in (uniform(3), None):
+        batch = pool.draw(count, 2**55 + 3, background, 0.1)
         losses = ray_losses(
             uniform(count, 3), uniform(count, s.RAY_TOTALS), batch, 0.3, 0.2, Workspace(batch.weights.device)
         )
         found = {part.name: getattr(batch, part.name) for part in fields(batch)} | vars(losses)
-        results |= {f"{name} ({batch.backdrop.ndim}D backdrop)": value for name, value in found.items()}
+        results |= {f"{name} ({batch.background.ndim}D background)": value for name, value in found.items()}
     return results

@@ -32,8 +32,8 @@ def test_paper_is_a_sky_and_a_speckled_floor_is_not():
 def test_drawn_rays_have_the_sky_behind_them(backend):
     sky = fitted_sky(SCENE.train)
     rays = PixelPool(SCENE.train, range(12), torch.device("cpu"), RaySampling()).draw(200, 0, sky)
-    torch.testing.assert_close(rays.backdrop, sky_colors(sky, rays.directions))
-    torch.testing.assert_close(rays.backdrop, paper(rays.directions), atol=0.01, rtol=0)
+    torch.testing.assert_close(rays.background, sky_colors(sky, rays.directions))
+    torch.testing.assert_close(rays.background, paper(rays.directions), atol=0.01, rtol=0)
 
 
 def test_the_paper_goes_far_away_and_is_stored_with_the_field(learner_for):

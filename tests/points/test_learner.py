@@ -13,7 +13,7 @@ from recon.init.search import seed_points
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
 from recon.points.parts import Parts
-from recon.points.shapes import StepBounds, restrain
+from recon.points.shapes import StepBounds, clamp_gaussians
 from recon.points.strategy import DefaultStrategy
 from recon.points.strategy.bounds import Bounds
 from tests.field.scenes import ball_scene, ball_view, fit
@@ -101,7 +101,7 @@ def test_needles_are_shortened_and_discs_stay_flat(backend, in_full):
     cloud, history = random_cloud(4), torch.zeros(4, s.STATISTICS)
     cloud.log_scales.copy_(torch.tensor([[1e-3, 5, 1e-2], [1e-6, 1, 1], [3, 1, 2], [50, 9, 1e-9]]).log())
     before, history[0, s.VIEWS] = cloud.opacity_logits.clone(), 0.5
-    restrain(
+    clamp_gaussians(
         cloud, torch.full((4, 1), 10.0).log(), history, StepBounds(in_full, math.log(1e-8), math.log(20), 4)
     )
     longest, least = (0.2, 1e-7) if in_full else (5, 1e-9)

@@ -8,7 +8,7 @@ from torch import Tensor
 from recon.learning.schedule import is_due
 from recon.points.cloud import Cloud
 from recon.points.context import Context
-from recon.points.shapes import StepBounds, restrain
+from recon.points.shapes import StepBounds, clamp_gaussians
 
 
 @dataclass(frozen=True)
@@ -40,4 +40,4 @@ class Bounds:
             elongation=math.log(self.most_elongation),
             fading=self.interval * decay * opacity_step,
         )
-        restrain(cloud.gaussians, log_scale_limits, history, bounds)
+        clamp_gaussians(cloud.gaussians, log_scale_limits, history, bounds)

@@ -4,7 +4,7 @@
 #include "kernels/projection.h"
 
 // Sizes are logarithms.
-struct RestrainArgs {
+struct ClampArgs {
     float* log_scales;      // (count, 3)
     float* opacity_logits;  // (count)
     const float* limits;    // (count): each one's largest size
@@ -16,7 +16,7 @@ struct RestrainArgs {
     float fading;      // of a Gaussian that every view sees
 };
 
-RECON_FN void restrain_row(const RestrainArgs& a, i64 row) {
+RECON_FN void clamp_row(const ClampArgs& a, i64 row) {
     float* size = a.log_scales + 3 * row;
     const float limit = a.limits[row];
     RECON_EACH(i, 3) size[i] = lesser(size[i], limit);
