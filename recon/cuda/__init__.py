@@ -5,7 +5,6 @@ from recon.cuda.devices import launch as launch
 from recon.cuda.launching import WARP as WARP
 from recon.cuda.launching import aligned as aligned
 from recon.cuda.launching import block_size as block_size
-from recon.cuda.launching import launch_threads as launch_threads
 from recon.cuda.reductions import scan_arguments as scan_arguments
 from recon.cuda.reductions import sum_arguments as sum_arguments
 

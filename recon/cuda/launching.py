@@ -2,21 +2,13 @@
 
 from torch import Tensor
 
-from recon.cuda.devices import launch
 from recon.kernels.constants import constants
-from recon.kernels.structs import Arguments
 
 WARP: int = constants("cuda/warp.cuh").WARP
 
 
 def block_size(source: str) -> int:
     return constants(f"cuda/{source}.cu").THREADS
-
-
-def launch_threads(source: str, kernel: str, arguments: Arguments, threads: int) -> None:
-    """Queues enough blocks for this many threads."""
-    size = block_size(source)
-    launch(source, kernel, arguments, -(-threads // size), size)
 
 
 def aligned(tensor: Tensor) -> Tensor:

@@ -1,13 +1,8 @@
 // What a step of Gaussians does to whole tables, a thread a row.
 #include "cuda/warp.cuh"
-#include "kernels/clamp.h"
 #include "kernels/tables.h"
 
 constexpr int THREADS = 256;
-
-extern "C" __global__ void __launch_bounds__(THREADS, 4) clamp_gaussians(const __grid_constant__ ClampArgs a) {
-    if (thread_number() < a.count) clamp_row(a, thread_number());
-}
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) unite(const __grid_constant__ UniteArgs a) {
     if (thread_number() < a.count && a.added[thread_number()]) a.mask[thread_number()] = true;

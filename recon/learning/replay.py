@@ -9,7 +9,7 @@ from torch import Tensor
 from recon.cuda.recording import Recording, recorded, replays_work
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
-from recon.kernels import backend_for
+from recon.kernels.dispatch import backend_for
 
 Losses = dict[str, Tensor]
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
-from recon.kernels import backend_for
+from recon import cuda
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 
@@ -18,7 +18,7 @@ _CPU_RUN = 1 << 16
 def unite(mask: Tensor, added: Tensor, workspace: Workspace) -> None:
     if backend_for(workspace.take("probe", 0)) == "cuda":
         arguments = pack("UniteArgs", mask.device, mask=mask, added=added, count=len(mask))
-        cuda.launch_threads("rows", "unite", arguments, len(mask))
+        launch("rows", "unite", arguments, threads=len(mask))
     else:
         mask |= added
 
@@ -41,11 +41,8 @@ def take_touched(touched: Tensor, workspace: Workspace, name: str = "touched_row
         count=count,
         run_length=_CPU_RUN,
     )
-    if backend == "cuda":
-        cuda.launch_threads("scatter", "list_touched", arguments, math.ceil(count / _ROWS_A_WARP) * cuda.WARP)
-        return rows
-    cpu.run("scatter", "list_touched", arguments)
-    return rows[: int(totals[-1])]
+    launch("scatter", "list_touched", arguments, threads=math.ceil(count / _ROWS_A_WARP) * cuda.WARP)
+    return rows if backend == "cuda" else rows[: int(totals[-1])]
 
 
 def add_to_rows(gradient: Tensor, touched: Tensor, added: Tensor) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
+from recon import cuda
 from recon.cpu.library import library
 from recon.field.batch import ImageBatch
 from recon.field.loss import FusedResult
 from recon.field.protocol import Color
 from recon.field.render import BatchRendering
-from recon.kernels import backend_for
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 
@@ -40,35 +40,27 @@ class PhotometricLoss:
 
 def make_target(pixels: Tensor, factor: int, background: Color, workspace: Workspace) -> Tensor:
     """(3, H // factor, W // factor): an 8-bit photo over the background, averaged over squares."""
-    height, width, channels = pixels.shape[0] // factor, pixels.shape[1] // factor, pixels.shape[2]
-    target = workspace.take("target", 3, height, width)
-    if backend_for(target) == "reference":
-        planes = pixels.permute(2, 0, 1) / 255
-        color = (
-            planes
-            if channels == 3
-            else torch.lerp(planes.new_tensor(background)[:, None, None], planes[:3], planes[3])
-        )
-        return target.copy_(torch.nn.functional.avg_pool2d(color, factor))
+    target = workspace.take("target", 3, pixels.shape[0] // factor, pixels.shape[1] // factor)
+    _fill_target(target, pixels, factor, background)
+    return target
+
+
+def _reference_target(target: Tensor, pixels: Tensor, factor: int, background: Color) -> None:
+    planes = pixels.permute(2, 0, 1) / 255
+    if len(planes) != 3:
+        planes = torch.lerp(planes.new_tensor(background)[:, None, None], planes[:3], planes[3])
+    target.copy_(torch.nn.functional.avg_pool2d(planes, factor))
+
+
+@with_twin(_reference_target)
+def _fill_target(target: Tensor, pixels: Tensor, factor: int, background: Color) -> None:
     if backend_for(target) == "cpu" or pixels.stride(2) != 1:
         pixels = pixels.contiguous()
-    members = target_members(pixels, factor, background)
-    first_byte = pixels[0, 0]
+    members, (_, height, width) = target_members(pixels, factor, background), target.shape
     arguments = pack(
-        "TargetArgs",
-        workspace.device,
-        **members,
-        pixels=first_byte,
-        target=target,
-        width=width,
-        height=height,
+        "TargetArgs", target.device, **members, pixels=pixels[0, 0], target=target, width=width, height=height
     )
-    if backend_for(target) == "cuda":
-        blocks = math.ceil(width / _CUDA.THREADS), height
-        cuda.launch("photo_loss", "make_target", arguments, blocks, _CUDA.THREADS)
-    else:
-        cpu.run("photo_loss", "make_target", arguments)
-    return target
+    launch("photo_loss", "make_target", arguments, blocks=(math.ceil(width / _CUDA.THREADS), height))
 
 
 def target_members(pixels: Tensor, factor: int, background: Color) -> dict[str, Any]:
@@ -83,11 +75,22 @@ def photo_loss(
     """The means of L1, 1 − SSIM, the squared error and the first two's mix, and the gradient of the mix."""
     if image.shape != target.shape or len(image) != 3:
         raise ValueError(f"cannot compare an image of shape {tuple(image.shape)} with {tuple(target.shape)}")
-    if backend_for(image) == "reference":
-        with torch.enable_grad():
-            image = image.detach().requires_grad_()
-            terms = _with_mix(_reference_loss(image, target), ssim_weight)
-            return terms.detach(), torch.autograd.grad(terms[3], image)[0]
+    return _photo_loss(image, target, ssim_weight, workspace)
+
+
+@torch.enable_grad()
+def _reference_photo_loss(
+    image: Tensor, target: Tensor, ssim_weight: float, workspace: Workspace
+) -> tuple[Tensor, Tensor]:
+    image = image.detach().requires_grad_()
+    terms = _with_mix(_reference_loss(image, target), ssim_weight)
+    return terms.detach(), torch.autograd.grad(terms[3], image)[0]
+
+
+@with_twin(_reference_photo_loss)
+def _photo_loss(
+    image: Tensor, target: Tensor, ssim_weight: float, workspace: Workspace
+) -> tuple[Tensor, Tensor]:
     _, height, width = image.shape
     d_image = workspace.take("d_image", *image.shape)
     members: dict[str, Any] = {
@@ -108,12 +111,12 @@ def photo_loss(
         members["means"] = cuda.sum_arguments(means, math.prod(blocks), workspace)
         arguments = pack("PhotoLossArgs", workspace.device, **members)
         for kernel in ("measure_loss", "differentiate_loss"):
-            cuda.launch("photo_loss", kernel, arguments, blocks, _CUDA.THREADS)
+            launch("photo_loss", kernel, arguments, blocks=blocks)
         return means, d_image
     shape = library("photo_loss")
     tiles = 3 * math.ceil(width / shape.tile_width()) * math.ceil(height / shape.tile_height())
     sums, differs = workspace.take("loss_sums", tiles, 3), workspace.take("differs", tiles, dtype=torch.bool)
-    cpu.run(
+    launch(
         "photo_loss",
         "photo_loss",
         pack("PhotoLossArgs", workspace.device, **members, sums=sums, differs=differs),

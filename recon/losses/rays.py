@@ -9,8 +9,7 @@ from recon import cuda
 from recon.field.batch import RayBatch
 from recon.field.loss import FusedResult
 from recon.field.render import TOTAL, BatchRendering
-from recon.kernels import backend_for
-from recon.kernels.dispatch import dispatch
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 
@@ -41,12 +40,31 @@ class RayLosses:
     d_totals: Tensor
 
 
+def _reference_losses(
+    color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float, workspace: Workspace
+) -> RayLosses:
+    share, alpha = batch.weights / len(color), totals[:, TOTAL.ALPHA]
+    difference = torch.addcmul(color - batch.target, 1 - alpha[:, None], batch.background)
+    errors = difference.square().mean(1)
+    sure = alpha.clamp(1e-4, 1 - 1e-4)
+    log_opaque, log_clear = sure.log(), (1 - sure).log()
+    entropies = -torch.lerp(log_clear, log_opaque, sure)
+
+    d_color = difference * (share[:, None] * (2 / 3))
+    d_totals = torch.zeros_like(totals)
+    d_totals[:, TOTAL.ALPHA] = (log_clear - log_opaque) * share * entropy - (d_color * batch.background).sum(
+        1
+    )
+    d_totals[:, TOTAL.DISTORTION] = share * distortion
+    terms = torch.stack([errors, entropies * entropy, totals[:, TOTAL.DISTORTION] * distortion]) @ share
+    return RayLosses(errors, torch.cat([terms, terms.sum()[None]]), d_color, d_totals)
+
+
+@with_twin(_reference_losses)
 def ray_losses(
     color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float, workspace: Workspace
 ) -> RayLosses:
     """`color` is premultiplied. `entropy` and `distortion` are weights, beside the mean squared error."""
-    if backend_for(color) == "reference":
-        return _reference_losses(color, totals, batch, entropy, distortion)
     rays, new = len(color), color.new_empty
     errors, terms, d_color, d_totals = new(rays), new(4, rays), new(rays, 3), torch.empty_like(totals)
     if color.stride(1) != 1 or color.stride(0) < 3:
@@ -72,25 +90,5 @@ def ray_losses(
         entropy=entropy,
         distortion=distortion,
     )
-    dispatch("rays", "ray_losses", arguments, color, rays)
+    launch("rays", "ray_losses", arguments, threads=rays)
     return RayLosses(errors, terms.sum(1) if sums is None else sums, d_color, d_totals)
-
-
-def _reference_losses(
-    color: Tensor, totals: Tensor, batch: RayBatch, entropy: float, distortion: float
-) -> RayLosses:
-    share, alpha = batch.weights / len(color), totals[:, TOTAL.ALPHA]
-    difference = torch.addcmul(color - batch.target, 1 - alpha[:, None], batch.background)
-    errors = difference.square().mean(1)
-    sure = alpha.clamp(1e-4, 1 - 1e-4)
-    log_opaque, log_clear = sure.log(), (1 - sure).log()
-    entropies = -torch.lerp(log_clear, log_opaque, sure)
-
-    d_color = difference * (share[:, None] * (2 / 3))
-    d_totals = torch.zeros_like(totals)
-    d_totals[:, TOTAL.ALPHA] = (log_clear - log_opaque) * share * entropy - (d_color * batch.background).sum(
-        1
-    )
-    d_totals[:, TOTAL.DISTORTION] = share * distortion
-    terms = torch.stack([errors, entropies * entropy, totals[:, TOTAL.DISTORTION] * distortion]) @ share
-    return RayLosses(errors, torch.cat([terms, terms.sum()[None]]), d_color, d_totals)

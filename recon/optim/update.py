@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
-from recon.kernels import Backend, backend_for
+from recon import cuda
+from recon.kernels.backends import Backend
+from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import Arguments, pack
 from recon.kernels.subclasses import is_plain
 from recon.optim.reference import (
@@ -192,8 +193,5 @@ def _run(
     )
     arguments.struct.rule.step_size = rule.lr * rule.bias_correction if row_steps is None else rule.lr
     kernel = "adam_rows" if by_rows else "adam_flat"
-    if backend == "cpu":
-        cpu.run("adam", kernel, arguments)
-    else:
-        blocks = math.ceil(listed / rows_per_block if by_rows else param.numel() / _ELEMENTS_PER_BLOCK)
-        cuda.launch("adam", kernel, arguments, min(blocks, _MAX_BLOCKS), _THREADS)
+    blocks = math.ceil(listed / rows_per_block if by_rows else param.numel() / _ELEMENTS_PER_BLOCK)
+    launch("adam", kernel, arguments, blocks=min(blocks, _MAX_BLOCKS))

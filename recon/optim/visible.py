@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from recon import cpu
-from recon.kernels import backend_for
+from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import pack
 from recon.kernels.subclasses import is_plain
 from recon.optim.reference import as_mask
@@ -88,7 +87,7 @@ def _without_repeats(rows: Tensor, param: Tensor) -> Tensor:
         )
         buffers = {"rows": rows, "seen": seen, "distinct": distinct, "found": found}
         arguments = pack("DistinctRowsArgs", rows.device, row_count=count, listed=len(rows), **buffers)
-        cpu.run("adam", "distinct_rows", arguments)
+        launch("adam", "distinct_rows", arguments)
         if int(found) >= 0:
             return distinct[: int(found)]
     rows = rows.sort().values

@@ -6,10 +6,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from recon import cpu
 from recon.cpu.library import library
 from recon.field.protocol import Color
-from recon.kernels import backend_for
+from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import Arguments, pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
@@ -136,7 +135,7 @@ class _CpuBlending:
             "background": background,
             "min_transmittance": min_transmittance,
         }
-        cpu.run("blend", "blend", pack("BlendArgs", workspace.device, **self._members))
+        launch("blend", "blend", pack("BlendArgs", workspace.device, **self._members))
 
     def blend_features(self, features: Features, image: Tensor) -> None:
         blending = pack("BlendArgs", self._workspace.device, **self._members)
@@ -162,7 +161,7 @@ class _CpuBlending:
             seen=seen,
         )
         if features is None:
-            cpu.run("blend", "blend_backward", arguments)
+            launch("blend", "blend_backward", arguments)
         else:
             _run_features("blend_features_backward", arguments, features.arguments())
         return d_splats, seen
@@ -170,7 +169,7 @@ class _CpuBlending:
 
 def _run_features(kernel: str, blending: Arguments, features: Arguments) -> None:
     arguments = pack("FeatureBlendArgs", blending.device, blending=blending, features=features)
-    cpu.run("features", kernel, arguments)
+    launch("features", kernel, arguments)
 
 
 def _list_pairs(splats: Tensor, size: Size, tiles: int, workspace: Workspace) -> tuple[Arguments, int]:
@@ -189,10 +188,10 @@ def _list_pairs(splats: Tensor, size: Size, tiles: int, workspace: Workspace) ->
         "slices": slices,
         "run_length": run_length,
     }
-    cpu.run("tiles", "count_pairs", pack("TileArgs", workspace.device, **members))
+    launch("tiles", "count_pairs", pack("TileArgs", workspace.device, **members))
     pairs = int(run_totals[-1, 1])
     s.check_pair_count(pairs)
     members["pairs"] = workspace.take("pairs", pairs, 2, dtype=torch.int32)
     arguments = pack("TileArgs", workspace.device, **members)
-    cpu.run("tiles", "list_pairs", arguments)
+    launch("tiles", "list_pairs", arguments)
     return arguments, pairs

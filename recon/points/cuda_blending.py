@@ -9,6 +9,7 @@ from torch import Tensor
 from recon import cuda
 from recon.field.protocol import Color
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import launch
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
@@ -73,7 +74,7 @@ class CudaBlending:
             "min_transmittance": min_transmittance,
         }
         arguments = pack("TileBlendArgs", workspace.device, **self._members)
-        cuda.launch("blend", self._kernel(self.image), arguments, self._tiles, cuda.block_size("blend"))
+        launch("blend", self._kernel(self.image), arguments, blocks=self._tiles)
 
     def _kernel(self, planes: Tensor) -> str:
         return self._family + _KERNEL_ENDINGS[len(planes)]
@@ -87,7 +88,7 @@ class CudaBlending:
         """A block for each tile and each chunk of so many channels."""
         arguments = pack("TileFeatureArgs", self._workspace.device, **members)
         blocks = *self._tiles, math.ceil(channels / _CHUNK)
-        cuda.launch("features", kernel, arguments, blocks, cuda.block_size("features"))
+        launch("features", kernel, arguments, blocks=blocks)
 
     def backward(self, d_image: Tensor, features: FeatureGradients | None = None) -> tuple[Tensor, Tensor]:
         workspace = self._workspace
@@ -95,8 +96,8 @@ class CudaBlending:
         sums = {"d_splats": d_splats} | ({} if self._facets is None else {"d_facets": self._facets.gradient})
         for table in sums.values():
             quads = table.numel() // 4
-            cuda.launch_threads(
-                "rows", "clear", pack("ClearArgs", workspace.device, values=table, quads=quads), quads
+            launch(
+                "rows", "clear", pack("ClearArgs", workspace.device, values=table, quads=quads), threads=quads
             )
         seen = workspace.take("seen", self._count, dtype=torch.bool)
         arguments = pack(
@@ -104,13 +105,13 @@ class CudaBlending:
         )
         if features is None:
             kernel = f"{self._kernel(d_image)}_backward"
-            cuda.launch("blend", kernel, arguments, self._tiles, cuda.block_size("blend"))
+            launch("blend", kernel, arguments, blocks=self._tiles)
         else:
             behind = torch.zeros_like(d_image[0])
             members = {"blending": arguments, "features": features.arguments(), "behind": behind}
             self._launch_features("backward_to_features", members, features.table.shape[1])
             self._launch_features("backward_to_splats", members)
-        cuda.launch_threads("blend", "moments_to_gradients", arguments, self._count)
+        launch("blend", "moments_to_gradients", arguments, threads=self._count)
         return d_splats, seen
 
 
@@ -132,12 +133,12 @@ def list_pairs(
         "tiles": tiles,
         "room": room.size if room.is_measured else _MOST_PAIRS,
     }
-    cuda.launch_threads("tiles", "find_pairs", pack("PairArgs", device, **members), threads)
+    launch("tiles", "find_pairs", pack("PairArgs", device, **members), threads=threads)
     if not room.is_measured:
         room.grow()
     keys = workspace.take("tile_keys", room.size, dtype=torch.int64)
     owners = workspace.take("owners", room.size, dtype=torch.int32)
     arguments = pack("PairArgs", device, **members, keys=keys, owners=owners)
-    cuda.launch_threads("tiles", "find_pairs", arguments, threads)
-    cuda.launch("tiles", "sort_tiles", arguments, tiles, cuda.block_size("tiles"))
+    launch("tiles", "find_pairs", arguments, threads=threads)
+    launch("tiles", "sort_tiles", arguments, blocks=tiles)
     return starts, owners

@@ -6,11 +6,10 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
 from recon.data.sampling import seed_for
-from recon.kernels import backend_for
 from recon.kernels.checks import self_check
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import launch, with_twin
 from recon.kernels.structs import pack
 from recon.points import splats as s
 
@@ -33,22 +32,21 @@ class Dropout(NamedTuple):
         return cls(factor, offset, round(chance * HASH_RANGE), -math.log2(1 - chance))
 
 
+def _reference_drop(splats: Tensor, dropout: Dropout) -> None:
+    is_near = splats[:, s.DEPTH] < constants("kernels/dropout.h").FARTHEST_DROPPED
+    rows = (is_near & (splats[:, s.REACH_X] > 0)).nonzero()[:, 0]
+    kept = (rows * dropout.factor + dropout.offset) % HASH_RANGE >= dropout.threshold
+    before, faintest = splats[rows, s.LOG_OPACITY], math.log2(s.MIN_ALPHA)
+    splats[rows, s.LOG_OPACITY] = raised = (before + dropout.gain).clamp(max=0)
+    wider = ((raised - faintest) / (before - faintest)).sqrt()
+    splats[rows, s.REACH_X : s.REACH_Y + 1] *= wider.where(kept, 0)[:, None]
+
+
+@with_twin(_reference_drop)
 def drop(splats: Tensor, dropout: Dropout) -> None:
     """The backward pass needs no part in it: an opaque splat keeps its gradient, and so can fade again."""
-    if (backend := backend_for(splats)) == "reference":
-        is_near = splats[:, s.DEPTH] < constants("kernels/dropout.h").FARTHEST_DROPPED
-        rows = (is_near & (splats[:, s.REACH_X] > 0)).nonzero()[:, 0]
-        kept = (rows * dropout.factor + dropout.offset) % HASH_RANGE >= dropout.threshold
-        before, faintest = splats[rows, s.LOG_OPACITY], math.log2(s.MIN_ALPHA)
-        splats[rows, s.LOG_OPACITY] = raised = (before + dropout.gain).clamp(max=0)
-        wider = ((raised - faintest) / (before - faintest)).sqrt()
-        splats[rows, s.REACH_X : s.REACH_Y + 1] *= wider.where(kept, 0)[:, None]
-        return
     arguments = pack("DropArgs", splats.device, splats=splats, count=len(splats), **dropout._asdict())
-    if backend == "cuda":
-        cuda.launch_threads("dropout", "drop", arguments, len(splats))
-    else:
-        cpu.run("dropout", "drop", arguments)
+    launch("dropout", "drop", arguments, threads=len(splats))
 
 
 @self_check("dropout")

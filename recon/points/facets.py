@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from recon.kernels import backend_for
-from recon.kernels.dispatch import dispatch
+from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
@@ -63,6 +62,6 @@ class Facets:
             count=len(splats),
             blur=s.TILT_BLUR,
         )
-        dispatch(
-            "facet", kernel, pack("FacetArgs", device, projection=projection, **members), splats, len(splats)
+        launch(
+            "facet", kernel, pack("FacetArgs", device, projection=projection, **members), threads=len(splats)
         )

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
+from recon import cuda
 from recon.data.camera import Camera
-from recon.kernels import backend_for
-from recon.kernels.structs import Arguments, pack
+from recon.kernels.dispatch import backend_for, launch
+from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
@@ -55,7 +55,7 @@ class Projection:
             antialiased=antialiased,
             blur=blur,
         )
-        self._run("project", self._arguments)
+        launch("project", "project", self._arguments, threads=len(gaussians))
 
     def backward(
         self,
@@ -85,14 +85,9 @@ class Projection:
             size_exponent=size_exponent,
         )
         own_kernel = self._by_camera and self._backend == "cuda"  # which needs more registers
-        self._run("project_backward_to_camera" if own_kernel else "project_backward", arguments)
+        kernel = "project_backward_to_camera" if own_kernel else "project_backward"
+        launch("project", kernel, arguments, threads=len(self.splats))
         return None if d_camera is None else d_camera.sum(0).to("cpu", torch.float64)
-
-    def _run(self, kernel: str, arguments: Arguments) -> None:
-        if self._backend == "cuda":
-            cuda.launch_threads("project", kernel, arguments, len(self.splats))
-        else:
-            cpu.run("project", kernel, arguments)
 
     @torch.enable_grad()
     def _reference_backward(self, d_splats: Tensor, seen: Tensor, gradients: Gaussians) -> Tensor:

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
 from recon.data.covering import covering_views
 from recon.data.scene import View
-from recon.kernels import backend_for
+from recon.kernels.dispatch import launch, with_twin
 from recon.kernels.structs import pack
 from recon.points import splats as s
 from recon.points.gaussians import Gaussians
@@ -50,18 +49,18 @@ def camera_distances(means: Tensor, cameras: Tensor) -> Tensor:
     return torch.cat(distances)
 
 
+def _reference_clamp(gaussians: Gaussians, limits: Tensor, history: Tensor, bounds: StepBounds) -> None:
+    sizes, opacities = gaussians.log_scales, gaussians.opacity_logits
+    sizes.clamp_(max=limits)
+    if bounds.in_full:
+        sizes.clamp_(min=limits + bounds.least)
+        sizes.clamp_(max=sizes.sort(1).values[:, 1:2] + bounds.elongation)
+        opacities.sub_(history[:, s.VIEWS, None], alpha=bounds.fading)
+
+
+@with_twin(_reference_clamp, like=lambda gaussians, *_: gaussians.log_scales)
 def clamp_gaussians(gaussians: Gaussians, limits: Tensor, history: Tensor, bounds: StepBounds) -> None:
     sizes, opacities = gaussians.log_scales, gaussians.opacity_logits
-    if (backend := backend_for(sizes)) == "reference":
-        sizes.clamp_(max=limits)
-        if bounds.in_full:
-            sizes.clamp_(min=limits + bounds.least)
-            sizes.clamp_(max=sizes.sort(1).values[:, 1:2] + bounds.elongation)
-            opacities.sub_(history[:, s.VIEWS, None], alpha=bounds.fading)
-        return
     tables = {"log_scales": sizes, "opacity_logits": opacities, "limits": limits, "history": history}
     arguments = pack("ClampArgs", sizes.device, **tables, count=len(sizes), **bounds._asdict())
-    if backend == "cuda":
-        cuda.launch_threads("rows", "clamp_gaussians", arguments, len(sizes))
-    else:
-        cpu.run("clamp", "clamp_gaussians", arguments)
+    launch("clamp", "clamp_gaussians", arguments, threads=len(sizes))

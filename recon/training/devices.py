@@ -10,7 +10,7 @@ from recon import cpu, cuda, points, voxel  # noqa: F401 (the fields register th
 from recon.cuda.diagnosis import why_unusable
 from recon.errors import InputError
 from recon.field.ranks import Ranks
-from recon.kernels.backends import Backend, backend_for
+from recon.kernels import Backend, backend_for
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from recon.field.protocol import Job, State
-from recon.kernels import backend_for
+from recon.kernels.dispatch import backend_for
 from recon.learning.memory import least_usable_bytes
 from recon.learning.schedule import is_due
 from recon.learning.stored import stored_count

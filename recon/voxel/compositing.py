@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from recon import cuda
-from recon.kernels import backend_for
 from recon.kernels.constants import constants
-from recon.kernels.dispatch import dispatch
+from recon.kernels.dispatch import launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -17,15 +16,18 @@ from recon.voxel.samples import Samples
 _RAY_LANES = constants("cuda/composite.cu").RAY_LANES
 
 
+def _reference_interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspace) -> Tensor:
+    return reference.interpolate(grid, samples.places[:, s.CELL], samples.values[:, :3], table)
+
+
+@with_twin(_reference_interpolate)
 def interpolate(grid: Grid, samples: Samples, table: Tensor, workspace: Workspace) -> Tensor:
     """(S, C) from (rows, C), for C of 4, 16 or 32."""
-    if backend_for(table) == "reference":
-        return reference.interpolate(grid, samples.places[:, s.CELL], samples.values[:, :3], table)
     table, channels = cuda.aligned(table), table.shape[1]
     features = workspace.take("features", len(samples), channels)
     members = {"samples": samples.arguments, "corners": grid.corners, "table": table, "features": features}
     arguments = pack("InterpolateArgs", table.device, **members, channels=channels)
-    dispatch("composite", "interpolate", arguments, table, features.numel() // 4)
+    launch("composite", "interpolate", arguments, threads=features.numel() // 4)
     return features
 
 
@@ -34,15 +36,40 @@ class Composite:
 
     def __init__(self, samples: Samples, features: Tensor, workspace: Workspace) -> None:
         self._samples, self._features, self._workspace = samples, features, workspace
-        if backend_for(features) == "reference":
-            self.sums, self.totals = reference.composite(
-                samples, samples.values[:, s.SAMPLE_WEIGHT], features
-            )
-            return
+        self._forward(features)
+
+    def _reference_forward(self, features: Tensor) -> None:
+        weights = self._samples.values[:, s.SAMPLE_WEIGHT]
+        self.sums, self.totals = reference.composite(self._samples, weights, features)
+
+    @with_twin(_reference_forward)
+    def _forward(self, features: Tensor) -> None:
+        samples, workspace = self._samples, self._workspace
         self.sums = workspace.take("sums", samples.rays, features.shape[1])
         self.totals = workspace.take("totals", samples.rays, s.RAY_TOTALS)
         self._run("composite")
 
+    @torch.enable_grad()
+    def _reference_backward(
+        self, d_sums: Tensor, d_totals: Tensor, targets: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        ray = self._samples.places[:, s.RAY]
+        features = self._features.detach().requires_grad_()
+        thickness = self._samples.values[:, s.THICKNESS].clone().requires_grad_()
+        weights = reference.sample_weights(thickness, ray)
+        sums, totals = reference.composite(self._samples, weights, features)
+        loss = (sums[:, : d_sums.shape[1]] * d_sums).sum() + (totals * d_totals).sum()
+        if targets is not None:
+            loss = (
+                loss
+                + (
+                    weights.detach() * targets[ray, 3] * (features[:, :3] - targets[ray, :3]).square().sum(1)
+                ).sum()
+            )
+        d_features, d_thickness = torch.autograd.grad(loss, [features, thickness])
+        return d_features, d_thickness * thickness.detach()
+
+    @with_twin(_reference_backward)
     def backward(
         self, d_sums: Tensor, d_totals: Tensor, targets: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
@@ -51,8 +78,6 @@ class Composite:
         `targets` (R, 4) adds the per-point colour loss: a colour that each sample's first three features are
         drawn to in proportion to its weight, and the strength of that pull.
         """
-        if backend_for(self._features) == "reference":
-            return self._reference_backward(d_sums, d_totals, targets)
         d_features = self._workspace.take("d_composited", *self._features.shape)
         d_log_density = self._workspace.take("d_log_density", len(self._samples))
         self._run(
@@ -81,24 +106,4 @@ class Composite:
                 for name, each in members.items()
             },
         )
-        dispatch("composite", kernel, arguments, self._features, self._samples.rays * _RAY_LANES)
-
-    @torch.enable_grad()
-    def _reference_backward(
-        self, d_sums: Tensor, d_totals: Tensor, targets: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        ray = self._samples.places[:, s.RAY]
-        features = self._features.detach().requires_grad_()
-        thickness = self._samples.values[:, s.THICKNESS].clone().requires_grad_()
-        weights = reference.sample_weights(thickness, ray)
-        sums, totals = reference.composite(self._samples, weights, features)
-        loss = (sums[:, : d_sums.shape[1]] * d_sums).sum() + (totals * d_totals).sum()
-        if targets is not None:
-            loss = (
-                loss
-                + (
-                    weights.detach() * targets[ray, 3] * (features[:, :3] - targets[ray, :3]).square().sum(1)
-                ).sum()
-            )
-        d_features, d_thickness = torch.autograd.grad(loss, [features, thickness])
-        return d_features, d_thickness * thickness.detach()
+        launch("composite", kernel, arguments, threads=self._samples.rays * _RAY_LANES)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
+from recon import cuda
 from recon.errors import InputError
-from recon.kernels import backend_for
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import Arguments, pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -41,6 +41,13 @@ class Room:
     wanted: Tensor  # (1,) int64: gains the number of samples, fitting or not
 
 
+def _reference_march(
+    grid: Grid, log_density: Tensor | None, rays: Rays, stepping: Stepping, *_: object, **__: object
+) -> Samples:
+    return reference.march(grid, log_density, rays, stepping)
+
+
+@with_twin(_reference_march, like=lambda grid, log_density, rays, *_, **__: rays.origins)
 def march(
     grid: Grid,
     log_density: Tensor | None,
@@ -50,8 +57,6 @@ def march(
     room: Room | None = None,
 ) -> Samples:
     """With no density, every cell is clear and each of its samples is kept if `min_alpha` is 0."""
-    if backend_for(rays.origins) == "reference":
-        return reference.march(grid, log_density, rays, stepping)
     members = {"grid": grid.arguments, "log_density": log_density, **vars(rays), **vars(stepping)}
     members |= {"near": grid.space.near, "far": grid.space.far}
     if backend_for(rays.origins) == "cuda":
@@ -71,12 +76,12 @@ def _march_on_cuda(
     take, device = workspace.take, workspace.device
     starts = take("starts", rays + 1, dtype=torch.int64)
 
-    def launch(samples: Arguments) -> None:
-        cuda.launch_threads(
-            "march", "march", pack("MarchArgs", device, **members, samples=samples), rays * cuda.WARP
+    def march_into(samples: Arguments) -> None:
+        launch(
+            "march", "march", pack("MarchArgs", device, **members, samples=samples), threads=rays * cuda.WARP
         )
 
-    launch(pack("SampleArgs", device, starts=starts, rays=rays))
+    march_into(pack("SampleArgs", device, starts=starts, rays=rays))
     if room is None:
         starts[:1].zero_()
         check_sample_count(count := int(starts.cumsum_(0)[-1]))
@@ -94,10 +99,10 @@ def _march_on_cuda(
             weights=room.weights,
             wanted=room.wanted,
         )
-        cuda.launch("march", "sum_counts", fitting, rays // s.SCAN_BLOCK + 1, s.SCAN_BLOCK)
-        cuda.launch_threads("march", "fit_rays", fitting, rays + 1)
+        launch("march", "sum_counts", fitting, blocks=rays // s.SCAN_BLOCK + 1, block_size=s.SCAN_BLOCK)
+        launch("march", "fit_rays", fitting, threads=rays + 1)
     if count:
-        launch(samples.arguments)
+        march_into(samples.arguments)
     return samples
 
 
@@ -115,7 +120,7 @@ def _march_on_cpu(members: dict[str, object], rays: int, step: float, workspace:
             count=capacity,
             rays=rays,
         )
-        cpu.run("march", "march", pack("MarchArgs", device, **members, pool=pool, pool_used=used))
+        launch("march", "march", pack("MarchArgs", device, **members, pool=pool, pool_used=used))
         count = int(used)
         check_sample_count(count)
         if count <= capacity:
@@ -126,5 +131,5 @@ def _march_on_cpu(members: dict[str, object], rays: int, step: float, workspace:
         take("values", count, s.SAMPLE_SIZE),
     )
     samples = Samples(places, values, take("starts", rays + 1, dtype=torch.int64), step)
-    cpu.run("march", "order_samples", pack("MarchArgs", device, pool=pool, samples=samples.arguments))
+    launch("march", "order_samples", pack("MarchArgs", device, pool=pool, samples=samples.arguments))
     return samples

@@ -17,9 +17,8 @@ from recon.data.scene import Photo, View
 from recon.field.batch import RayBatch
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
-from recon.kernels import backend_for
 from recon.kernels.constants import constants
-from recon.kernels.dispatch import dispatch
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
 from recon.learning.stored import stored_tensor
 from recon.voxel.work import Work
@@ -94,10 +93,34 @@ class PixelPool:
         self.news = self._errors.new_zeros(2, sum(counts))  # error and rays since the last refresh
         self._set_chances()
 
+    def _reference_draw(
+        self, count: int, seed: int, background: Tensor | None, pull: float = 0.0
+    ) -> DrawnRays:
+        uniform = _uniform(count, seed).to(self._errors.device)
+        offsets = uniform[_RAYS.OFFSET]
+        strata = torch.arange(count, device="cpu") + uniform[_RAYS.IN_STRATUM].cpu().double()
+        blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
+        blocks = blocks.to(uniform.device)
+        pixel = (uniform[_RAYS.PIXEL] * SIDE**2).long()
+        colors = self._pixels[blocks, pixel].view(torch.uint8).view(-1, 4) / 255
+        weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
+        views, inside = self._cameras[blocks, 0].long(), torch.stack([pixel % SIDE, pixel // SIDE], 1)
+        poses, planes = self._poses[views], self._planes[self._cameras[blocks, 1]]
+        plane = planes[:, 0] + planes[:, 1] * inside[:, :1] + planes[:, 2] * inside[:, 1:]
+        directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
+        if background is None:
+            background = uniform[_RAYS.BACKGROUND :][:3].T.contiguous()
+        elif background.ndim == 2:
+            background = sky_colors(background, directions)
+        centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
+        targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
+        return DrawnRays(
+            views, centres, origins, directions, colors, weights, background, offsets, blocks, targets
+        )
+
+    @with_twin(_reference_draw, like=lambda pool, *_, **__: pool._errors)
     def draw(self, count: int, seed: int, background: Tensor | None, pull: float = 0.0) -> DrawnRays:
         """Stratified, so sorted by view and place. `background` is a colour or a sky; None is random."""
-        if backend_for(self._errors) == "reference":
-            return self._reference_draw(count, seed, background, pull)
         new, sky = (
             self._errors.new_empty,
             background if background is not None and background.ndim == 2 else None,
@@ -134,44 +157,22 @@ class PixelPool:
             rays=count,
             block_count=len(self._pixels),
         )
-        dispatch("rays", "draw_rays", arguments, offsets, count)
+        launch("rays", "draw_rays", arguments, threads=count)
         return DrawnRays(
             views, centres, origins, directions, colors, weights, backgrounds, offsets, blocks, targets
         )
 
-    def _reference_draw(self, count: int, seed: int, background: Tensor | None, pull: float) -> DrawnRays:
-        uniform = _uniform(count, seed).to(self._errors.device)
-        offsets = uniform[_RAYS.OFFSET]
-        strata = torch.arange(count, device="cpu") + uniform[_RAYS.IN_STRATUM].cpu().double()
-        blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
-        blocks = blocks.to(uniform.device)
-        pixel = (uniform[_RAYS.PIXEL] * SIDE**2).long()
-        colors = self._pixels[blocks, pixel].view(torch.uint8).view(-1, 4) / 255
-        weights = self._weights[blocks] * (self._valid[blocks] >> pixel & 1)
-        views, inside = self._cameras[blocks, 0].long(), torch.stack([pixel % SIDE, pixel // SIDE], 1)
-        poses, planes = self._poses[views], self._planes[self._cameras[blocks, 1]]
-        plane = planes[:, 0] + planes[:, 1] * inside[:, :1] + planes[:, 2] * inside[:, 1:]
-        directions = poses[..., 0] * plane[:, :1] + poses[..., 1] * plane[:, 1:] + poses[..., 2]
-        if background is None:
-            background = uniform[_RAYS.BACKGROUND :][:3].T.contiguous()
-        elif background.ndim == 2:
-            background = sky_colors(background, directions)
-        centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
-        targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
-        return DrawnRays(
-            views, centres, origins, directions, colors, weights, background, offsets, blocks, targets
-        )
+    def _reference_record(self, batch: DrawnRays, errors: Tensor) -> None:
+        used = (batch.weights > 0).float()
+        self.news.index_add_(1, batch.blocks, torch.stack([(errors * used).nan_to_num_(0, 0, 0), used]))
 
+    @with_twin(_reference_record)
     def record(self, batch: DrawnRays, errors: Tensor) -> None:
-        if backend_for(errors) == "reference":
-            used = (batch.weights > 0).float()
-            self.news.index_add_(1, batch.blocks, torch.stack([(errors * used).nan_to_num_(0, 0, 0), used]))
-            return
         members = {"blocks": batch.blocks, "weights": batch.weights, "errors": errors, "news": self.news}
         arguments = pack(
             "RecordArgs", errors.device, **members, rays=len(errors), block_count=len(self._pixels)
         )
-        dispatch("rays", "record_errors", arguments, errors, len(errors))
+        launch("rays", "record_errors", arguments, threads=len(errors))
 
     def refresh(self, ranks: Ranks, sampling: RaySampling) -> None:
         """Makes the chances follow the errors recorded since the last call."""

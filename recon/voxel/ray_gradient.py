@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from recon import cuda
-from recon.kernels import backend_for
-from recon.kernels.dispatch import dispatch
+from recon.kernels.dispatch import launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -23,35 +22,6 @@ class RayGradient:
         self._grid, self._log_density, self._table = grid, log_density.detach(), table.detach()
         self._rays, self._workspace = rays, workspace
         self.d_origins, self.d_directions = rays.origins.new_zeros(2, *rays.origins.shape)
-
-    def add(
-        self, samples: Samples, d_log_density: Tensor | None, d_features: Tensor | None, d_totals: Tensor
-    ) -> None:
-        """Either gradient may be left out. That of the samples' depths is added with the density's."""
-        if backend_for(self._table) == "reference":
-            self._reference_add(samples, d_log_density, d_features, d_totals)
-            return
-        arguments = pack(
-            "RayGradientArgs",
-            self._grid.device,
-            grid=self._grid.arguments,
-            samples=samples.arguments,
-            origins=self._rays.origins,
-            directions=self._rays.directions,
-            log_density=self._log_density,
-            table=cuda.aligned(self._table),
-            d_log_density=d_log_density,
-            d_features=d_features,
-            d_totals=d_totals,
-            d_places=self._workspace.take("d_places", len(samples), 3),
-            d_origins=self.d_origins,
-            d_directions=self.d_directions,
-            channels=self._table.shape[1],
-            near=self._grid.space.near,
-            far=self._grid.space.far,
-        )
-        dispatch("ray_gradient", "place_gradients", arguments, self._table, len(samples))
-        dispatch("ray_gradient", "ray_gradients", arguments, self._table, samples.rays)
 
     @torch.enable_grad()
     def _reference_add(
@@ -71,3 +41,30 @@ class RayGradient:
         d_origins, d_directions = torch.autograd.grad(loss, leaves)
         self.d_origins += d_origins
         self.d_directions += d_directions
+
+    @with_twin(_reference_add)
+    def add(
+        self, samples: Samples, d_log_density: Tensor | None, d_features: Tensor | None, d_totals: Tensor
+    ) -> None:
+        """Either gradient may be left out. That of the samples' depths is added with the density's."""
+        arguments = pack(
+            "RayGradientArgs",
+            self._grid.device,
+            grid=self._grid.arguments,
+            samples=samples.arguments,
+            origins=self._rays.origins,
+            directions=self._rays.directions,
+            log_density=self._log_density,
+            table=cuda.aligned(self._table),
+            d_log_density=d_log_density,
+            d_features=d_features,
+            d_totals=d_totals,
+            d_places=self._workspace.take("d_places", len(samples), 3),
+            d_origins=self.d_origins,
+            d_directions=self.d_directions,
+            channels=self._table.shape[1],
+            near=self._grid.space.near,
+            far=self._grid.space.far,
+        )
+        launch("ray_gradient", "place_gradients", arguments, threads=len(samples))
+        launch("ray_gradient", "ray_gradients", arguments, threads=samples.rays)

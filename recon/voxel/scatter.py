@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
-from recon.kernels import backend_for
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -42,7 +41,7 @@ class Variation:
         return replace(self, **weights)
 
 
-def scatter(
+def _reference_scatter(
     grid: Grid,
     samples: Samples,
     d_log_density: Tensor | None,
@@ -51,51 +50,7 @@ def scatter(
     workspace: Workspace,
     variation: Variation | None = None,
 ) -> None:
-    """Either gradient may be left out, and its table's variation and tallies with it."""
-    backend = backend_for(samples.values)
-    if variation and backend != "cuda":  # a GPU divides by a count that only it knows
-        variation = variation.shared_among(len(samples))
-    if backend == "reference":
-        _reference_scatter(grid, samples, d_log_density, d_features, sinks, variation)
-        return
-    members = {
-        "samples": samples.arguments,
-        "corners": grid.corners,
-        "d_log_density": d_log_density,
-        "d_features": d_features,
-        "channels": 4 if d_features is None else d_features.shape[1],
-        **vars(sinks),
-        **(vars(variation) if variation else {}),
-    }
-    if backend == "cuda":
-        arguments = pack("ScatterArgs", grid.device, **members)
-        if d_log_density is not None:
-            cuda.launch_threads("scatter", "scatter_density", arguments, 8 * len(samples))
-        if d_features is not None:
-            cuda.launch_threads("scatter", "scatter_features", arguments, d_features.numel())
-        return
-    slabs, slices = grid.space.size[0], torch.get_num_threads()
-    arguments = pack(
-        "ScatterArgs",
-        grid.device,
-        **members,
-        order=workspace.take("order", len(samples), dtype=torch.int32),
-        slab_starts=workspace.take("slab_starts", slabs + 1, dtype=torch.int32),
-        histograms=workspace.take("histograms", slices, slabs, dtype=torch.int32),
-        slabs=slabs,
-        slices=slices,
-    )
-    cpu.run("scatter", "scatter", arguments)
-
-
-def _reference_scatter(
-    grid: Grid,
-    samples: Samples,
-    d_log_density: Tensor | None,
-    d_features: Tensor | None,
-    sinks: Sinks,
-    variation: Variation | None,
-) -> None:
+    variation = variation and variation.shared_among(len(samples))
     cells = samples.places[:, s.CELL]
     rows, weights = grid.corners[cells].flatten(), reference.trilinear_weights(samples.values[:, :3])
     slope = torch.func.grad(reference.total_variation, 2)
@@ -117,3 +72,47 @@ def _reference_scatter(
         if variation:
             slopes = slope(grid, cells, variation.table)
             sinks.feature_gradient.add_(slopes, alpha=variation.feature_variation)
+
+
+@with_twin(_reference_scatter, like=lambda grid, samples, *_, **__: samples.values)
+def scatter(
+    grid: Grid,
+    samples: Samples,
+    d_log_density: Tensor | None,
+    d_features: Tensor | None,
+    sinks: Sinks,
+    workspace: Workspace,
+    variation: Variation | None = None,
+) -> None:
+    """Either gradient may be left out, and its table's variation and tallies with it."""
+    on_cuda = backend_for(samples.values) == "cuda"
+    if variation and not on_cuda:  # a GPU divides by a count that only it knows
+        variation = variation.shared_among(len(samples))
+    members = {
+        "samples": samples.arguments,
+        "corners": grid.corners,
+        "d_log_density": d_log_density,
+        "d_features": d_features,
+        "channels": 4 if d_features is None else d_features.shape[1],
+        **vars(sinks),
+        **(vars(variation) if variation else {}),
+    }
+    if on_cuda:
+        arguments = pack("ScatterArgs", grid.device, **members)
+        if d_log_density is not None:
+            launch("scatter", "scatter_density", arguments, threads=8 * len(samples))
+        if d_features is not None:
+            launch("scatter", "scatter_features", arguments, threads=d_features.numel())
+        return
+    slabs, slices = grid.space.size[0], torch.get_num_threads()
+    arguments = pack(
+        "ScatterArgs",
+        grid.device,
+        **members,
+        order=workspace.take("order", len(samples), dtype=torch.int32),
+        slab_starts=workspace.take("slab_starts", slabs + 1, dtype=torch.int32),
+        histograms=workspace.take("histograms", slices, slabs, dtype=torch.int32),
+        slabs=slabs,
+        slices=slices,
+    )
+    launch("scatter", "scatter", arguments)

@@ -7,9 +7,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
-from recon.kernels import backend_for
 from recon.kernels.constants import constants
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import reference
@@ -71,6 +70,27 @@ def shade_harmonics(features: Tensor, directions: Tensor) -> Shaded:
     return colors, backward
 
 
+def _reference_network(
+    weights: Tensor,
+    features: Tensor,
+    directions: Tensor,
+    samples: Samples | None,
+    workspace: Workspace,
+    passes: Passes,
+) -> Shaded:
+    training = passes != "forward"
+    leaves = [features.detach().requires_grad_(training), weights.detach().requires_grad_(training)]
+    with torch.set_grad_enabled(training), torch.autocast(features.device.type, enabled=False):
+        basis = reference.direction_basis(directions)
+        basis = basis if samples is None else basis.index_select(0, samples.places[:, s.RAY].clone())
+        colors = reference.network(leaves[1], leaves[0], basis)
+    leaves += [directions] if directions.requires_grad else []
+    return colors.detach(), lambda d_colors: ShadingGradients(
+        *torch.autograd.grad(colors, leaves, d_colors, retain_graph=True)
+    )
+
+
+@with_twin(_reference_network)
 def shade_network(
     weights: Tensor,
     features: Tensor,
@@ -80,18 +100,15 @@ def shade_network(
     passes: Passes,
 ) -> Shaded:
     """Rows are the `samples`, or without them, rays."""
-    backend, places = backend_for(features), None if samples is None else samples.places
-    training = passes != "forward"
-    if backend == "reference":
-        return _reference_network(weights, features, directions, places, training)
+    places, training = None if samples is None else samples.places, passes != "forward"
     count, width = len(features), weights.shape[1]
     colors = workspace.take("colors", count, 4)
     members: dict[str, Any] = {"weights": weights, "features": features, "directions": directions}
     members |= {"places": places, "colors": colors, "count": count, "width": width}
-    if backend == "cuda":
+    if backend_for(features) == "cuda":
         return colors, _network_on_cuda(members, samples, workspace, passes)
     hidden = workspace.take("hidden", math.ceil(count / _BLOCK) * _BLOCK, 2, width) if training else None
-    cpu.run("network", "network", pack("NetworkArgs", features.device, **members, hidden=hidden))
+    launch("network", "network", pack("NetworkArgs", features.device, **members, hidden=hidden))
 
     def backward(d_colors: Tensor) -> ShadingGradients:
         assert training
@@ -106,7 +123,7 @@ def shade_network(
             d_colors=d_colors,
             d_directions=d_rows,
         )
-        cpu.run("network", "network_backward", arguments)
+        launch("network", "network_backward", arguments)
         if d_rows is not None and places is not None:
             d_rows = torch.zeros_like(directions).index_add_(0, places[:, s.RAY], d_rows)
         return ShadingGradients(gradients["d_features"], gradients["d_weights"].sum(0), d_rows)
@@ -131,9 +148,7 @@ def _network_on_cuda(
         members["directions"],
     )
     if passes != "backward":  # that one runs the layers itself
-        cuda.launch(
-            "network", "network", pack("NetworkArgs", workspace.device, **members), tiles, _CUDA.THREADS
-        )
+        launch("network", "network", pack("NetworkArgs", workspace.device, **members), blocks=tiles)
 
     def backward(d_colors: Tensor) -> ShadingGradients:
         d_directions = torch.zeros_like(directions) if directions.requires_grad else None
@@ -146,24 +161,8 @@ def _network_on_cuda(
             d_colors=d_colors,
             d_directions=d_directions,
         )
-        cuda.launch("network", "network_backward", arguments, gradients["slices"], _CUDA.THREADS)
-        cuda.launch_threads(
-            "network", "sum_slices", arguments, members["weights"].numel() * _CUDA.SLICE_LANES
-        )
+        launch("network", "network_backward", arguments, blocks=gradients["slices"])
+        launch("network", "sum_slices", arguments, threads=members["weights"].numel() * _CUDA.SLICE_LANES)
         return ShadingGradients(gradients["d_features"], gradients["d_weights"][0], d_directions)
 
     return backward
-
-
-def _reference_network(
-    weights: Tensor, features: Tensor, directions: Tensor, places: Tensor | None, training: bool
-) -> Shaded:
-    leaves = [features.detach().requires_grad_(training), weights.detach().requires_grad_(training)]
-    with torch.set_grad_enabled(training), torch.autocast(features.device.type, enabled=False):
-        basis = reference.direction_basis(directions)
-        basis = basis if places is None else basis.index_select(0, places[:, s.RAY].clone())
-        colors = reference.network(leaves[1], leaves[0], basis)
-    leaves += [directions] if directions.requires_grad else []
-    return colors.detach(), lambda d_colors: ShadingGradients(
-        *torch.autograd.grad(colors, leaves, d_colors, retain_graph=True)
-    )

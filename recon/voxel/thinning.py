@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from recon import cpu, cuda
-from recon.kernels import backend_for
+from recon import cuda
+from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
 from recon.kernels.workspace import Workspace
 from recon.voxel import samples as s
@@ -27,13 +27,24 @@ class Thinned:
     features: Tensor
 
 
+def _reference_thin(
+    samples: Samples, gradients: Tensor, features: Tensor, sure_weight: float, workspace: Workspace
+) -> Thinned:
+    marks = 1 / sure_weight
+    chances = samples.values[:, s.SAMPLE_WEIGHT] * marks
+    phases = (samples.places[:, s.RAY] * 159 & 255) / 256
+    kept = ((samples.values[:, s.LIGHT_LEFT] * marks + phases).frac() + chances >= 1).nonzero()[:, 0]
+    starts = torch.searchsorted(kept, samples.starts)
+    thinned = Samples(samples.places[kept], samples.values[kept], starts, samples.step)
+    return Thinned(thinned, gradients[kept] / chances[kept, None].clamp(max=1), features[kept])
+
+
+@with_twin(_reference_thin)
 def thin(
     samples: Samples, gradients: Tensor, features: Tensor, sure_weight: float, workspace: Workspace
 ) -> Thinned:
     """The kept rows of both tables, whose widths are multiples of four; that of `features` may be 0."""
     backend, take, count = backend_for(samples.values), workspace.take, len(samples)
-    if backend == "reference":
-        return _reference_thin(samples, gradients, features, 1 / sure_weight)
     places = take("thin_places", *samples.places.shape, dtype=torch.int32)
     values, starts = (
         take("thin_values", *samples.values.shape),
@@ -60,20 +71,11 @@ def thin(
         marks=1 / sure_weight,
     )
     if backend == "cuda":
-        cuda.launch_threads("thin", "count_kept", arguments, count + 1)
-        cuda.launch_threads("thin", "pack_kept", arguments, max(count, samples.rays + 1))
+        launch("thin", "count_kept", arguments, threads=count + 1)
+        launch("thin", "pack_kept", arguments, threads=max(count, samples.rays + 1))
         return room
-    cpu.run("composite", "thin", arguments)
+    launch("composite", "thin", arguments)
     kept = slice(int(starts[-1]))
     return Thinned(
         Samples(places[kept], values[kept], starts, samples.step), room.gradients[kept], room.features[kept]
     )
-
-
-def _reference_thin(samples: Samples, gradients: Tensor, features: Tensor, marks: float) -> Thinned:
-    chances = samples.values[:, s.SAMPLE_WEIGHT] * marks
-    phases = (samples.places[:, s.RAY] * 159 & 255) / 256
-    kept = ((samples.values[:, s.LIGHT_LEFT] * marks + phases).frac() + chances >= 1).nonzero()[:, 0]
-    starts = torch.searchsorted(kept, samples.starts)
-    thinned = Samples(samples.places[kept], samples.values[kept], starts, samples.step)
-    return Thinned(thinned, gradients[kept] / chances[kept, None].clamp(max=1), features[kept])

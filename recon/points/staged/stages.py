@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from recon.kernels import backend_for
-from recon.kernels.dispatch import dispatch
+from recon.kernels.dispatch import launch, with_twin
 from recon.kernels.structs import pack
 from recon.points import splats as s
 from recon.points.staged import reference
@@ -49,11 +48,14 @@ _SPLATS = _Stage(
 )
 
 
+def _reference_footprints(view: StagedCamera, *gaussians: Tensor) -> Footprints:
+    return Footprints(*reference.footprints(view, *gaussians))
+
+
+@with_twin(_reference_footprints)
 def footprints(
     view: StagedCamera, means: Tensor, quaternions: Tensor, scales: Tensor, opacities: Tensor
 ) -> Footprints:
-    if backend_for(means) == "reference":
-        return Footprints(*reference.footprints(view, means, quaternions, scales, opacities))
     options = view.options
     projection = pack(
         "ProjectArgs", view.device, camera=view.arguments, antialiased=options.antialiased, blur=options.blur
@@ -62,20 +64,20 @@ def footprints(
     return Footprints(*_Run.apply(_FOOTPRINTS, members, view.values, means, quaternions, scales, opacities))
 
 
+@with_twin(reference.colors)
 def colors(view: StagedCamera, degree: int, means: Tensor, coefficients: Tensor, radii: Tensor) -> Tensor:
     """(N, D) from harmonics (N, K, D). The kernels take three channels."""
-    if backend_for(means) == "reference" or coefficients.shape[2] != 3:
+    if coefficients.shape[2] != 3:
         return reference.colors(view, degree, means, coefficients, radii)
     members = {"camera": view.arguments, "terms": coefficients.shape[1], "degree": degree}
     return _Run.apply(_COLORS, members, view.values, means, coefficients, radii)[0]
 
 
+@with_twin(reference.splats)
 def splats(
     centres: Tensor, depths: Tensor, conics: Tensor, opacities: Tensor, colors: Tensor, radii: Tensor
 ) -> Tensor:
     """The table (N, SPLAT_SIZE) that blending takes."""
-    if backend_for(centres) == "reference":
-        return reference.splats(centres, depths, conics, opacities, colors, radii)
     return _Run.apply(_SPLATS, {}, None, centres, depths, conics, opacities, colors, radii)[0]
 
 
@@ -111,4 +113,4 @@ class _Run(torch.autograd.Function):
 def _launch(stage: _Stage, kernel: str, inputs: tuple[Tensor, ...], members: dict[str, Any]) -> None:
     first, named = inputs[0], dict(zip(stage.inputs, inputs, strict=True))
     arguments = pack(stage.struct, first.device, count=len(first), **named, **members)
-    dispatch("staged", kernel, arguments, first, len(first))
+    launch("staged", kernel, arguments, threads=len(first))
