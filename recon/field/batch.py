@@ -46,7 +46,6 @@ class ImageBatch:
     background_color: tuple[float, float, float]
     stride: int
     first_pixel: tuple[float, float]
-    blur: float  # px², which a viewer would add to each splat
 
     @cached_property
     def pixels(self) -> Tensor:

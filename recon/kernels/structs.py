@@ -3,11 +3,13 @@
 import ctypes
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+
+from recon.kernels.variables import Variable
 
 _SCALARS: dict[str, Any] = {"float": ctypes.c_float, "double": ctypes.c_double, "i64": ctypes.c_int64}
 _DTYPES = {
@@ -39,6 +41,12 @@ class Arguments(NamedTuple):
     device: torch.device
     tensors: list[torch.Tensor]
     outputs: list[torch.Tensor]
+    variables: list[tuple[tuple[str, ...], Variable[Any]]]  # each after the path to its member
+
+    def bind(self, variable: Variable[float], *path: str) -> None:
+        """Sets a number in the filled struct, as `pack` would have."""
+        setattr(reduce(getattr, path[:-1], self.struct), path[-1], variable.value)
+        self.variables.append((path, variable))
 
     def mark_written(self) -> None:
         """Tells autograd of writes through raw pointers."""
@@ -81,11 +89,15 @@ def pack(name: str, device: torch.device, /, **members: Any) -> Arguments:
     """Fills a struct, checking each tensor's dtype, device and strides. Members left out are zero or null.
 
     Arrays are given as tuples and nested structs as `Arguments`. Shapes are the caller's to check.
+    A member that is given as a `Variable` follows it when the launch is replayed.
     """
     spec = layout(name)
     struct, pointers = spec.ctype(), spec.pointers
-    arguments = Arguments(struct, device, [], [])
+    arguments = Arguments(struct, device, [], [], [])
     for member, value in members.items():
+        if type(value) is Variable:
+            arguments.variables.append(((member,), value))
+            value = value.value
         if value is None:
             continue
         if member in pointers:
@@ -103,6 +115,8 @@ def pack(name: str, device: torch.device, /, **members: Any) -> Arguments:
                 raise ValueError(f"{name}.{member} is on {value.device}, not on {device}")
             arguments.tensors.extend(value.tensors)
             arguments.outputs.extend(value.outputs)
+            for path, variable in value.variables:
+                arguments.variables.append(((member, *path), variable))
             value = value.struct
         setattr(struct, member, value)
     return arguments

@@ -2,19 +2,20 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from recon.cpu.memory import zeros_like
-from recon.cuda.recording import Recording
+from recon.cuda.recording import after_each_replay
 from recon.errors import InputError
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.optim import MaskedAdam, PerPointAdam, keep_rows, resample_grid
-from recon.optim.base import Group, next_rule
+from recon.optim.base import Group
 from recon.optim.factory import build_optimizer, is_first_rank, keywords
 from recon.optim.reference import SQUARE_FITS, without_padding
 from recon.optim.row_adam import RowAdam
@@ -140,21 +141,16 @@ class FieldOptimizer:
         try:
             if isinstance(self._optimizer, RowAdam):
                 self._optimizer.step(visible=visible, assume_distinct=True, clear_grad=True)
+                after_each_replay(partial(self._count_step, visible))
             else:
                 _step_gathered(self._optimizer, visible)
         finally:
             for param, grad in waiting:
                 param.grad = grad
 
-    def repeat(self, recording: Recording) -> None:
-        """Makes a recorded `step` the next one, at the present rates."""
-        launches = {struct.param: struct for struct in recording.edit("AdamArgs")}
-        for name, param in self.params.items():
-            if (struct := launches.get(param.data_ptr())) is not None:
-                group, state = self._groups[name], self._optimizer.state[param]
-                correction = 1 if "row_steps" in state else next_rule(group, state).bias_correction
-                struct.rule.step_size = group["lr"] * correction
-                state["step"] += 1
+    def _count_step(self, params: Iterable[Tensor]) -> None:
+        for param in params:
+            self._optimizer.state[param]["step"] += 1
 
     def select(self, index: Tensor, keep_gradients: bool = True) -> None:
         """Every parameter becomes `old[index]`, with its state, multipliers and gradient.

@@ -34,32 +34,22 @@ class Replays:
         """To be called once a tensor that outlives a step has been replaced, or a size has changed."""
         self._known.clear()
 
-    def take(
-        self,
-        kind: Hashable,
-        progress: float,
-        plainly: Callable[[], Losses],
-        edit: Callable[[Recording], None],
-    ) -> Losses:
-        """Steps of one `kind` differ only in what `edit` sets. One of the kind None is never replayed."""
+    def take(self, kind: Hashable, progress: float, step: Callable[[], Losses]) -> Losses:
+        """Steps of one `kind` differ only in their `Variable`s. One of the kind None is never replayed."""
         if self._job.losses_at(progress):  # they are PyTorch, and need larger buffers
             self.forget()
-            return plainly()
+            return step()
         if kind is None or not self.are_possible:
-            return plainly()
+            return step()
         if kind not in self._known:
             with recorded() as recording:
-                losses = plainly()
+                losses = step()
             self._known[kind] = recording, list(losses)
             return losses
         recording, names = self._known[kind]
-        values = torch.empty(
-            len(names), dtype=torch.float32, device=self._job.device
-        )  # they outlive the step
-        recording.set("SumArgs", totals=values.data_ptr())
-        edit(recording)
         recording.replay()
         if recording.refusal and not self._has_warned:
             self._has_warned = True
             log.warning("A CUDA graph could not be made (%s), so some steps are slower.", recording.refusal)
-        return dict(zip(names, values.unbind(), strict=True))
+        (totals,) = recording.results
+        return dict(zip(names, totals.value.unbind(), strict=True))

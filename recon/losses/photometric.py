@@ -16,6 +16,7 @@ from recon.field.render import BatchRendering
 from recon.kernels.constants import constants
 from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
+from recon.kernels.variables import Varying, current, derived
 from recon.kernels.workspace import Workspace
 
 _CUDA = constants("cuda/photo_loss.cu")
@@ -38,35 +39,47 @@ class PhotometricLoss:
         return FusedResult(losses, {render.color: d_image.permute(1, 2, 0)})
 
 
-def make_target(pixels: Tensor, factor: int, background: Color, workspace: Workspace) -> Tensor:
+def make_target(
+    pixels: Varying[Tensor], factor: Varying[int], background: Varying[Color], workspace: Workspace
+) -> Tensor:
     """(3, H // factor, W // factor): an 8-bit photo over the background, averaged over squares."""
-    target = workspace.take("target", 3, pixels.shape[0] // factor, pixels.shape[1] // factor)
+    height, width = (side // current(factor) for side in current(pixels).shape[:2])
+    target = workspace.take("target", 3, height, width)
     _fill_target(target, pixels, factor, background)
     return target
 
 
-def _reference_target(target: Tensor, pixels: Tensor, factor: int, background: Color) -> None:
-    planes = pixels.permute(2, 0, 1) / 255
+def _reference_target(
+    target: Tensor, pixels: Varying[Tensor], factor: Varying[int], background: Varying[Color]
+) -> None:
+    planes = current(pixels).permute(2, 0, 1) / 255
     if len(planes) != 3:
-        planes = torch.lerp(planes.new_tensor(background)[:, None, None], planes[:3], planes[3])
-    target.copy_(torch.nn.functional.avg_pool2d(planes, factor))
+        planes = torch.lerp(planes.new_tensor(current(background))[:, None, None], planes[:3], planes[3])
+    target.copy_(torch.nn.functional.avg_pool2d(planes, current(factor)))
 
 
 @with_twin(_reference_target)
-def _fill_target(target: Tensor, pixels: Tensor, factor: int, background: Color) -> None:
-    if backend_for(target) == "cpu" or pixels.stride(2) != 1:
-        pixels = pixels.contiguous()
-    members, (_, height, width) = target_members(pixels, factor, background), target.shape
+def _fill_target(
+    target: Tensor, pixels: Varying[Tensor], factor: Varying[int], background: Varying[Color]
+) -> None:
+    reads_strides, (_, height, width) = backend_for(target) == "cuda", target.shape
+    photo = derived(
+        pixels, lambda given: given if reads_strides and given.stride(2) == 1 else given.contiguous()
+    )
     arguments = pack(
-        "TargetArgs", target.device, **members, pixels=pixels[0, 0], target=target, width=width, height=height
+        "TargetArgs",
+        target.device,
+        pixels=derived(photo, lambda photo: photo.as_strided((1,), (1,))),  # its first byte
+        row_stride=derived(photo, lambda photo: photo.stride(0)),
+        pixel_stride=derived(photo, lambda photo: photo.stride(1)),
+        channels=derived(photo, lambda photo: photo.size(2)),
+        factor=factor,
+        background=background,
+        target=target,
+        width=width,
+        height=height,
     )
     launch("photo_loss", "make_target", arguments, blocks=(math.ceil(width / _CUDA.THREADS), height))
-
-
-def target_members(pixels: Tensor, factor: int, background: Color) -> dict[str, Any]:
-    """Those of TargetArgs that differ between photos of one size, but for the pixels' address."""
-    strides = {"row_stride": pixels.stride(0), "pixel_stride": pixels.stride(1)}
-    return {**strides, "channels": pixels.shape[2], "factor": factor, "background": background}
 
 
 def photo_loss(

@@ -68,6 +68,11 @@ def next_rule(group: Group, state: dict[str, Any], **options: Any) -> AdamRule:
     return AdamRule(lr, (beta1, beta2), eps, step + 1, decay, maximize=bool(group.get("maximize")), **options)
 
 
+def next_step_size(group: Group, state: dict[str, Any]) -> float:
+    """Rows that count their own steps correct their own bias."""
+    return group["lr"] * (1 if "row_steps" in state else next_rule(group, state).bias_correction)
+
+
 def count_step(state: dict[str, Any], rule: AdamRule) -> None:
     if isinstance(rule.step, Tensor):
         state["step"].copy_(rule.step)

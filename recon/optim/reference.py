@@ -26,6 +26,7 @@ class AdamRule(NamedTuple):
     clear_grad: bool = False
     maximize: bool = False
     taper: tuple[float, float, float] | None = None  # slope, low and high
+    next_step_size: Callable[[], float] | None = None  # for a replay of the kernel
 
     @property
     def root_correction(self) -> Number:

@@ -1,6 +1,7 @@
 """Adam with a multiplier on the rate, which can step only some rows."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from recon.optim.base import (
     evaluate,
     is_traced,
     next_rule,
+    next_step_size,
     untraced,
 )
 from recon.optim.reference import AdamTensors
@@ -101,6 +103,7 @@ class RowAdam(CheckedOptimizer):
                 skip_nonfinite=bool(group["skip_nonfinite"]),
                 clear_grad=clear_grad,
                 taper=tuple(group["taper"]) if group.get("taper") else None,
+                next_step_size=partial(next_step_size, group, state),
             )
             if (change := self._plan_rates(group, tensors, rows)) is not None:
                 rate_changes.append(change)

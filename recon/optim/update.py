@@ -13,6 +13,7 @@ from recon.kernels.backends import Backend
 from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import Arguments, pack
 from recon.kernels.subclasses import is_plain
+from recon.kernels.variables import Variable
 from recon.optim.reference import (
     AdamRule,
     AdamTensors,
@@ -191,7 +192,8 @@ def _run(
         rule=_packed_rule(device, *rule.betas, rule.weight_decay, rule.maximize, *_options_of(rule)),
         **members,
     )
-    arguments.struct.rule.step_size = rule.lr * rule.bias_correction if row_steps is None else rule.lr
+    step_size = rule.lr * rule.bias_correction if row_steps is None else rule.lr
+    arguments.bind(Variable(step_size, rule.next_step_size), "rule", "step_size")
     kernel = "adam_rows" if by_rows else "adam_flat"
     blocks = math.ceil(listed / rows_per_block if by_rows else param.numel() / _ELEMENTS_PER_BLOCK)
     launch("adam", kernel, arguments, blocks=min(blocks, _MAX_BLOCKS))

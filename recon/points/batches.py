@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import torch
 
-from recon.cuda.recording import Recording
 from recon.data.camera import Camera
 from recon.data.sampling import shuffled_index, uniform_numbers
 from recon.data.scene import Photo, View
 from recon.field.batch import ImageBatch
 from recon.field.protocol import Color
+from recon.kernels.variables import Variable, derived
 from recon.kernels.workspace import Workspace
 from recon.learning.photos import DevicePhotos
-from recon.losses.photometric import make_target, target_members
+from recon.losses.photometric import make_target
 from recon.points.context import Context
-from recon.points.lens import camera_arguments
 from recon.points.splats import screen_blur
 
 
@@ -32,26 +31,21 @@ class Choice(NamedTuple):
     photo: Photo  # or every `stride`-th pixel of it
     averaged: int  # the side of the squares of `photo` that make a pixel
     first_pixel: tuple[float, float]
-    blur: float
+    blur: float  # px², which a viewer would add to each splat
 
-    def batch(self, workspace: Workspace) -> ImageBatch:
-        target = make_target(self.photo.pixels, self.averaged, self.background, workspace)
-        ignore = None if self.photo.ignore is None else self.photo.ignore[None]
-        if ignore is not None and self.averaged > 1:
-            ignore = torch.max_pool2d(ignore.float(), self.averaged) > 0
-        return ImageBatch(
-            self.view, self.camera, target, ignore, self.background, self.stride, self.first_pixel, self.blur
-        )
 
-    def enter(self, recording: Recording) -> None:
-        """Takes the place of the batch in a recorded step."""
-        pixels = self.photo.pixels
-        recording.set(
-            "TargetArgs", **target_members(pixels, self.averaged, self.background), pixels=pixels.data_ptr()
-        )
-        camera = camera_arguments(self.camera, None, pixels.device).struct
-        recording.set("ProjectArgs", camera=camera, blur=self.blur)
-        recording.set("TileBlendArgs", background=self.background)
+def image_batch(choice: Variable[Choice], workspace: Workspace) -> ImageBatch:
+    target = make_target(
+        derived(choice, lambda choice: choice.photo.pixels),
+        derived(choice, lambda choice: choice.averaged),
+        derived(choice, lambda choice: choice.background),
+        workspace,
+    )
+    view, background, stride, camera, photo, averaged, first_pixel, _ = choice.value
+    ignore = None if photo.ignore is None else photo.ignore[None]
+    if ignore is not None and averaged > 1:
+        ignore = torch.max_pool2d(ignore.float(), averaged) > 0
+    return ImageBatch(view, camera, target, ignore, background, stride, first_pixel)
 
 
 @dataclass(frozen=True)

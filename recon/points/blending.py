@@ -10,6 +10,7 @@ from recon.cpu.library import library
 from recon.field.protocol import Color
 from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import Arguments, pack
+from recon.kernels.variables import Varying, current
 from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
@@ -36,9 +37,9 @@ class Blending(Protocol):
 def blend(
     splats: Tensor,
     size: Size,
-    background: Color,
+    background: Varying[Color],
     workspace: Workspace,
-    min_transmittance: float = s.MIN_TRANSMITTANCE,
+    min_transmittance: Varying[float] = s.MIN_TRANSMITTANCE,
     geometry: bool = False,
     as_gsplat: bool = False,
     room: PairRoom | None = None,
@@ -61,9 +62,9 @@ class _ReferenceBlending:
         self,
         splats: Tensor,
         size: Size,
-        background: Color,
+        background: Varying[Color],
         planes: int,
-        min_transmittance: float,
+        min_transmittance: Varying[float],
         as_gsplat: bool,
         facets: Facets | None,
     ) -> None:
@@ -71,7 +72,7 @@ class _ReferenceBlending:
         self._splats = splats.detach() if facets is None else torch.cat([splats.detach(), facets.table], 1)
         self._tiles = list(reference.tiles(splats, *size))
         max_alpha = s.GSPLAT_MAX_ALPHA if as_gsplat else s.MAX_ALPHA
-        self._options = splats.new_tensor(background), planes, min_transmittance, max_alpha
+        self._options = splats.new_tensor(current(background)), planes, current(min_transmittance), max_alpha
         self.image = splats.new_empty(planes, size[1], size[0])
         for rows, columns, index in self._tiles:
             self.image[:, rows, columns] = reference.blend_tile(
@@ -112,10 +113,10 @@ class _CpuBlending:
         self,
         splats: Tensor,
         size: Size,
-        background: Color,
+        background: Varying[Color],
         planes: int,
         workspace: Workspace,
-        min_transmittance: float,
+        min_transmittance: Varying[float],
         as_gsplat: bool,
         facets: Facets | None,
     ) -> None:

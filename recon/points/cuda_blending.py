@@ -11,6 +11,7 @@ from recon.field.protocol import Color
 from recon.kernels.constants import constants
 from recon.kernels.dispatch import launch
 from recon.kernels.structs import pack
+from recon.kernels.variables import Varying
 from recon.kernels.workspace import Workspace
 from recon.points import splats as s
 from recon.points.facets import Facets
@@ -46,10 +47,10 @@ class CudaBlending:
         self,
         splats: Tensor,
         size: tuple[int, int],
-        background: Color,
+        background: Varying[Color],
         planes: int,
         workspace: Workspace,
-        min_transmittance: float,
+        min_transmittance: Varying[float],
         as_gsplat: bool,
         room: PairRoom | None,
         facets: Facets | None,

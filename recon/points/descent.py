@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from recon.cuda.recording import Recording
 from recon.field.step import Step
 from recon.learning.replay import Losses, Replays
 from recon.learning.schedule import is_due
@@ -32,24 +31,20 @@ class Descent:
         self._rates.apply(cloud.optimizer, context)
         self._make_room(step)
         cloud.statistics.steps += 1
-        with_harmonics = renderer.options.degree > 0 and is_due(step + 1, self._rates.harmonics_interval)
+        degree = renderer.options.value.degree
+        with_harmonics = degree > 0 and is_due(step + 1, self._rates.harmonics_interval)
 
-        def plainly() -> Losses:
+        def descend() -> Losses:
             losses = self._step.take(renderer, step, progress)
             cloud.update(with_harmonics)
             return losses
 
-        if not (self.replays.are_possible and self._is_replayable and renderer.pairs.is_measured):
-            return plainly()
-        choice = renderer.choose(step)
-
-        def edit(recording: Recording) -> None:
-            choice.enter(recording)
-            renderer.enter(recording)
-            cloud.optimizer.repeat(recording)
-
-        kind = choice.camera.width, choice.camera.height, renderer.options.degree, with_harmonics
-        return self.replays.take(kind if choice.photo.ignore is None else None, progress, plainly, edit)
+        kind = None
+        if self.replays.are_possible and self._is_replayable and renderer.pairs.is_measured:
+            choice = renderer.choose(step)
+            if choice.photo.ignore is None:
+                kind = choice.camera.width, choice.camera.height, degree, with_harmonics
+        return self.replays.take(kind, progress, descend)
 
     def _make_room(self, step: int) -> None:
         """For a GPU's tile lists."""

@@ -9,6 +9,7 @@ from recon import cuda
 from recon.data.camera import Camera
 from recon.kernels.dispatch import backend_for, launch
 from recon.kernels.structs import pack
+from recon.kernels.variables import Varying, current, derived
 from recon.kernels.workspace import Workspace
 from recon.points import reference
 from recon.points import splats as s
@@ -25,29 +26,31 @@ class Projection:
     def __init__(
         self,
         gaussians: Gaussians,
-        camera: Camera,
+        camera: Varying[Camera],
         workspace: Workspace,
         degree: int = 3,
-        blur: float | None = None,
+        blur: Varying[float] | None = None,
         values: Tensor | None = None,
         antialiased: bool = False,
     ) -> None:
-        self._gaussians, self.camera = gaussians, camera
+        self._gaussians, self.camera = gaussians, current(camera)
         blur = s.screen_blur(antialiased) if blur is None else blur
         self._by_camera = values is not None and values.requires_grad
         self._backend = backend_for(gaussians.means)
         if self._backend == "reference":
-            self._values = (camera_values(camera) if values is None else values.detach()).to(gaussians.means)
+            self._values = (camera_values(self.camera) if values is None else values.detach()).to(
+                gaussians.means
+            )
             self._values.requires_grad_()
-            self._options = degree, blur, antialiased
+            self._options = degree, current(blur), antialiased
             with torch.no_grad():
-                self.splats = reference.project(gaussians, camera, self._values, *self._options)
+                self.splats = reference.project(gaussians, self.camera, self._values, *self._options)
             return
-        self.splats = workspace.take("splats", len(gaussians), s.SPLAT_SIZE)
+        self.splats, device = workspace.take("splats", len(gaussians), s.SPLAT_SIZE), workspace.device
         self._arguments = pack(
             "ProjectArgs",
-            workspace.device,
-            camera=camera_arguments(camera, values, workspace.device),
+            device,
+            camera=derived(camera, lambda camera: camera_arguments(camera, values, device)),
             **gaussians.tensors(),
             splats=self.splats,
             count=len(gaussians),

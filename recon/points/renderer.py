@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from recon.cuda.recording import Recording
 from recon.field.batch import ImageBatch
 from recon.field.render import BatchRendering, RenderGradients
+from recon.kernels.variables import Variable, derived
 from recon.kernels.workspace import Workspace
 from recon.learning.schedule import ramp
-from recon.points.batches import Choice, ImageBatches
+from recon.points.batches import Choice, ImageBatches, image_batch
 from recon.points.blending import blend
 from recon.points.cloud import Cloud
 from recon.points.context import Context
@@ -59,9 +59,7 @@ class RenderSchedule:
 class SplatRenderer:
     """The point field's side of `Step`. `begin` comes before each step."""
 
-    options: RenderOptions
     _context: Context
-    _number: int  # of this batch
 
     def __init__(
         self,
@@ -73,33 +71,39 @@ class SplatRenderer:
         self._cloud, self._batches, self._schedule, self._measure = cloud, batches, schedule, measure
         device = cloud.gaussians.means.device
         self._workspace, self.pairs = Workspace(device), PairRoom(device)
+        self.options = Variable[RenderOptions]()
+        self._choice, self._dropout = Variable[Choice](), Variable[Dropout]()
 
     def begin(self, context: Context) -> None:
-        self._context, self.options = context, self._schedule.at(context)
+        self._context, self.options.value = context, self._schedule.at(context)
 
     @property
     def stride(self) -> int:
         return self._batches.stride(self._context)
 
     def choose(self, number: int) -> Choice:
-        self._number = number
-        return self._batches.choose(number, self._context)
+        """Sets all that varies with the batch, with no work on the device."""
+        self._choice.value = self._batches.choose(number, self._context)
+        if chance := self.options.value.dropout:
+            self._dropout.value = Dropout.of_batch(self._context.job.seed, number, chance)
+        return self._choice.value
 
     def batch(self, number: int, progress: float) -> ImageBatch:
-        return self.choose(number).batch(self._workspace)
+        self.choose(number)
+        return image_batch(self._choice, self._workspace)
 
     def render(self, batch: ImageBatch, progress: float, geometry: bool) -> BatchRendering:
         camera, cloud, workspace = batch.camera, self._cloud, self._workspace
-        (degree, least_light, dropout), antialiased = self.options, self._context.settings.antialiased
-        projection = Projection(
-            cloud.gaussians, camera, workspace, degree, batch.blur, antialiased=antialiased
-        )
+        (degree, _, dropout), antialiased = self.options.value, self._context.settings.antialiased
+        viewpoint = derived(self._choice, lambda choice: choice.camera)
+        blur = derived(self._choice, lambda choice: choice.blur)
+        background = (0.0, 0.0, 0.0) if geometry else derived(self._choice, lambda choice: choice.background)
+        least_light = derived(self.options, lambda options: options.min_transmittance)
+
+        projection = Projection(cloud.gaussians, viewpoint, workspace, degree, blur, antialiased=antialiased)
         if dropout:
-            drop(projection.splats, self._dropout())
-        background, size = (
-            (0.0, 0.0, 0.0) if geometry else batch.background_color,
-            (camera.width, camera.height),
-        )
+            drop(projection.splats, self._dropout)
+        size = camera.width, camera.height
         facets = Facets(cloud.gaussians, projection, workspace) if geometry else None
         blending = blend(
             projection.splats, size, background, workspace, least_light, geometry, False, self.pairs, facets
@@ -126,12 +130,3 @@ class SplatRenderer:
 
     def add_gradient(self, name: str, gradient: Tensor) -> None:
         self._cloud.add_gradient(name, gradient)
-
-    def enter(self, recording: Recording) -> None:
-        """Puts this step's options into a recorded one."""
-        recording.set("TileBlendArgs", min_transmittance=self.options.min_transmittance)
-        if self.options.dropout:
-            recording.set("DropArgs", **self._dropout()._asdict())
-
-    def _dropout(self) -> Dropout:
-        return Dropout.of_batch(self._context.job.seed, self._number, self.options.dropout)

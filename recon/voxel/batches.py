@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from recon.background.model import Background
-from recon.cuda.recording import Recording
 from recon.data.sampling import seed_for
 from recon.field.protocol import Job, State
+from recon.kernels.variables import Variable, derived
 from recon.learning.schedule import is_due
 from recon.learning.stored import stored_count
 from recon.voxel.batch_size import BatchSize
@@ -27,6 +27,7 @@ class RayBatches:
         on_change: Callable[[], None],
     ) -> None:
         self._job, self.size, self._on_change = job, size, on_change
+        self._first_number = Variable[int](0)  # of this step's batches
         self.background = Background(job, sampling.random_background_until)
         turn = 0 if state is None else stored_count(state, "turn", len(job.scene.train) - 1)
         self._turns = Turns(job, turn)
@@ -36,6 +37,7 @@ class RayBatches:
             job.ranks.leave_to_first(self.pool.news)
 
     def before_step(self, step: int, progress: float, sampling: RaySampling) -> None:
+        self._first_number.value = self._job.batches(step).start
         if is_due(step, CHANCE_INTERVAL):
             self.pool.refresh(self._job.ranks, sampling)
             self._on_change()
@@ -46,14 +48,9 @@ class RayBatches:
 
     def draw(self, number: int, progress: float, point_color: float) -> DrawnRays:
         behind = self.background.behind_rays(progress)
-        return self.pool.draw(self.size.rays, self._seed(number), behind, point_color)
-
-    def repeat(self, recording: Recording, number: int) -> None:
-        """Makes a recorded `draw` that of another batch."""
-        recording.set("DrawArgs", seed=self._seed(number))
-
-    def _seed(self, number: int) -> int:
-        return seed_for(self._job.seed, "rays", number)
+        run_seed, place = self._job.seed, number - self._first_number.value
+        seed = derived(self._first_number, lambda first: seed_for(run_seed, "rays", first + place))
+        return self.pool.draw(self.size.rays, seed, behind, point_color)
 
     def state_dict(self) -> State:
         self._job.ranks.hand_in(self.pool.news)

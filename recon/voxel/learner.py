@@ -1,6 +1,5 @@
 """Fits a voxel grid to photos, with the parts that a recipe names."""
 
-from recon.cuda.recording import Recording
 from recon.field.protocol import Job, Report, State
 from recon.field.step import Step
 from recon.kernels.workspace import Workspace
@@ -42,21 +41,17 @@ class VoxelLearner:
         self._prepare(step, progress)
         trainer, is_fine = self._grid.trainer, self._grid.is_fine
 
-        def plainly() -> Losses:
+        def descend() -> Losses:
             losses = self._step.take(self._renderer, step, progress)
             trainer.step(is_fine or self._settings.voxel_rate != "coarse", self._job.ranks, self._workspace)
             return losses
 
-        def edit(recording: Recording) -> None:
-            self._batches.repeat(recording, step)
-            trainer.repeat(recording)
-
         is_steady = is_fine and self._size.room is not None and self._settings.shading == "samples"
         kind = self._batches.background.behind_rays(progress) is None if is_steady else None
-        return self._replays.take(kind, progress, plainly, edit)
+        return self._replays.take(kind, progress, descend)
 
     def _prepare(self, step: int, progress: float) -> None:
-        """Sets all that varies from step to step, but for the seed of the rays."""
+        """Sets all that varies from step to step."""
         grid, size, batches = self._grid, self._size, expected_batches(self._job, step, progress)
         size.before_step(step, grid.trainer.grid.rows, grid.is_fine)
         self._batches.before_step(step, progress, grid.recipe.sampling)

@@ -20,6 +20,7 @@ from recon.field.ranks import Ranks
 from recon.kernels.constants import constants
 from recon.kernels.dispatch import backend_for, launch, with_twin
 from recon.kernels.structs import pack
+from recon.kernels.variables import Varying, current
 from recon.learning.stored import stored_tensor
 from recon.voxel.work import Work
 
@@ -94,9 +95,9 @@ class PixelPool:
         self._set_chances()
 
     def _reference_draw(
-        self, count: int, seed: int, background: Tensor | None, pull: float = 0.0
+        self, count: int, seed: Varying[int], background: Tensor | None, pull: float = 0.0
     ) -> DrawnRays:
-        uniform = _uniform(count, seed).to(self._errors.device)
+        uniform = _uniform(count, current(seed)).to(self._errors.device)
         offsets = uniform[_RAYS.OFFSET]
         strata = torch.arange(count, device="cpu") + uniform[_RAYS.IN_STRATUM].cpu().double()
         blocks = torch.searchsorted(self._cumulative[:-1], strata * (self._cumulative[-1] / count))
@@ -119,7 +120,7 @@ class PixelPool:
         )
 
     @with_twin(_reference_draw, like=lambda pool, *_, **__: pool._errors)
-    def draw(self, count: int, seed: int, background: Tensor | None, pull: float = 0.0) -> DrawnRays:
+    def draw(self, count: int, seed: Varying[int], background: Tensor | None, pull: float = 0.0) -> DrawnRays:
         """Stratified, so sorted by view and place. `background` is a colour or a sky; None is random."""
         new, sky = (
             self._errors.new_empty,

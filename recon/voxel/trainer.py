@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from recon.cpu.memory import zeros_like
-from recon.cuda.recording import Recording
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import State
 from recon.field.ranks import Ranks
@@ -121,11 +120,6 @@ class GridTrainer:
             ranks.sum(d_network)
             self.network.params["network"].grad = d_network
             self.network.step({"network": self._network_rows})
-
-    def repeat(self, recording: Recording) -> None:
-        """Makes a recorded `step` the next one."""
-        self.tables.repeat(recording)
-        self.network.repeat(recording)
 
     def set_counts(self, counts: Tensor, exponent: float = 1.0) -> None:
         self.counts = counts

@@ -90,7 +90,7 @@ def profile(
         return 1e3 * (time.perf_counter() - start) / timed
 
     whole, host = ms_a_step(), _host_time(device, ms_a_step, timed)
-    with mock.patch.object(Replays, "take", lambda _, kind, progress, plainly, edit: plainly()):
+    with mock.patch.object(Replays, "take", lambda _, kind, progress, step: step()):
         plain = ms_a_step()
         stages, marked = _kernel_times(device, ms_a_step)
     rows = [(f"`{kernel}`", total / timed) for kernel, total in stages.most_common()]

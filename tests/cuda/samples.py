@@ -22,7 +22,7 @@ class SampleArgs(ctypes.Structure):
 
 
 def run_sample(kernel, values, out, count=0, blocks=1, threads=(32, 1, 1), seed=0):
-    arguments = Arguments(SampleArgs(values.data_ptr(), out.data_ptr(), count), CPU, [], [])
+    arguments = Arguments(SampleArgs(values.data_ptr(), out.data_ptr(), count), CPU, [], [], [])
     Emulator(seed).enqueue(SOURCE, kernel, arguments, (blocks, 1, 1), threads)
     return out
 

@@ -14,6 +14,7 @@ from recon.cuda import compiler, driver, nvrtc
 from recon.cuda.errors import CudaError
 from recon.cuda.recording import recorded
 from recon.kernels.structs import pack
+from recon.kernels.variables import Variable
 
 SET_UP = """
 import ctypes, sys, types, torch
@@ -21,6 +22,7 @@ from recon import cuda
 from recon.cuda import driver
 from recon.cuda.recording import recorded
 from recon.kernels.structs import pack
+from recon.kernels.variables import Variable
 
 driver._library = lambda: ctypes.CDLL(sys.argv[1])
 torch.cuda.get_device_capability = lambda index: (7, 5)
@@ -36,19 +38,19 @@ except driver.CudaError as error:
     print(error, file=sys.stderr)
 """
 REPLAYS = """
+width = Variable(5)
 with recorded() as recording:
     for blocks in (3, 4):
-        cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device("cuda:1"), width=5), blocks, 256)
-recording.set("AdamArgs", width=6)
+        cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device("cuda:1"), width=width), blocks, 256)
+width.value = 6
 recording.replay()
-recording.replay()
-recording.set("AdamArgs", width=7)
+width.value = 7
 recording.replay()
 del recording
 """
 
 
-def test_a_recording_becomes_a_chain_of_nodes_that_is_edited_in_place(mock_driver):
+def test_a_recording_becomes_a_chain_of_nodes_that_follows_its_variables(mock_driver):
     result = subprocess.run(
         [sys.executable, "-c", SET_UP + REPLAYS, mock_driver], capture_output=True, text=True
     )
@@ -57,7 +59,6 @@ def test_a_recording_becomes_a_chain_of_nodes_that_is_edited_in_place(mock_drive
     assert [line for line in result.stdout.splitlines() if "node" in line or "graph" in line] == [
         "add node 1 of 3 blocks with width 6",
         "add node 2 of 4 blocks with width 6",
-        replay,
         replay,
         "set node 1 of 3 blocks with width 7",
         "set node 2 of 4 blocks with width 7",
@@ -86,8 +87,8 @@ def test_launches_reach_the_driver_in_the_tensors_context_and_torchs_stream(mock
     assert "CUDA_ERROR_NOT_FOUND" in result.stderr
 
 
-def launch_one():
-    cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device("cpu"), width=5), 1, 256)
+def launch_one(width=5):
+    cuda.launch("adam", "adam_flat", pack("AdamArgs", torch.device("cpu"), width=width), 1, 256)
 
 
 def test_a_graph_gets_the_memory_that_torch_has_cached(driver_state, monkeypatch):
@@ -99,13 +100,13 @@ def test_a_graph_gets_the_memory_that_torch_has_cached(driver_state, monkeypatch
     assert driver_state["replays"].value == 1 and recording.refusal is None
 
 
-def test_without_memory_for_a_graph_the_edited_launches_run_plainly(driver_state):
+def test_without_memory_for_a_graph_the_launches_run_plainly(driver_state):
     with recorded() as recording:
-        launch_one()
+        launch_one(variable := Variable(5))
     driver_state["refusals"].value = 2
     with mock.patch.object(driver, "enqueue", wraps=driver.enqueue) as enqueue:
         for width in (6, 7):
-            recording.set("AdamArgs", width=width)
+            variable.value = width
             recording.replay()
             assert enqueue.call_args.args[2].struct.width == width
     assert enqueue.call_count == 2 and recording.refusal == "CUDA_ERROR_OUT_OF_MEMORY"

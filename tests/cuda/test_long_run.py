@@ -9,6 +9,7 @@ import torch
 from recon import cuda
 from recon.field.protocol import Job, Report
 from recon.kernels.structs import pack
+from recon.kernels.workspace import Workspace
 from recon.learning.replay import Replays
 from recon.training import clock
 from recon.training.monitor import Monitor
@@ -38,12 +39,13 @@ def test_memory_and_the_logs_interval_stay_bounded(driver_state, monkeypatch):
         return stack(tensors, *options)
 
     def plainly():
-        cuda.launch("adam", "adam_flat", pack("AdamArgs", host), 1, 256)
-        return {"loss": torch.zeros(())}
+        sums = cuda.sum_arguments(totals := torch.zeros(1), 1, Workspace(host))
+        cuda.launch("adam", "adam_flat", pack("RayLossArgs", host, sums=sums), 1, 256)
+        return {"loss": totals[0]}
 
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: time.now))
     monkeypatch.setattr(torch, "stack", timed_stack)
-    monkeypatch.setattr(torch, "empty", lambda *size, **options: torch.zeros(*size, **options))
+    monkeypatch.setattr(torch, "empty_like", torch.zeros_like)
     monkeypatch.setattr(Monitor, "_log_preview", lambda *_: None)
     job, position, log = Job(ball_scene(1), steps=STEPS), clock.Position(), Log()
     learner = SimpleNamespace(field=ToyField(torch.zeros(3)), report=Report)
@@ -54,7 +56,7 @@ def test_memory_and_the_logs_interval_stay_bounded(driver_state, monkeypatch):
         if step % RESIZE_INTERVAL == 0:
             assert driver_state["graphs"].value <= 2 and most_alive < 200
             replays.forget()
-        losses = replays.take("steady", position.progress, plainly, lambda recording: None)
+        losses = replays.take("steady", position.progress, plainly)
         alive.add(losses["loss"])
         time.now += STEP_SECONDS
         position.step, position.progress, position.seconds = step + 1, (step + 1) / STEPS, time.now

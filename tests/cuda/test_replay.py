@@ -14,6 +14,8 @@ from recon.cuda.errors import CudaError
 from recon.field.loss import Loss
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
+from recon.kernels.structs import layout
+from recon.kernels.variables import Variable, current
 from recon.learning.replay import Replays
 from recon.points import PointLearner, PointSettings
 from recon.points.batches import ImageSchedule
@@ -103,6 +105,57 @@ def test_replayed_steps_are_the_plain_ones_through_resizes_refusals_and_an_overf
     torch.testing.assert_close(numbers_of(runs[True][1]), numbers_of(runs[False][1]), rtol=0, atol=0)
 
 
+def numbers_in(struct):
+    """By member, without the pointers."""
+    name, found = type(struct).__name__, {}
+    for member, _ in struct._fields_:
+        value = getattr(struct, member)
+        if member in layout(name).nested:
+            found |= numbers_in(value)
+        elif member not in layout(name).pointers:
+            found[f"{name}.{member}"] = value if isinstance(value, int | float) else tuple(value)
+    return found
+
+
+def stale_members(model, steps=STEPS):
+    """Takes each step plainly, and names the members in which its replay would have differed."""
+    stale, compared, take = set(), set(), Replays.take
+
+    def take_and_compare(replays, kind, progress, step):
+        if kind not in replays._known:
+            return take(replays, kind, progress, step)
+        kept, _ = replays._known[kind]
+        kept.renew()
+        with recording.recorded() as plain:
+            losses = step()
+        for old, new in zip(kept.launches, plain.launches, strict=True):
+            assert (old.kernel, old.blocks) == (new.kernel, new.blocks)
+            before, now = (numbers_in(launch.arguments.struct) for launch in (old, new))
+            stale.update(member for member in now if now[member] != before[member])
+            compared.add(new.kernel)
+        return losses
+
+    with emulate(), mock.patch.object(Replays, "take", take_and_compare):
+        learner = learner_of(model, CPU)
+        for step in range(steps):
+            learner.step(step, step / STEPS)
+    assert {"adam_rows", "drop" if model == "points" else "draw_rays"} <= compared
+    return stale
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_every_number_that_changes_between_steps_of_a_kind_is_a_variable(model):
+    assert stale_members(model) == set()
+
+
+def test_a_number_that_changes_but_is_no_variable_is_named():
+    def unbound(source, function):
+        return function(current(source))
+
+    with mock.patch("recon.points.dropout.derived", unbound):
+        assert {"DropArgs.factor", "DropArgs.offset"} <= stale_members("points", steps=12)
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_training_follows_the_cpu_again_after_an_overflow(model):
     on_cpu = [losses["loss"] for losses in fit(model, CPU)[0]]
@@ -187,10 +240,11 @@ def test_a_step_with_work_in_torch_is_not_replayed(change):
 def test_a_step_is_replayed_only_while_no_further_loss_is_live():
     loss = Loss("early", lambda inputs: inputs.render.color.sum(), lambda progress: progress < 0.5)
     plainly, recording = mock.Mock(return_value={}), mock.MagicMock()
+    recording.return_value.__enter__.return_value.results = [Variable(torch.zeros(0))]
     with emulate(), mock.patch("recon.learning.replay.recorded", recording):
         replays = Replays(Job(ball_scene(1), steps=1, losses=(loss,)))
         for progress in (0.1, 0.2, 0.6, 0.7, 0.8, 0.3, 0.9):
-            replays.take("kind", progress, plainly, lambda recording: None)
+            replays.take("kind", progress, plainly)
     assert (plainly.call_count, recording.call_count) == (5, 2)
 
 
