@@ -4,6 +4,8 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -58,12 +60,17 @@ def launch(
     grid = _in_three_dimensions(blocks)
     if 0 not in grid:
         described = driver.Launch(
-            SOURCES / f"{source}.cu", kernel, arguments, grid, _in_three_dimensions(threads)
+            _path_of(SOURCES, source), kernel, arguments, grid, _in_three_dimensions(threads)
         )
         driver.enqueue(*described)
         if note := listener.get():
             note(described)
         arguments.mark_written()
+
+
+@cache
+def _path_of(folder: Path, source: str) -> Path:
+    return folder / f"{source}.cu"
 
 
 def _in_three_dimensions(size: int | tuple[int, ...]) -> driver.Size:

@@ -1,5 +1,7 @@
 """What the callers of the field kernels share."""
 
+from functools import cache
+
 from torch import Tensor
 
 from recon.kernels.constants import constants
@@ -7,6 +9,7 @@ from recon.kernels.constants import constants
 WARP: int = constants("cuda/warp.cuh").WARP
 
 
+@cache
 def block_size(source: str) -> int:
     return constants(f"cuda/{source}.cu").THREADS
 

@@ -1,7 +1,7 @@
 """Values that change from step to step. `pack` binds them to members, and a recording keeps those current."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, overload
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -19,7 +19,7 @@ class Variable(Generic[T]):
         self.renew, self.source = renew, source
 
 
-Varying = T | Variable[T]  # a parameter that may be given either way
+Varying: TypeAlias = T | Variable[T]  # a parameter that may be given either way
 
 
 def current(value: Varying[T]) -> T:
@@ -27,6 +27,10 @@ def current(value: Varying[T]) -> T:
     return value.value if isinstance(value, Variable) else value
 
 
+@overload
+def derived(source: Variable[T], function: Callable[[T], U]) -> Variable[U]: ...
+@overload
+def derived(source: Varying[T], function: Callable[[T], U]) -> Varying[U]: ...
 def derived(source: Varying[T], function: Callable[[T], U]) -> Varying[U]:
     """`function` of the source, in this step and in each replay of it."""
     if isinstance(source, Variable):
