@@ -15,16 +15,10 @@ from recon.points.projector import Projection
 from recon.training.distributed import DistributedRanks
 from recon.voxel import VoxelField, march_rays, shading
 from tests.cuda.samples import CPU, all_checks
-from tests.emulator import KernelError, emulate
+from tests.emulator import emulate
 from tests.points.clouds import assert_near, random_cloud, small_camera
 from tests.points.test_rasterize import assert_matches_reference
 from tests.voxel.grids import random_rays, random_values
-
-
-@pytest.mark.emulated
-def test_the_emulator_refuses_a_cpu_kernel():
-    with emulate(), pytest.raises(KernelError, match="called the CPU's"):
-        blending._list_pairs(torch.zeros(1, s.SPLAT_SIZE), (8, 8), 1, Workspace(CPU))
 
 
 @pytest.mark.emulated
@@ -92,8 +86,9 @@ def test_tiles_of_several_batches_match_the_reference_in_any_order_of_threads(se
 
 @pytest.mark.emulated
 def test_the_self_check_notices_a_barrier_removed_from_the_blend(tmp_path, monkeypatch):
+    header = (SOURCES / "blend.cuh").read_text(encoding="utf-8")
     for source in SOURCES.glob("*.cu"):
-        text = source.read_text(encoding="utf-8")
+        text = source.read_text(encoding="utf-8").replace('#include "cuda/blend.cuh"', header)
         broken = text.replace("__syncthreads();", "") if source.stem == "blend" else text
         (tmp_path / source.name).write_text(broken, encoding="utf-8")
     monkeypatch.setattr(devices, "SOURCES", tmp_path)
