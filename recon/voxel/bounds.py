@@ -82,7 +82,8 @@ def kind_of(scene: Scene, settings: VoxelSettings, background: Color) -> Kind:
     mean = forwards.mean(0)
     narrow = max(float(_corner_directions(view.camera).abs().max()) for view in scene.train) < FORWARD_SLOPE
     agree = (forwards @ mean).min() > np.cos(np.radians(FORWARD_DEGREES)) * np.linalg.norm(mean)
-    return "forward" if agree and narrow and not settings.bounds else "unbounded"
+    stay_in_front = np.ptp([view.camera.position @ mean for view in scene.train]) < 1  # unlike on a walk
+    return "forward" if agree and narrow and stay_in_front and not settings.bounds else "unbounded"
 
 
 def _corner_directions(camera: Camera) -> Tensor:

@@ -34,6 +34,11 @@ def test_the_kind_is_found_and_the_grid_holds_the_centre(kind):
     assert (space.frame[:3, 3] / space.frame[3, 3]).abs().max() < 1
 
 
+def test_a_walk_that_looks_ahead_is_not_forward_facing():
+    cameras = [Camera.look_at((0, y, 0), (0, y + 1, 0), (0, 0, 1), 24, 16, 40) for y in (-2, -1, 0, 1)]
+    assert find_space(Scene(list(map(opaque, cameras))), VoxelSettings(), WHITE, 16).kind == "unbounded"
+
+
 def test_settings_override_the_bounds_found_in_the_inputs_units():
     scene = replace(
         SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5)
