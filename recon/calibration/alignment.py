@@ -6,7 +6,8 @@ A picture's gradient and depth say how it moves with its camera, so this needs o
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -100,8 +101,7 @@ def motion_equations(camera: Camera, planes: Tensor, scale: int = 1) -> MotionEq
     cells = avg_pool2d(torch.cat([products, products[:2].sum(0) * placed]), cell, divisor_override=1)
     xx, yy, xy, x_residual, y_residual, nearness, alpha = cells.flatten(1).cpu().double().numpy()
 
-    rows, columns = (scale * (cell * (torch.arange(n).double() + 0.5) + 1) for n in cells.shape[1:])
-    motions = _motions(camera, torch.cartesian_prod(rows, columns).flip(1)) / scale
+    motions = _motions(camera.intrinsics, cells.shape[1:], cell, scale) / scale
     motions[..., SHIFT] *= (nearness / (alpha + 1e-12))[:, None]
     (x, y), edges = motions, ((xx + yy) / ((xx + yy).sum() + 1e-12))[:, None]
     normal = x.T @ (xx[:, None] * x + xy[:, None] * y) + y.T @ (xy[:, None] * x + yy[:, None] * y)
@@ -109,10 +109,13 @@ def motion_equations(camera: Camera, planes: Tensor, scale: int = 1) -> MotionEq
     return MotionEquations(normal, x_residual @ x + y_residual @ y, x.T @ (edges * x) + y.T @ (edges * y))
 
 
-def _motions(camera: Camera, pixels: Tensor) -> np.ndarray:
-    """(2, N, 6): how the x and y of points at a depth of 1 move with each column of a pose."""
-    camera, nudge = replace(camera, world_from_camera=np.eye(4)), 1e-5
-    points = camera.directions(pixels)
+@lru_cache(maxsize=16)
+def _motions(intrinsics: tuple[Any, ...], cells: tuple[int, ...], cell: int, scale: int) -> np.ndarray:
+    """(2, N, 6): how the x and y of each cell's centre, at a depth of 1, move with each column of a pose."""
+    width, height, fx, fy, cx, cy, lens = intrinsics
+    camera, nudge = Camera(width, height, fx, fy, cx, cy, np.eye(4), lens), 1e-5
+    rows, columns = (scale * (cell * (torch.arange(n).double() + 0.5) + 1) for n in cells)
+    points = camera.directions(torch.cartesian_prod(rows, columns).flip(1))
     moved = [corrected_camera(camera, row).project(points)[0] for row in nudge * np.eye(COLUMNS)[POSE]]
     slopes = (torch.stack(moved, 2) - camera.project(points)[0][..., None]) / nudge
     reached = points[:, :2].norm(dim=1) < 0.95 * camera.lens.max_radius
