@@ -3,7 +3,7 @@
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -82,8 +82,8 @@ class Corrections:
         camera, depth = corrected_camera(view.camera, row), view.depth
         if (read := depth) is not None and self.depth_is_apart:
             depth = partial(cache.get, (view, "depth"), lambda: moved_map(read(), view.camera, camera))
-        moved = replace(view, camera=camera, depth=depth, original=None)
-        return CorrectedView(**vars(moved), row=row, given=view.photo)
+        own: dict[str, Any] = {"row": row, "given": view.photo}
+        return CorrectedView(**vars(replace(view, camera=camera, depth=depth, original=None)) | own)
 
     def _carried(self, train: dict[str, Camera], others: list[Camera]) -> np.ndarray:
         known = [name for name in train if name in self.rows]
