@@ -60,7 +60,6 @@ def published_parts(job: Job) -> Parts:
             stretched_batches=math.inf,
             full_mean_side=math.inf,
             mean_final=0.01,
-            other_final=1,
             landing_drop=0,
         ),
         strategy=PublishedStrategy(),

@@ -27,10 +27,7 @@ class Rates:
     stretched_passes: float = 200
     full_mean_side: float = 250  # pixels; in larger photos the means take smaller steps
 
-    # Rates fall to their final share: the means' from the start, the others' from `decay_from`.
-    mean_final: float = 0.065
-    other_final: float = 0.55
-    decay_from: float = 0.55
+    mean_final: float = 0.065  # the share that the means' rate falls to
     landing_from: float = 0.9  # a last, linear fall, which takes the noise of single views out
     landing_drop: float = 0.95
 
@@ -40,7 +37,7 @@ class Rates:
         stretch = max(batches / max(self.stretched_batches, self.stretched_passes * views), 1) ** 0.54
         by_side = min(self.full_mean_side / context.side, 1) ** 0.6
         means = 1 / calmer**0.3 / stretch * by_side * self.mean_final**progress
-        others = 1 / calmer**0.46 / stretch * self.other_final ** ramp(progress, self.decay_from, 1)
+        others = 1 / calmer**0.46 / stretch
         landing = 1 - self.landing_drop * ramp(progress, self.landing_from, 1)
         for name in optimizer.params:
             trust = min(views / self.harmonics_views, 1) if name == "sh_rest" else 1

@@ -57,7 +57,11 @@ DVGO = Recipe(
         sure_weight=0.0,
     ),
     regularizers=Regularizers(
-        distortion=0.0, density_variation=0.0, object_density_variation=0.0, feature_variation=0.0
+        entropy=1e-3,
+        distortion=0.0,
+        density_variation=0.0,
+        object_density_variation=0.0,
+        feature_variation=0.0,
     ),
     rates=Rates(
         coarse_density_rate=0.1,

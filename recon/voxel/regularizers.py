@@ -10,7 +10,7 @@ from recon.voxel.work import Work
 
 @dataclass(frozen=True)
 class Regularizers:
-    entropy: float = 1e-3
+    entropy: float = 0.0  # of each ray's opacity; it gains nothing here, and is for DVGO's recipe
     point_color: float = 1e-2
     coarse_point_color: float = 0.1
     distortion: float = 1e-2
@@ -23,7 +23,6 @@ class Regularizers:
         settled, saturated = work.settled, work.saturated
         return replace(
             self,
-            entropy=(1 - settled) * self.entropy,
             point_color=(1 - settled) * self.point_color,
             density_variation=(1 - 0.8 * saturated) * self.density_variation,
             object_density_variation=(1 - 0.8 * saturated) * self.object_density_variation,

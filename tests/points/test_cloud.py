@@ -63,10 +63,9 @@ def test_each_point_keeps_its_moments_and_multiplier_through_clone_split_and_pru
     )
     plan = Plan(
         keep=torch.tensor([1, 0, 1, 1, 0, 1, 1, 1]).bool(),
-        cloned=torch.tensor([6]),
-        split=torch.tensor([5, 2]),
+        split=torch.tensor([6, 5, 2]),
     )
-    rows = Growth().apply(cloud, plan, torch.Generator().manual_seed(0))
+    rows = Growth().apply(cloud, plan)
     sources, children = cloud.strategy_state.numbers, torch.isin(torch.arange(9), rows)
 
     parents = torch.cdist(cloud.gaussians.sh_dc, old.sh_dc).argmin(1)  # colour identifies a point
@@ -78,12 +77,10 @@ def test_each_point_keeps_its_moments_and_multiplier_through_clone_split_and_pru
     assert torch.equal(cloud.optimizer.multipliers("means"), multipliers[parents])
     assert torch.equal(cloud.gaussians.means[~children], old.means[parents[~children]])
 
-    halves, clones = (cloud.gaussians.map(lambda tensor, p=p: tensor[parents == p]) for p in (2, 6))
+    halves = cloud.gaussians[parents == 2]
     torch.testing.assert_close(halves.means.mean(0), old.means[2])
-    assert (halves.log_scales < old.log_scales[2]).all() and not torch.equal(*halves.means)
-    torch.testing.assert_close(
-        1 - (1 - clones.opacity_logits.sigmoid()).prod(0), old.opacity_logits[6].sigmoid()
-    )
+    shorter = (halves.log_scales < old.log_scales[2]).nonzero()[:, 1]
+    assert shorter.tolist() == [old.log_scales[2].argmax()] * 2 and not torch.equal(*halves.means)
 
 
 def test_copies_can_be_many_and_come_with_a_removal():
@@ -155,13 +152,12 @@ def test_the_plan_prunes_the_faint_and_useless_and_grows_where_the_error_is():
     gaussians.opacity_logits.fill_(0)[1] = -20
     history[2, s.WEIGHT_SUM] = 0
     history[:, s.ERROR_SUM] = torch.tensor([1, 9, 9, 1, 5, 1, 6, 7, 1, 1])
-    history[6, s.REACH_SUM] = 1e-6
-    plan = Growth().plan(gaussians, history, 11, True, 100)
+    plan = Growth().plan(gaussians, history, 11, True)
     assert plan.keep.nonzero()[:, 0].tolist() == [0, 3, 4, 5, 6, 7, 8, 9]
-    assert plan.cloned.tolist() == [6] and sorted(plan.split.tolist()) == [4, 7]
+    assert sorted(plan.split.tolist()) == [4, 6, 7]
 
 
 def test_the_last_points_are_never_pruned():
     gaussians = random_cloud(3)
     gaussians.opacity_logits.fill_(-20)
-    assert Growth().plan(gaussians, torch.zeros(3, s.STATISTICS), 3, True, 100).keep.all()
+    assert Growth().plan(gaussians, torch.zeros(3, s.STATISTICS), 3, True).keep.all()

@@ -73,12 +73,12 @@ class DefaultStrategy(Strategy[DefaultState]):
         all_seen = context.step * context.job.batches_of_all_ranks >= context.views
         if (sky := context.background.open_sky) is not None:
             cloud.gaussians.opacity_logits[sky.distances(cloud.gaussians.means) == 0] = _CLEAR
-        plan = self.growth.plan(cloud.gaussians, state.history, target, all_seen, context.side)
-        children = self.growth.apply(cloud, plan, context.generator)
+        plan = self.growth.plan(cloud.gaussians, state.history, target, all_seen)
+        children = self.growth.apply(cloud, plan)
         state.ages[children] *= self.inherited_age
         state.history[children, s.ERROR_SUM] *= self.inherited_error
         state.history[children, s.WEIGHT_SUM] /= 2
-        state.add(len(plan.cloned), len(plan.split), plan.keep)
+        state.add(0, len(plan.split), plan.keep)
 
     def _refresh(self, cloud: Cloud, ages: Tensor, context: Context) -> Tensor:
         """Sets the points' rates from where they are now, and returns the limits on their sizes."""
