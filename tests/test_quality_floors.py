@@ -15,11 +15,15 @@ STEPS = 1000
 ALLOWED_LOSS = 0.25  # dB
 RECORDED = {  # PSNR
     ("points", "lego"): 32.28,
-    ("points", "garden"): 28.73,
+    ("points", "garden"): 28.98,
     ("points", "horns"): 29.79,
-    ("voxel", "lego"): 32.72,
-    ("voxel", "garden"): 26.12,
-    ("voxel", "horns"): 26.47,
+    ("points", "casual/room"): 32.36,
+    ("points", "casual/bottle"): 35.17,
+    ("voxel", "lego"): 32.76,
+    ("voxel", "garden"): 27.14,
+    ("voxel", "horns"): 26.67,
+    ("voxel", "casual/room"): 24.83,
+    ("voxel", "casual/bottle"): 33.36,
 }
 
 
