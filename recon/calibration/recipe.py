@@ -101,7 +101,8 @@ class SurveyRecipe:
     witnessed_depths: int = 48
     nearest_witnessed: float = 10.0  # times as near as the near end of what a view sees
     outlier_error: float = 0.1
-    least_suspected: float = 0.2  # of a patch
+    outlier_factor: float = 20.0  # times a photo's median error
+    patch_share: float = 0.2
     outlier_rim: int = 4  # pixels
 
     # Applying the corrections.

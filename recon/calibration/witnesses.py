@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy.ndimage import binary_opening
 from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from recon.calibration.corners import sampled
 from recon.calibration.neighbours import nearest_others
@@ -35,17 +36,31 @@ class Witnesses:
 
         Whatever stands still is found at its own depth. A place that too few photos frame is never in doubt.
         """
-        near, far = self._ranges[number]
-        inverse_depths = _SWEEP / near
-        differences = self._differences(number, inverse_depths)
-        first, last = torch.searchsorted(inverse_depths, 1 / torch.tensor([far, near]))
-        likely = slice(max(first - 1, 0), last + 1)
-        is_seen = (differences[:, likely].isfinite().sum(0) >= RECIPE.fewest_witnesses).all(0)
-        return wide_parts(is_seen & (differences.nan_to_num_(math.inf).amin((0, 1)) > RECIPE.outlier_error))
+        return _unexplained(*self._sweep(number))
+
+    def doubts(self, number: int, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Of (N, h, w) masks: which are partly unexplained, and which are framed but never shown whole."""
+        matches, is_framed = self._sweep(number)
+        weights = adaptive_avg_pool2d(patches.float(), is_framed.shape).flatten(1)
+        weights /= weights.sum(1, keepdim=True)
+        masks = _unexplained(matches, is_framed), is_framed
+        unexplained, framed = (weights @ mask.flatten().float() for mask in masks)
+        shown = (weights @ matches.flatten(2).flatten(0, 1).float().T).amax(1)
+        share = RECIPE.patch_share
+        return unexplained > share, (framed > share) & (shown < 1 - share)
 
     def differences(self, number: int) -> Tensor:
         """(witnesses, H, W): between a photo and each neighbour, at one typical depth. NaN where unseen."""
         return self._differences(number, torch.tensor([(1 / self._ranges[number]).mean()]).float())[:, 0]
+
+    def _sweep(self, number: int) -> tuple[Tensor, Tensor]:
+        """Where each witness shows a pixel's colour (witnesses, depths, H, W), and where enough frame it."""
+        near, far = self._ranges[number]
+        inverse_depths = _SWEEP / near
+        differences = self._differences(number, inverse_depths)
+        first, last = torch.searchsorted(inverse_depths, 1 / torch.tensor([far, near]))
+        framing = differences[:, max(first - 1, 0) : last + 1].isfinite().sum(0)
+        return differences <= RECIPE.outlier_error, (framing >= RECIPE.fewest_witnesses).all(0)
 
     def _differences(self, number: int, inverse_depths: Tensor) -> Tensor:
         origins, directions = self._view(number).camera.rays()
@@ -57,6 +72,10 @@ class Witnesses:
             difference = (sampled(self._planes(other), pixels) - own).abs_().amax(0)
             differences.append(difference.masked_fill_(~camera.contains(pixels) | (depths <= 0), math.nan))
         return torch.stack(differences).unflatten(2, origins.shape[:2])
+
+
+def _unexplained(matches: Tensor, is_framed: Tensor) -> Tensor:
+    return wide_parts(is_framed & ~matches.flatten(0, 1).any(0))
 
 
 def wide_parts(mask: Tensor) -> Tensor:

@@ -25,6 +25,7 @@ from recon.calibration.optics import (
 from recon.calibration.polish import polish
 from recon.calibration.recipe import Effort
 from recon.calibration.tracks import Tracks, find_tracks
+from recon.calibration.witnesses import Witnesses
 from recon.data.camera import Camera, Lens
 from recon.data.scene import Photo, Scene, View
 from recon.errors import InputError
@@ -39,6 +40,7 @@ from tests.calibration.captures import (
     sound_scene,
     surface,
     with_cameras,
+    with_photos,
 )
 
 WHITE = (1.0, 1.0, 1.0)
@@ -149,6 +151,19 @@ def test_a_score_covers_what_the_survey_left_out_and_not_what_the_user_did():
     field = SimpleNamespace(render=lambda camera, background: true_render(camera))
     plain, surveyed = (next(evaluate(field, one.train, WHITE)).psnr for one in (scene, corrected))
     assert surveyed == plain == pytest.approx(psnr(true_render(view.camera).color, pixels / 255, mask))
+
+
+def test_a_patch_in_a_colour_that_the_scene_has_too_is_never_shown_whole():
+    def striped(number, camera, pixels):
+        pixels[:] = torch.where((6 * surface(camera)[..., :1]).remainder(1) < 0.4, 200, 90)
+        pixels[20:76, 28:68] = 200 if number == 7 else pixels[20:76, 28:68]
+        return pixels
+
+    patch = torch.zeros(1, 96, 96, dtype=torch.bool)
+    patch[:, 20:76, 28:68] = True
+    witnesses = Witnesses(with_photos(sound_scene(), striped).train, np.tile([0.8, 1.5], (16, 1)))
+    assert [bool(doubt) for doubt in witnesses.doubts(7, patch)] == [False, True]
+    assert not witnesses.doubts(3, patch)[0]
 
 
 def test_developing_undoes_undeveloping():
