@@ -10,7 +10,7 @@ from recon.field.protocol import Job
 from recon.init.coarse import coarse_points
 from recon.init.model import DENSE_FROM, joined, trusted
 from recon.init.stereo import Once, parallax_points, swept_points
-from recon.learning.few_photos import are_few, scarcity
+from recon.learning.few_photos import are_a_handful, scarcity
 
 SEED_VIEWS = 40
 
@@ -22,7 +22,7 @@ def dense_points(job: Job, once: Once = operator.call) -> Points | None:
         return own
     if own is not None and len(own) >= DENSE_FROM:
         return trusted(own, generator_for(job.seed, "trust"))
-    is_needed = scarcity(views) or (own is None and are_few(views))
+    is_needed = scarcity(views) or (own is None and are_a_handful(views))
     if not is_needed or (matched := swept_points(job, once)) is None:
         return own
     return matched if own is None else joined(own, matched)

@@ -18,6 +18,11 @@ def are_few(views: list[View]) -> bool:
     return len(views) < VIEWS[1]
 
 
+def are_a_handful(views: list[View]) -> bool:
+    """Too few for training alone to find their surfaces, however close together they are."""
+    return len(views) <= VIEWS[0]
+
+
 def scarcity(views: list[View]) -> float:
     """From 0 to 1. A dozen photos are few around a garden, and enough in front of a door."""
     if not are_few(views):

@@ -81,11 +81,11 @@ def test_only_few_photos_in_a_long_enough_run_are_matched():
     assert dense_points(Job(few, steps=10)) is own and dense_points(Job(many, steps=2000)) is own
 
 
-def test_photos_close_together_are_matched_only_if_they_are_few_with_no_points():
-    own, few, more = Points(torch.zeros(5, 3)), yard_scene(range(0, 26, 2)), yard_scene(range(32))
-    assert len(dense_points(Job(few, steps=300))) > 1000
-    assert dense_points(Job(replace(few, points=own), steps=300)) is own
-    assert dense_points(Job(more, steps=2000)) is None
+def test_photos_close_together_are_matched_only_if_they_are_a_handful_with_no_points():
+    own, handful, more = Points(torch.zeros(5, 3)), yard_scene(range(0, 24, 3)), yard_scene(range(0, 26, 2))
+    assert len(dense_points(Job(handful, steps=300))) > 1000
+    assert dense_points(Job(replace(handful, points=own), steps=300)) is own
+    assert dense_points(Job(more, steps=300)) is None
 
 
 def test_a_dense_cloud_loses_its_doubtful_points_and_equal_ones_alike():
