@@ -41,7 +41,8 @@ class Witnesses:
     def doubts(self, number: int, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Of (N, h, w) masks: which are partly unexplained, and which are framed but never shown whole."""
         matches, is_framed = self._sweep(number)
-        weights = adaptive_avg_pool2d(patches.float(), is_framed.shape).flatten(1)
+        height, width = is_framed.shape
+        weights = adaptive_avg_pool2d(patches.float(), (height, width)).flatten(1)
         weights /= weights.sum(1, keepdim=True)
         masks = _unexplained(matches, is_framed), is_framed
         unexplained, framed = (weights @ mask.flatten().float() for mask in masks)
