@@ -4,6 +4,7 @@ import torch
 from recon.data.camera import Camera
 from recon.data.scene import Photo, Scene, View
 from recon.errors import InputError
+from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
 from recon.field.ranks import Ranks
 from recon.voxel import VoxelLearner, VoxelSettings
@@ -37,7 +38,8 @@ def learner_of_the_cube(**settings):
         for i, c in enumerate(cameras)
     ]
     settings = VoxelSettings(kind="bounded", bounds=((-1, -1, -1), (1, 1, 1)), resolution=8, **settings)
-    return VoxelLearner(settings, Job(Scene(views), steps=10), recipe=voxel_recipe(coarse_samples=2000))
+    job = Job(Scene(views), steps=10, optimizer=OptimizerSettings(eps=1e-20))  # faint fog has tiny gradients
+    return VoxelLearner(settings, job, recipe=voxel_recipe(coarse_samples=2000))
 
 
 def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(backend):
