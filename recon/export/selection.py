@@ -15,7 +15,7 @@ from recon.export.depth_views import surface_points
 from recon.export.ground import ground_normal
 from recon.export.importance import USUAL_VIEWS, supporting_views
 from recon.export.regions import Box
-from recon.export.subject import find_subject
+from recon.export.subject import Place, find_subject, subject_mask
 from recon.points import PointField
 from recon.points.gaussians import rotation_matrices
 
@@ -32,6 +32,8 @@ class Selection:
     subject: bool = False
     clean: bool = False
     box: Box | None = None
+    keep: tuple[Place, ...] = ()  # with `subject`: see `subject_mask`
+    remove: tuple[Place, ...] = ()
 
     @classmethod
     def of(cls, asset: Asset, subject: bool, clean: bool, bounds: Sequence[float] | None) -> "Selection":
@@ -54,6 +56,8 @@ def selected(asset: E, selection: Selection, level: bool = False) -> E:
     """With `level`, its `up` is then that of the ground, which is found before any crop removes it."""
     if selection.clean:
         asset = _cleaned(asset)
+    if selection.subject and (selection.keep or selection.remove):
+        asset = replace(asset, field=asset.field.only(subject_mask(asset, selection.keep, selection.remove)))
     regions = [selection.box] if selection.box else []
     if level or selection.subject:
         hits = surface_points(asset.field, asset.sample(DEPTH_VIEWS, DEPTH_SIDE))

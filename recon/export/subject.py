@@ -1,6 +1,7 @@
 """Finds what the cameras were pointed at: the surface that most of them have in their picture."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from recon.data.camera import Camera
 from recon.errors import InputError
+from recon.export.asset import Asset
+from recon.export.depth_views import surface_points
 from recon.export.paths import is_one_sided, level_axes
 from recon.export.regions import Cylinder
 
@@ -16,6 +19,20 @@ FEWEST_PICTURES = 0.4  # if nothing is in this share of all pictures, the camera
 MIDDLE = 0.4  # of a picture's width and height
 REACH, ONE_SIDED_REACH = 0.9, 0.45  # the subject's largest radius, over its distance from the cameras
 MARGIN = 0.1  # of the radius
+
+Place = tuple[float, float, float]  # on a surface, in the normalised frame
+
+
+def subject_mask(asset: Asset, keep: Sequence[Place] = (), remove: Sequence[Place] = ()) -> Tensor:
+    """(primitives,) bool, for `Field.only`. Raises `InputError` if there is no subject.
+
+    The objects at `keep` take the place of what the cameras point at, and those at `remove` are left out.
+    """
+    hits, places = surface_points(asset.field, asset.sample(48, 240)), asset.field.positions().cpu()
+    region = find_subject(hits, asset.sample(150), asset.up)
+    centres = np.array([*(keep or [region.centre]), *remove])
+    inside = torch.stack([replace(region, centre=centre).contains(places) for centre in centres]).any(0)
+    return inside & (torch.cdist(places, places.new_tensor(centres)).argmin(1) < max(len(keep), 1))
 
 
 def find_subject(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -> Cylinder:
