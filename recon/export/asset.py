@@ -9,12 +9,15 @@ import numpy as np
 from recon.data.camera import Camera, fitted
 from recon.data.scene import Similarity
 from recon.errors import InputError
+from recon.export.depth_views import DepthView
+from recon.export.ground import Ground, find_ground
 from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
 from recon.export.pictures import spread
 from recon.export.viewpoints import covering_numbers
 from recon.field.protocol import Color, Field
 from recon.points import PointField
 
+GROUND_VIEWS, GROUND_SIDE = 32, 240
 FAR_OUT = 3  # from the origin; no camera of an orbit is
 BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 AXES = {
@@ -35,6 +38,7 @@ class Asset:
     background: Color
     cameras: dict[str, Camera]  # those of training; a splat file without a scene has none
     focus: tuple[np.ndarray, float] | None = None  # the centre and radius of what a crop has left
+    ground: Ground | None = None  # once `levelled` has found it
     distance: float = 1  # from which it is seen whole, if it has no cameras
     trained_steps: int = 0  # where they are known
 
@@ -53,6 +57,16 @@ class Asset:
             up=AXES[up] if up else self.up,
             background=BACKGROUNDS[background] if background else self.background,
         )
+
+    def levelled(self) -> Self:
+        """With its `ground`, whose normal is then `up`, if it has one. A crop may remove that."""
+        if self.ground is not None:
+            return self
+        views = [DepthView.of(self.field, camera) for camera in self.sample(GROUND_VIEWS, GROUND_SIDE)]
+        points = np.concatenate([view.hits() for view in views])
+        contrasts = np.concatenate([view.contrasts() for view in views])
+        ground = find_ground(points, list(self.cameras.values()), self.up, contrasts)
+        return self if ground is None else replace(self, up=ground.normal, ground=ground)
 
     def viewpoints(self, usual: int, longest_side: float = math.inf) -> list[Camera]:
         """Cameras that show all of the field: a `sample`, and more if the scene is too large for that."""

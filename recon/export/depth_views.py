@@ -46,6 +46,11 @@ class DepthView:
         pose = local.new_tensor(self.camera.world_from_camera)
         return torch.addmm(pose[:3, 3], local, pose[:3, :3].T)
 
+    def contrasts(self) -> Tensor:
+        """(N,): the range of the colours around each of its `hits`."""
+        ranges = [_largest_around(plane) + _largest_around(-plane) for plane in self.color.float().unbind(2)]
+        return torch.stack(ranges).sum(0)[self.depth < torch.inf]
+
     def clearance(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """How far each point is in front of what this view sees there (NaN if unknown), and the pixel."""
         (x, y, z), (height, width) = _projected(self.camera, points), self.depth.shape

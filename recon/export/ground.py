@@ -1,7 +1,8 @@
-"""Finds the vertical from the ground or table under the subject."""
+"""Finds the ground or table under the subject."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,45 +11,70 @@ from recon.data.camera import Camera
 MOST_TILT = 25  # degrees from the vertical that the cameras suggest
 THICKNESS = 0.01  # either side of the plane, in the normalised frame
 LEAST_SHARE = 0.08  # of the surface near the subject, that must lie on the plane
-TRIALS, SAMPLES = 6000, 6000
+TRIALS, SAMPLES, REFITS = 6000, 6000, 20
 
 
-def ground_normal(hits: np.ndarray, cameras: Sequence[Camera], up: np.ndarray) -> np.ndarray | None:
-    """Of the plane that holds the most `hits` (N, 3), by RANSAC, or None if none holds enough.
+@dataclass(frozen=True)
+class Ground:
+    normal: np.ndarray  # of unit length, upwards
+    level: float  # along the normal, from the origin
 
+    def heights(self, points: np.ndarray) -> np.ndarray:
+        """(N,): negative below it."""
+        return points @ self.normal - self.level
+
+
+def find_ground(
+    points: np.ndarray, cameras: Sequence[Camera], up: np.ndarray, contrasts: np.ndarray | None = None
+) -> Ground | None:
+    """The plane that holds the most of the surface's `points` (N, 3), or None if none holds enough.
+
+    With `contrasts` (N,), the textured ones count most: the depth of a plain desk is often a hill.
     Photos that are stored on their side suggest no vertical. Then any tilt will do.
     """
-    random = np.random.default_rng(0)
-    distances = np.linalg.norm(hits, axis=1)
-    if len(hits) < 100:
+    if len(points) < 100:
         return None
-    near = hits[distances <= max(1, np.median(distances))].astype(np.float64)
-    near = random.permutation(near)[: 10 * SAMPLES]
-    a, b, c = near[random.integers(len(near), size=(3, TRIALS))]
+    random, distances = np.random.default_rng(0), np.linalg.norm(points, axis=1)
+    rows = np.flatnonzero(distances <= max(1, np.median(distances)))
+    chances = np.ones(len(rows)) if contrasts is None else contrasts[rows].astype(np.float64) + 1e-3
+    near, trusted = (
+        points[random.choice(rows, 5 * SAMPLES, p=p)].astype(np.float64)
+        for p in (None, chances / chances.sum())
+    )
+
+    a, b, c = trusted[random.integers(len(trusted), size=(3, TRIALS))]
     normals = np.cross(b - a, c - a)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
-    plausible = np.abs(normals @ up) > math.cos(math.radians(MOST_TILT))
+    levels = (a * normals).sum(1)
     if cameras and _are_on_their_side(cameras, up):
-        plausible = normals.any(1)
-        up = np.mean([-camera.world_from_camera[:3, 2] for camera in cameras], axis=0)
-    if not plausible.any():
+        eyes = np.array([camera.position for camera in cameras])
+        sides, least = np.sign(eyes @ normals.T - levels).mean(0), 0.8  # nearly all are above a ground
+    else:
+        sides, least = normals @ up, math.cos(math.radians(MOST_TILT))
+    if not len(plausible := np.flatnonzero(np.abs(sides) > least)[:1500]):
         return None
-    normals, a = normals[plausible][:1500], a[plausible][:1500]
-    best = (np.abs(near[:SAMPLES] @ normals.T - (a * normals).sum(1)) < THICKNESS).sum(0).argmax()
-    normal, middle = normals[best], a[best]
-    for _ in range(10):
-        on_plane = near[np.abs((near - middle) @ normal) < THICKNESS]
-        if len(on_plane) < LEAST_SHARE * len(near) / 2:
-            return None
-        middle = on_plane.mean(0)
-        spreads, axes = np.linalg.eigh(np.cov(on_plane.T))
-        normal = axes[:, 0]
-    # A slice through a wall or a round thing holds about as much as the slices beside it.
-    heights = (near - middle) @ normal
-    beside = np.count_nonzero(np.abs(np.abs(heights) - 4 * THICKNESS) < THICKNESS) / 2
-    if len(on_plane) < max(LEAST_SHARE * len(near), 3.3 * beside) or spreads[1] < (3 * THICKNESS) ** 2:
-        return None
-    return normal * math.copysign(1, normal @ up)
+    counts = (np.abs(trusted[:SAMPLES] @ normals[plausible].T - levels[plausible]) < THICKNESS).sum(0)
+    sign = np.sign(sides[best := plausible[counts.argmax()]])
+    ground, width = _refitted(Ground(sign * normals[best], sign * levels[best]), trusted)
+
+    # A slice through a wall or a round thing holds about as much as one beneath it.
+    held, beneath = (_share_at(ground, near, height) for height in (0, -4 * THICKNESS))
+    is_plane = held > 3 * beneath and _share_at(ground, trusted, 0) >= LEAST_SHARE and width >= 3 * THICKNESS
+    return ground if is_plane else None
+
+
+def _refitted(ground: Ground, points: np.ndarray) -> tuple[Ground, float]:
+    """Climbs to where the points are densest, by Welsch's weights. Also gives their lesser spread on it."""
+    for _ in range(REFITS):
+        weights = np.exp(-np.square(ground.heights(points) / THICKNESS))
+        variances, axes = np.linalg.eigh(np.cov(points.T, aweights=weights, bias=True))
+        normal = axes[:, 0] * math.copysign(1, axes[:, 0] @ ground.normal)
+        ground = Ground(normal, float(normal @ np.average(points, 0, weights)))
+    return ground, math.sqrt(abs(variances[1]))
+
+
+def _share_at(ground: Ground, points: np.ndarray, height: float) -> float:
+    return float(np.mean(np.abs(ground.heights(points) - height) < THICKNESS))
 
 
 def _are_on_their_side(cameras: Sequence[Camera], up: np.ndarray) -> bool:

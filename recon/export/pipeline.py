@@ -67,6 +67,8 @@ class Exported:
 
 def write_export(asset: Asset, request: Request, path: Path, photos: Photos | None = None) -> Exported:
     """`photos` are for a texture."""
+    if request.upright:
+        asset = _levelled(asset)
     if request.kind == "splats":
         return _write_splats(asset, request, path)
     asset = replace(asset, field=asset.field.unfilled())  # a surface takes only its own colours
@@ -75,6 +77,16 @@ def write_export(asset: Asset, request: Request, path: Path, photos: Photos | No
     for module in ("skimage.measure", "fast_simplification", "manifold3d", "xatlas"):  # before the work
         import_extra(module, "mesh")
     return _write_mesh(asset, request, path, photos or {})
+
+
+def _levelled(asset: Asset) -> Asset:
+    levelled, guess = asset.levelled(), "the cameras' vertical" if asset.cameras else "the file's vertical"
+    if levelled.ground is None:
+        log.info("Found no ground or table, and went by %s", guess)
+    else:
+        tilt = np.degrees(np.arccos(np.clip(levelled.up @ asset.up, -1, 1)))
+        log.info("Levelled the ground or table, %.1f° from %s", tilt, guess)
+    return levelled
 
 
 def _placement(asset: Asset, request: Request, y_sign: int) -> tuple[np.ndarray, Similarity]:
@@ -92,7 +104,7 @@ def _placement(asset: Asset, request: Request, y_sign: int) -> tuple[np.ndarray,
 
 
 def _write_splats(asset: Asset, request: Request, path: Path) -> Exported:
-    asset = selected(asset, request.selection, request.upright)
+    asset = selected(asset, request.selection)
     kept = asset.field
     if asset.splats:
         original, converting_steps = asset.splats, request.steps
@@ -159,7 +171,7 @@ def _fusing(asset: Asset, request: Request) -> tuple[Asset, Callable[[int], Fusi
     # A box along the axes bounds the fusion, which cuts more cleanly than a crop of the field.
     box = request.selection.box
     is_plain = box is not None and not request.selection.subject and np.array_equal(box.axes, np.eye(3))
-    asset = selected(asset, replace(request.selection, box=None if is_plain else box), request.upright)
+    asset = selected(asset, replace(request.selection, box=None if is_plain else box))
     bounds = box.bounds() if box and is_plain else None
     if asset.focus is not None:
         bounds = asset.focus[0] + asset.focus[1] * np.array([[-1], [1]])

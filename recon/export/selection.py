@@ -12,7 +12,6 @@ from torch import Tensor
 from recon.errors import InputError
 from recon.export.asset import Asset
 from recon.export.depth_views import surface_points
-from recon.export.ground import ground_normal
 from recon.export.importance import USUAL_VIEWS, supporting_views
 from recon.export.regions import Box
 from recon.export.subject import Place, find_subject, subject_mask
@@ -52,22 +51,16 @@ class Selection:
         return cls(subject, clean, box)
 
 
-def selected(asset: E, selection: Selection, level: bool = False) -> E:
-    """With `level`, its `up` is then that of the ground, which is found before any crop removes it."""
+def selected(asset: E, selection: Selection) -> E:
     if selection.clean:
         asset = _cleaned(asset)
     if selection.subject and (selection.keep or selection.remove):
         asset = replace(asset, field=asset.field.only(subject_mask(asset, selection.keep, selection.remove)))
     regions = [selection.box] if selection.box else []
-    if level or selection.subject:
-        hits = surface_points(asset.field, asset.sample(DEPTH_VIEWS, DEPTH_SIDE))
-        normal = ground_normal(hits, list(asset.cameras.values()), asset.up)
-        if level:
-            _log_vertical(asset, normal)
-        asset = replace(asset, up=asset.up if normal is None else normal)
-        if selection.subject:
-            regions.append(find_subject(hits, asset.sample(USUAL_VIEWS), asset.up))
-            log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), asset))
+    if selection.subject:
+        asset, hits = asset.levelled(), surface_points(asset.field, asset.sample(DEPTH_VIEWS, DEPTH_SIDE))
+        regions.append(find_subject(hits, asset.sample(USUAL_VIEWS), asset.up))
+        log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), asset))
     if not regions:
         return asset
     places = asset.field.positions()
@@ -101,15 +94,6 @@ def _cleaned(asset: E) -> E:
         "Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", field.primitive_name
     )
     return replace(asset, field=field.only(kept))
-
-
-def _log_vertical(asset: Asset, normal: np.ndarray | None) -> None:
-    guess = "the cameras' vertical" if asset.cameras else "the file's vertical"
-    if normal is None:
-        log.info("Found no ground or table, and went by %s", guess)
-    else:
-        tilt = np.degrees(np.arccos(np.clip(normal @ asset.up, -1, 1)))
-        log.info("Levelled the ground or table, %.1f° from %s", tilt, guess)
 
 
 def _stay_near(field: PointField, region: Box) -> Tensor:

@@ -12,8 +12,6 @@ from recon.data import Camera, Similarity
 from recon.data.splats import read_splats
 from recon.errors import InputError
 from recon.export.codebooks import palette
-from recon.export.depth_views import surface_points
-from recon.export.ground import ground_normal
 from recon.export.importance import Importance, supporting_views
 from recon.export.pipeline import Request, write_export
 from recon.export.regions import Box
@@ -89,17 +87,29 @@ def test_the_logged_matrix_leads_back_to_the_input(tmp_path, caplog):
     assert file.up == pytest.approx([0, -1, 0])
 
 
-def test_the_ground_is_found_in_photos_that_lie_on_their_side():
-    asset, roll = yard(), Rotation.from_euler("z", 90, degrees=True).as_matrix()
+@pytest.mark.parametrize("pitch", [0, 32])  # which makes them look upwards
+def test_the_ground_is_found_in_photos_that_lie_on_their_side(pitch):
+    asset, roll = yard(), Rotation.from_euler("XZ", [pitch, 90], degrees=True).as_matrix()
     cameras = list(asset.cameras.values())
     for camera in cameras:
         camera.world_from_camera[:3, :3] @= roll
-    normal = ground_normal(surface_points(asset.field, cameras), cameras, TILT[:, 0])
-    assert normal @ TILT[:, 2] > np.cos(np.radians(1))
+    assert replace(asset, up=TILT[:, 0]).levelled().up @ TILT[:, 2] > np.cos(np.radians(1))
 
 
 def test_a_ball_has_no_ground():
-    assert ground_normal(surface_points(Ball(), CAMERAS), CAMERAS, UP) is None
+    assert asset_of(Ball(), CAMERAS).levelled().ground is None
+
+
+def test_a_desk_is_found_by_its_pattern_though_its_plain_middle_is_a_slanted_hill():
+    x, y = np.mgrid[-0.7:0.7:57j, -0.7:0.7:57j].reshape(2, -1)
+    inwards = 0.5 - np.maximum(abs(x), abs(y))
+    places = np.stack([x, y, 0.4 * inwards.clip(0) * (1 + x) - 0.1], 1)
+    is_black = (inwards < 0) & (np.sin(25 * x) * np.sin(25 * y) > 0)
+    field = blobs((places[is_black], 0.015, [0.0] * 3), (places[~is_black], 0.015, [0.7] * 3))
+    field.gaussians.log_scales[:, 2] = -7
+    guess = Rotation.from_euler("x", 6, degrees=True).apply(UP)
+    ground = asset_of(field, ring(8, height=1, size=96), up=guess).levelled().ground
+    assert ground.normal @ UP > np.cos(np.radians(0.5)) and ground.level == pytest.approx(-0.1, abs=0.01)
 
 
 def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path):
