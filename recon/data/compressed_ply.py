@@ -11,19 +11,19 @@ RANGES = [f"{end}_{kind}{axis}" for end in ("min", "max") for kind in ("", "scal
 Columns = dict[str, np.ndarray]
 
 
-def decompressed(vertices: Columns, chunks: Columns, harmonics: Columns) -> Columns:
-    """The columns of a plain splat PLY. Raises `ValueError` for a file that lacks a part."""
+def decompressed(vertices: Columns, chunks: Columns, harmonics: Columns, first: int) -> Columns:
+    """The columns of a plain splat PLY, for rows from the `first`. Raises `ValueError` if a part lacks."""
     colored = [f"{end}_{channel}" for end in ("min", "max") for channel in "rgb"] if "min_r" in chunks else []
     missing = [name for name in WORDS if name not in vertices or vertices[name].dtype != np.uint32]
     if missing := missing + [name for name in RANGES + colored if name not in chunks]:
         raise ValueError(f"it is compressed but lacks {missing[0]}")
     count = len(vertices[WORDS[0]])
-    if len(chunks[RANGES[0]]) * CHUNK < count or any(len(column) != count for column in harmonics.values()):
-        raise ValueError(f"its chunks or harmonics do not fit its {count:,} vertices")
+    owners = np.arange(first, first + count) // CHUNK
+    if (owners >= len(chunks[RANGES[0]])).any() or any(len(column) != count for column in harmonics.values()):
+        raise ValueError("its chunks or harmonics do not fit its vertices")
 
     def within(shares: np.ndarray, names: list[str]) -> np.ndarray:
         low, high = (np.column_stack([chunks[f"{end}_{name}"] for name in names]) for end in ("min", "max"))
-        owners = np.arange(count) // CHUNK
         return low[owners] + shares * (high.astype(np.float64) - low)[owners]
 
     position, scale = (bit_fields(vertices[name], 11, 10, 11) / [2047, 1023, 2047] for name in WORDS[:2])

@@ -55,7 +55,8 @@ def staging(folder: Path, output: Path | None = None, earlier: Iterable[Path] = 
 
 
 def _move_files(source: Path, target: Path, earlier: Iterable[Path]) -> None:
-    moves = {path: target / path.relative_to(source) for path in source.rglob("*") if path.is_file()}
+    paths = sorted(source.rglob("*"), key=lambda path: -len(path.parts))  # an index after what it lists
+    moves = {path: target / path.relative_to(source) for path in paths if path.is_file()}
     for path, destination in moves.items():
         with path.open("r+b") as file:
             os.fsync(file.fileno())  # some file systems report a full disk only now

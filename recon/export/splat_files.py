@@ -11,16 +11,19 @@ import torch
 from recon.data.ply import unit_vector
 from recon.data.scene import Similarity
 from recon.data.splats import is_splat_file, read_splats
+from recon.data.splats.streamed_sog import INDEX
 from recon.data.splats.unpacking import SplatFile
 from recon.errors import InputError
 from recon.export.files import refuse_folder
+from recon.export.gltf import write_splat_glb
 from recon.export.importance import Importance
 from recon.export.sog import encode_sog, write_sog
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
+from recon.export.streamed_sog import write_streamed_sog
 from recon.points import Gaussians, PointField
 from recon.points.gaussians import float32_holds
 
-SUFFIXES = (".ply", ".spz", ".sog", ".splat")
+SUFFIXES = (".ply", ".spz", ".sog", ".splat", ".glb")
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +44,8 @@ def save_splats(gaussians: Gaussians, path: str | Path) -> None:
     """Writes the format of the suffix. A file at `path` is replaced, but only by a complete one."""
     path = Path(path).expanduser()
     refuse_folder(path)
-    if (suffix := path.suffix.lower()) not in SUFFIXES:
-        raise InputError(f"{path} must end in {' or '.join(SUFFIXES)}.")
+    if (suffix := path.suffix.lower()) not in SUFFIXES and path.name != INDEX:
+        raise InputError(f"{path} must end in {' or '.join(SUFFIXES)}, or be named {INDEX}.")
     gaussians = gaussians.map(lambda tensor: tensor.detach().cpu())
     _refuse_unreadable(gaussians, path)
     up = None if gaussians.up is None else unit_vector(gaussians.up)
@@ -54,7 +57,9 @@ def save_splats(gaussians: Gaussians, path: str | Path) -> None:
         )
     gaussians = gaussians.to(torch.float64 if is_far_out else torch.float32)
     field, frame = PointField(gaussians, antialiased=gaussians.antialiased), Similarity()
-    if suffix in (".spz", ".sog"):  # they quantise, in steps that follow the scene's size
+    if suffix in (".spz", ".sog", ".json") or (
+        suffix == ".glb" and is_far_out
+    ):  # they need the scene's frame
         frame = framing_transform(gaussians.means.double().numpy())
         field = PointField(_normalised(gaussians, frame), antialiased=gaussians.antialiased)
     match suffix:
@@ -68,6 +73,10 @@ def save_splats(gaussians: Gaussians, path: str | Path) -> None:
             write_spz(field, frame, path)
         case ".sog":
             write_sog(encode_sog(field, frame, Importance.without_views(field.gaussians), up), frame, path)
+        case ".glb":
+            write_splat_glb(field, frame, path, up)
+        case ".json":
+            write_streamed_sog(field, frame, Importance.without_views(field.gaussians), up, path)
 
 
 def _refuse_unreadable(gaussians: Gaussians, path: Path) -> None:

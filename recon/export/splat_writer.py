@@ -4,8 +4,9 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,9 +17,11 @@ from recon.data.packing import HARMONICS
 from recon.data.splats import read_splats
 from recon.errors import InputError
 from recon.export.asset import Asset
+from recon.export.gltf import write_splat_glb
 from recon.export.importance import USUAL_VIEWS, Importance
-from recon.export.sog import encode_sog, write_sog
+from recon.export.sog import Sog, encode_sog, recolored, write_sog
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
+from recon.export.streamed_sog import write_streamed_sog
 from recon.export.web_page import write_web_page
 from recon.points import Gaussians, PointField
 
@@ -44,6 +47,8 @@ QUALITIES = {
     ".sog": [Quality(3, 1), Quality(3), Quality(3, -1), Quality(0)],
     ".splat": [Quality(0)],
     ".html": [Quality(3, 1), Quality(3), Quality(3, -1), Quality(0)],
+    ".glb": [Quality(3), Quality(2), Quality(1), Quality(0)],
+    ".json": [Quality(3)],  # the index of a streamed SOG
 }
 PALETTE_FACTORS = {-1: 0.25, 0: 1, 1: 8}
 
@@ -90,32 +95,42 @@ class SplatWriter:
     def _importance(self) -> Importance:
         return Importance.of(self._field, self._asset.viewpoints(USUAL_VIEWS), self._asset.background)
 
-    def _reduced(self, count: int, quality: Quality) -> tuple[PointField, Importance]:
-        rows = self._importance.most_needed(count)
-        gaussians = self._field.gaussians.map(lambda tensor: tensor[rows])
-        importance = self._importance.map(lambda tensor: tensor[rows])
-        kept = torch.arange(15, device=rows.device) < HARMONICS[quality.degree]
-        gaussians = importance.with_harmonics(gaussians, gaussians.sh_rest * kept)
-        return PointField(gaussians, antialiased=self._field.antialiased), importance
+    def _most_needed(self, count: int) -> tuple[PointField, Importance]:
+        if count == self._field.primitives:
+            return self._field, self._importance
+        take = itemgetter(self._importance.most_needed(count))
+        gaussians = self._field.gaussians.map(take)
+        return PointField(gaussians, antialiased=self._field.antialiased), self._importance.map(take)
+
+    def _reduced(self, count: int, degree: int) -> PointField:
+        """Its base colours make up for the harmonics past that degree, which the writer must leave out."""
+        if count == self._field.primitives and degree == 3:
+            return self._field
+        field, importance = self._most_needed(count)
+        kept = field.gaussians.sh_rest[..., : HARMONICS[degree]]
+        return replace(field, gaussians=recolored(field.gaussians, importance, kept.__getitem__))
+
+    def _sog(self, count: int, quality: Quality) -> Sog:
+        (field, importance), factor = self._most_needed(count), PALETTE_FACTORS[quality.fineness]
+        return encode_sog(field, self._asset.transform, importance, self._asset.up, factor, quality.degree)
 
     def _write(self, path: Path, count: int, quality: Quality) -> None:
-        asset, field, transform = self._asset, self._field, self._asset.transform
-        has_palette = path.suffix.lower() in (".sog", ".html")
-        if count < field.primitives or quality.degree < 3 or has_palette:
-            field, importance = self._reduced(count, quality)
-        if has_palette:
-            sog = encode_sog(field, transform, importance, asset.up, PALETTE_FACTORS[quality.fineness])
+        transform, up, degree = self._asset.transform, self._asset.up, quality.degree
         match path.suffix.lower():
             case ".ply":
-                write_splat_ply(field, transform, path, asset.up, quality.degree)
+                write_splat_ply(self._reduced(count, degree), transform, path, up, degree)
+            case ".glb":
+                write_splat_glb(self._reduced(count, degree), transform, path, up, degree)
             case ".spz":
-                write_spz(field, transform, path, quality.degree, coarse=quality.fineness < 0)
-            case ".sog":
-                write_sog(sog, transform, path)
+                write_spz(self._reduced(count, degree), transform, path, degree, coarse=quality.fineness < 0)
             case ".splat":
-                write_dot_splat(field, transform, path)
+                write_dot_splat(self._reduced(count, degree), transform, path)
+            case ".sog":
+                write_sog(self._sog(count, quality), transform, path)
             case ".html":
-                write_web_page(sog, asset, path)
+                write_web_page(self._sog(count, quality), self._asset, path)
+            case ".json":
+                write_streamed_sog(self._field, transform, self._importance, up, path)
 
     def _fill(self, path: Path, quality: Quality, most_bytes: int) -> int:
         """Leaves at `path` about as many Gaussians as fit, and returns their number, which may be 0."""

@@ -17,7 +17,7 @@ from recon.training.folder import RESULTS
 from tests.export.helpers import TILT, likeness, random_splats, ring
 
 SPLATS = random_splats().gaussians
-SUFFIXES = [".ply", ".spz", ".sog", ".splat"]
+SUFFIXES = [".ply", ".spz", ".sog", ".splat", ".glb"]
 SURVEY = np.array([412_000.0, 5_400_000.0, 300.0])
 
 
@@ -133,7 +133,7 @@ def test_the_wrong_kind_of_path_is_named(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
         load_splats(tmp_path)
     with pytest.raises(InputError, match=r"must end in \.ply"):
-        save_splats(SPLATS, tmp_path / "a.glb")
+        save_splats(SPLATS, tmp_path / "a.obj")
 
 
 def test_the_example_puts_one_scene_in_the_place_of_an_object(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ from recon.data.distorted import Size
 from recon.data.files import PHOTO_SUFFIXES, entries, folded, photo_folders, photos_in, portable
 from recon.data.orientation import QUARTER_TURNS, turned
 from recon.data.photos import read_header, read_orientation, same_shape
-from recon.data.ply import finite_points
+from recon.data.pieces import joined
 from recon.data.scene import Points
 from recon.errors import InputError
 
@@ -243,7 +243,7 @@ class Cloud:
         table = torch.from_numpy(np.hstack([_triples(positions, "position"), _triples(colors, "colour")]))
         table = table.where(table.abs() < 1e30, torch.nan)
         points = Points(table[:, :3].contiguous(), (table[:, 3:] / 255).clamp(0, 1).float())
-        points = finite_points(points, source) if len(points) else points
+        points = joined([points], len(points), source)
         tracks = [set(track) for track in compress(tracks, table.isfinite().all(1).tolist())]
         self._rows = defaultdict(list)
         for row, track in enumerate(tracks):

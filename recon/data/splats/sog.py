@@ -7,20 +7,23 @@ Version 3 has other codes for rotations and opacities, and a longer palette.
 import io
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat
 from scipy.spatial.transform import Rotation
 
 from recon.data import limits
 from recon.data.packing import HARMONICS, byte_logits, whole_quaternions
+from recon.data.pieces import joined, slices
+from recon.data.place import read_place
 from recon.data.ply import unit_vector
-from recon.data.splats.unpacking import SplatFile, splat_points
+from recon.data.scene import Points
+from recon.data.splats.unpacking import SplatFile, parsed, splat_points
 
 META = "meta.json"
 PALETTE_ROW = 64  # entries in a row of the harmonics' palette
@@ -55,14 +58,26 @@ class _TwoImages(_Part):
 
 
 class _Asset(BaseModel):
-    up: list[FiniteFloat] = []  # recon's own addition
+    """recon's own additions."""
+
+    up: list[FiniteFloat] = []
+    georeference: Any = None
 
 
-class _Meta(BaseModel):
-    version: Literal[1, 2, 3] = 1
-    count: int | None = Field(None, ge=0)
+class About(BaseModel):
+    """What a SOG, or the index of a streamed one, says of the whole scene."""
+
     model: str = "default"
     asset: _Asset = _Asset()
+
+    def file_of(self, points: Points) -> SplatFile:
+        up, place = unit_vector(self.asset.up), read_place(self.asset.georeference)
+        return SplatFile(points, self.model == "antialiased", up, place=place)
+
+
+class _Meta(About):
+    version: Literal[1, 2, 3] = 1
+    count: int | None = Field(None, ge=0)
     means: _TwoImages
     scales: _Part
     quats: _Part
@@ -72,6 +87,12 @@ class _Meta(BaseModel):
 
 def read_sog(path: Path) -> SplatFile:
     """`path` is the bundle, or the meta.json of a folder."""
+    about, count, pieces = sog_pieces(path)
+    return about.file_of(joined(pieces, count, path))
+
+
+def sog_pieces(path: Path) -> tuple[About, int, Iterator[Points]]:
+    """With the number of Gaussians in them."""
     if path.suffix.lower() == ".json":
         return _decode(partial(_load_file, path.parent), path.name, path)
     with zipfile.ZipFile(path) as archive:
@@ -118,16 +139,8 @@ def _pixels(data: bytes, name: str, most: int) -> np.ndarray:
     raise ValueError(f"{name!r} is far larger than the Gaussians that {META} declares")
 
 
-def _meta(data: bytes) -> _Meta:
-    try:
-        return _Meta.model_validate_json(data.decode("utf-8-sig"))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise ValueError(": ".join([META, *map(str, problem["loc"][:2]), problem["msg"]])) from None
-
-
-def _decode(load: Load, meta_name: str, path: Path) -> SplatFile:
-    meta = _meta(load(meta_name, limits.MAX_HEADER_BYTES))
+def _decode(load: Load, meta_name: str, path: Path) -> tuple[About, int, Iterator[Points]]:
+    meta = parsed(_Meta, load(meta_name, limits.MAX_HEADER_BYTES), META)
     count = next(iter(meta.means.shape), None) if meta.count is None else meta.count
     if count is None:
         raise ValueError(f"{META} gives no count")
@@ -143,26 +156,31 @@ def _decode(load: Load, meta_name: str, path: Path) -> SplatFile:
             raise ValueError(f"{name!r} has fewer pixels than the {count:,} Gaussians that {META} declares")
         return found
 
-    low, high, scales, rotations, colors = map(rows, names)
-    squeezed = meta.means.spread((low[:, :3] + 256.0 * high[:, :3]) / 65535)
-    base, rest = meta.sh0.values(colors if meta.version == 1 else colors[:, :3]), None
+    images, palette = list(map(rows, names)), np.zeros((1, 3, 0), np.float32)
+    labels = np.zeros(count, np.uint32)
     if meta.shN:
         name, most_entries = meta.shN.files[0], MOST_PALETTE * HARMONICS[-1]
         palette = _palette(meta.shN, _pixels(load(name, 5 * most_entries), name, most_entries))
-        labels = rows(meta.shN.files[1])[:, :3] @ np.array([1, 2**8, 2**16 * (meta.version == 3)])
+        labels = rows(meta.shN.files[1]).view("<u4")[:, 0] % 2 ** (24 if meta.version == 3 else 16)
         if labels.max(initial=0) >= len(palette):
             raise ValueError(f"{meta.shN.files[1]!r} points past the end of the palette")
-        rest = palette[labels]
+    pieces = (_points(meta, [each[part] for each in images], palette[labels[part]]) for part in slices(count))
+    return meta, count, pieces
+
+
+def _points(meta: _Meta, pixels: list[np.ndarray], sh_rest: np.ndarray) -> Points:
+    low, high, scales, rotations, colors = pixels
+    squeezed = meta.means.spread((low[:, :3] + 256.0 * high[:, :3]) / 65535)
+    base = meta.sh0.values(colors if meta.version == 1 else colors[:, :3])
     opacities = 255 * (colors[:, 3] / 204) ** 2 if meta.version == 3 else colors[:, 3]
-    points = splat_points(
+    return splat_points(
         np.sign(squeezed) * np.expm1(np.abs(squeezed)),
         meta.scales.values(scales[:, :3]),
         _wxyz(rotations, meta),
         base[:, 3] if meta.version == 1 else byte_logits(opacities),
         base[:, :3],
-        rest,
+        sh_rest,
     )
-    return SplatFile(points, meta.model == "antialiased", unit_vector(meta.asset.up))
 
 
 def _wxyz(pixels: np.ndarray, meta: _Meta) -> np.ndarray:

@@ -11,6 +11,8 @@ import numpy as np
 
 from recon.data import limits
 from recon.data.packing import HARMONICS, bit_fields, byte_logits, whole_quaternions
+from recon.data.pieces import joined, slices
+from recon.data.scene import Points
 from recon.data.splats.unpacking import SplatFile, splat_points
 
 MAGIC, HEADER = b"NGSP", struct.Struct("<4sIIBBBB")
@@ -33,10 +35,19 @@ class _Header(NamedTuple):
     flags: int
     streams: int
 
+    def row_sizes(self) -> tuple[int, ...]:
+        """Of a position, an opacity, a colour, scales, a rotation and harmonics."""
+        return (
+            6 if self.version == 1 else 9,
+            1,
+            3,
+            3,
+            3 if self.version < 3 else 4,
+            3 * HARMONICS[self.degree],
+        )
+
     def column_sizes(self) -> list[int]:
-        """Of positions, opacities, colours, scales, rotations and harmonics."""
-        row = 6 if self.version == 1 else 9, 1, 3, 3, 3 if self.version < 3 else 4, 3 * HARMONICS[self.degree]
-        return [self.splats * size for size in row]
+        return [self.splats * size for size in self.row_sizes()]
 
 
 def mirror_signs(axes: int = RIGHT_UP_BACK) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -57,10 +68,18 @@ def read_spz(path: Path) -> SplatFile:
     axes = _axes(extensions) if header.flags & HAS_EXTENSIONS else RIGHT_UP_BACK
     if header.degree > 3:
         log.warning("%s has harmonics of degree %d. Those past 3 are left out.", path, header.degree)
-    places, opacities, colors, scales, rotations, harmonics = (np.frombuffer(c, np.uint8) for c in columns)
+    pieces = (_points(columns, rows, header, axes) for rows in slices(header.splats))
+    return SplatFile(joined(pieces, header.splats, path), bool(header.flags & ANTIALIASED))
+
+
+def _points(columns: list[bytes], rows: slice, header: _Header, axes: int) -> Points:
+    places, opacities, colors, scales, rotations, harmonics = (
+        np.frombuffer(column, np.uint8)[rows.start * size : rows.stop * size]
+        for column, size in zip(columns, header.row_sizes(), strict=True)
+    )
     position_signs, rotation_signs, harmonic_signs = mirror_signs(axes)
-    rest = harmonics.reshape(header.splats, HARMONICS[header.degree], 3)[:, :15].transpose(0, 2, 1)
-    points = splat_points(
+    rest = harmonics.reshape(len(opacities), HARMONICS[header.degree], 3)[:, :15].transpose(0, 2, 1)
+    return splat_points(
         _positions(places, header) * position_signs,
         scales.reshape(-1, 3) / 16 - 10,
         np.roll(_xyzw(rotations, header.version), 1, axis=1) * rotation_signs,
@@ -68,7 +87,6 @@ def read_spz(path: Path) -> SplatFile:
         (colors.reshape(-1, 3) / 255 - 0.5) / COLOR_SCALE,
         (rest / np.float32(128) - 1) * harmonic_signs[: rest.shape[2]],
     )
-    return SplatFile(points, bool(header.flags & ANTIALIASED))
 
 
 def _exactly(stream: IO[bytes] | io.BufferedIOBase, size: int) -> bytes:

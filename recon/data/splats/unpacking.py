@@ -1,12 +1,17 @@
 """What the readers of the packed formats share."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
+from pydantic import BaseModel, ValidationError
 
 from recon.data.packing import SH_DC
+from recon.data.place import Place
 from recon.data.scene import Points
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,16 @@ class SplatFile:
     antialiased: bool = False
     up: np.ndarray | None = None  # a unit vector, if the file records one
     by_nerfstudio: bool = False  # which turns and scales a capture before it trains
+    place: Place | None = None
+
+
+def parsed(model: type[Model], data: bytes, name: str) -> Model:
+    """From JSON. Raises `ValueError` with its first fault."""
+    try:
+        return model.model_validate_json(data.decode("utf-8-sig"))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise ValueError(": ".join([name, *map(str, problem["loc"][:2]), problem["msg"]])) from None
 
 
 def splat_points(
