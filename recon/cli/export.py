@@ -1,6 +1,7 @@
 """Export splats, a coloured point cloud or a textured mesh, in the input's coordinates.
 
   splats   .ply .spz .sog .splat, or .html, a page that opens in any browser
+           FOLDER/lod-meta.json, streamed in levels of detail, or .glb with --as splats
   cloud    .ply .glb
   mesh     .glb .obj with a texture, .ply with coloured points, or .stl, closed for printing
 
@@ -109,4 +110,5 @@ def run(args: argparse.Namespace) -> None:
     if kind == "mesh" and source.run and not source.run.settings.train.geometry:
         log.info("For a truer surface, at a little PSNR, train with --set train.geometry=true.")
     megabytes = sum(file.stat().st_size for file in files) / 1e6
-    print(f"Wrote {', '.join(map(str, files))}: {content}, {megabytes:.2f} MB")
+    named = [file for file in files if file.parent == output.parent]  # a streamed SOG has hundreds below
+    print(f"Wrote {', '.join(map(str, named))}: {content}, {megabytes:.2f} MB")

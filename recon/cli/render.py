@@ -5,6 +5,7 @@ examples:
   recon render runs/demo-points --path cameras --channels color depth --output tour.mp4
   recon render runs/demo-points --subject --clean --elevation 30 --seconds 10
   recon render runs/demo-points --path camera_path.json --output frames
+  recon render runs/flight --orthophoto --output map.tif
 """
 
 import argparse
@@ -19,6 +20,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from tqdm import tqdm
 
+from recon.cli.orthophoto import add_orthophoto_options, render_orthophoto, wants_orthophoto
 from recon.cli.source import (
     COORDINATE,
     HELP,
@@ -107,6 +109,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: as trained, or the path file's",
     )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
+    add_orthophoto_options(parser)
     add_selection_options(parser)
     add_source_options(parser)
 
@@ -114,6 +117,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @advice_on_memory(TOO_LARGE)
 def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
+    if wants_orthophoto(args):
+        return render_orthophoto(source, args)
     cameras, fps = _cameras(source, args)  # before the work, so that a mistake shows at once
     output: Path = args.output or source.default_output(f"renders/{Path(args.path).stem}.mp4")
     is_video = output.suffix.lower() == ".mp4"

@@ -12,8 +12,10 @@ import torch
 
 from recon.data import Camera, Points, Scene, SceneSettings, Similarity, load_scene
 from recon.data.limits import FEWER_SPLATS
+from recon.data.place import placed
 from recon.data.splats import is_splat_file
 from recon.data.splats.sog import META
+from recon.data.splats.streamed_sog import INDEX
 from recon.errors import InputError
 from recon.export.asset import AXES, BACKGROUNDS, Asset
 from recon.export.fusion import COARSEST, FINEST, RESOLUTION
@@ -26,7 +28,7 @@ from recon.training.exporting import find_photos
 from recon.training.out_of_memory import advice_on_memory
 from recon.training.run import Run, load_run
 
-HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat)"
+HELP = "a run folder, one of its checkpoints, or a splat file (.ply, .spz, .sog or its folder, .splat, .glb)"
 TOO_LARGE = f"recon ran out of memory with this model. {FEWER_SPLATS}"  # where no option can help
 SMALL_MODEL = 100_000  # primitives, which take less than Python and torch do
 LONGEST_UNIT = 3000  # in sizes of the typical Gaussian
@@ -146,7 +148,7 @@ def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Pa
     else:
         whole = framing_transform(file.points.positions.numpy())
         distance = _units_across(file.points, whole)
-        transform = Similarity(whole.centre, whole.scale * distance)
+        transform = placed(Similarity(whole.centre, whole.scale * distance), file.place)
         up = AXES["-y"] if file.up is None else file.up
     to_input = np.eye(4)
     if dataparser_transforms:
@@ -158,7 +160,7 @@ def _open_splats(path: Path, args: argparse.Namespace, dataparser_transforms: Pa
         )
     gaussians, device = _normalised(file.points, to_input, transform), pick_device(args.device)
     return Source(
-        title=path.resolve().parent.name if path.name == META else Path(os.path.abspath(path)).stem,
+        title=path.resolve().parent.name if path.name in (META, INDEX) else Path(os.path.abspath(path)).stem,
         field=PointField(
             gaussians.map(lambda tensor: tensor.to(device).contiguous()), antialiased=file.antialiased
         ),

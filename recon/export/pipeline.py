@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from recon.data.place import placed_like
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.asset import Asset
@@ -52,7 +53,7 @@ class Request:
         """A PLY goes to any viewer, so it is converted, if there are cameras to say for which size."""
         if self.antialiased is not None:
             return self.antialiased
-        return {".splat": False, ".ply": not asset.cameras}.get(path.suffix.lower(), True)
+        return {".splat": False, ".glb": False, ".ply": not asset.cameras}.get(path.suffix.lower(), True)
 
     def has_texture(self, path: Path) -> bool:
         return self.kind == "mesh" and self.texture_side is not None and path.suffix.lower() in TEXTURED
@@ -100,7 +101,9 @@ def _placement(asset: Asset, request: Request, y_sign: int) -> tuple[np.ndarray,
     back = turn.T / (scale if request.normalised else 1)
     rows = [[float(f"{value:.7g}") for value in row] for row in back]
     log.info("input = %s @ exported + %s", rows, centre)
-    return turn, Similarity(scale=1 if request.normalised else scale)
+    return turn, Similarity() if request.normalised else placed_like(
+        Similarity(scale=scale), turn, asset.transform
+    )
 
 
 def _write_splats(asset: Asset, request: Request, path: Path) -> Exported:

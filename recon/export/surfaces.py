@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from recon.data.place import place_comments, place_entry, place_of
 from recon.data.scene import Similarity
 from recon.export.files import replacing, staging
 from recon.export.splats import FINE_STEP, float32_step, warn_if_coarse
@@ -46,7 +47,12 @@ def write_ply(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
     vertices["point"] = transform.to_input(surface.points)
     vertices["normal"] = surface.normals
     vertices["color"] = (255 * surface.colors).round()
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        *(f"comment {text}" for text in place_comments(transform)),
+    ]
+    header.append(f"element vertex {len(vertices)}")
     for type_name, names in [(kind, "x y z"), ("float", "nx ny nz"), ("uchar", "red green blue")]:
         header += [f"property {type_name} {name}" for name in names.split()]
     body = vertices.tobytes()
@@ -88,6 +94,7 @@ def write_glb(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
             {"doubleSided": True, "pbrMetallicRoughness": shading, "extensions": {UNLIT: {}}}
         ]
         tree["extensionsUsed"], tree["asset"]["generator"] = [UNLIT], "recon"
+        tree["asset"] |= {"extras": place_entry(place)} if (place := place_of(transform)) else {}
 
     scene = trimesh.Scene()
     scene.add_geometry(mesh, transform=trimesh.transformations.translation_matrix(transform.centre))
@@ -123,6 +130,7 @@ def write_obj(surface: ColoredMesh, transform: Similarity, path: Path) -> None:
     text, companions = trimesh.exchange.obj.export_obj(
         mesh, include_normals=True, return_texture=True, digits=digits, mtl_name=library.name, header=None
     )
+    text = "".join(f"# {comment}\n" for comment in place_comments(transform)) + text
     with staging(path.parent, path) as folder:
         for name, content in (companions | {path.name: text.encode()}).items():
             (folder / name).write_bytes(content)

@@ -25,6 +25,7 @@ from recon.export.pipeline import (
     write_export,
 )
 from recon.export.selection import FARTHEST, Selection
+from recon.export.streamed_sog import check_streamed_output, streamed_files
 from recon.export.surfaces import obj_companions
 from recon.section import Section
 from recon.training.metrics import psnr, render_against_photo
@@ -112,6 +113,8 @@ def export(asset: Asset, path: Path, options: ExportOptions, photos: PhotoLoader
     request = options.request(asset, path)
     is_textured = request.has_texture(path)
     files = [path, *(obj_companions(path) if path.suffix.lower() == ".obj" and is_textured else [])]
+    if is_streamed := path.suffix.lower() == ".json":
+        check_streamed_output(path, options.max_mb is not None, options.overwrite)
     for file in files:
         refuse_folder(file)
         if not options.overwrite:
@@ -122,7 +125,7 @@ def export(asset: Asset, path: Path, options: ExportOptions, photos: PhotoLoader
         exported = write_export(asset, request, path, _texture_photos(asset, photos) if is_textured else None)
     if exported.fields:
         _log_cost(asset, exported, if_sound(photos))
-    return files, exported.content
+    return files + (streamed_files(path) if is_streamed else []), exported.content
 
 
 def find_photos(
