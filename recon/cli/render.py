@@ -38,7 +38,7 @@ from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, staging
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, transforms_json
 from recon.export.ownership import begins_with
-from recon.export.paths import Tour
+from recon.export.paths import Tour, is_route, retimed
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.export.selection import Selection, selected
 from recon.export.video import write_video
@@ -48,6 +48,7 @@ from recon.training.out_of_memory import advice_on_memory
 CHANNELS = ("color", "depth", "alpha", "normals")
 FPS = 30.0
 ORBIT_SECONDS = 6
+ORBIT_FLAGS = ("centre", "radius", "elevation")
 MOST_FRAMES = 99_999
 FRAME_SIGNATURE = rb"\x89PNG.{33}tEXtSoftware\0recon render"
 
@@ -64,9 +65,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--path",
-        default="orbit",
         metavar="orbit|cameras|FILE",
-        help="an orbit (the default), a tour of the training cameras, or a camera-path file",
+        help="an orbit, a tour of the training cameras, or a camera-path file "
+        "(default: the tour for a walk or a flight, and else the orbit)",
     )
     parser.add_argument(
         "--dataparser-transforms",
@@ -119,6 +120,7 @@ def run(args: argparse.Namespace) -> None:
     source = open_source(args.source, args)
     if wants_orthophoto(args):
         return render_orthophoto(source, args)
+    args.path = args.path or _usual_path(source, args)
     cameras, fps = _cameras(source, args)  # before the work, so that a mistake shows at once
     output: Path = args.output or source.default_output(f"renders/{Path(args.path).stem}.mp4")
     is_video = output.suffix.lower() == ".mp4"
@@ -138,9 +140,14 @@ def run(args: argparse.Namespace) -> None:
     print(f"Wrote {output}: {len(cameras)} frames of {cameras[0].width} × {cameras[0].height}")
 
 
+def _usual_path(source: Source, args: argparse.Namespace) -> str:
+    has_a_middle = args.subject or args.bounds or any(getattr(args, flag) is not None for flag in ORBIT_FLAGS)
+    return "cameras" if is_route(list(source.cameras.values())) and not has_a_middle else "orbit"
+
+
 def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
     """The path in the normalised frame, and its frame rate."""
-    for flag in ("centre", "radius", "elevation"):
+    for flag in ORBIT_FLAGS:
         if args.path != "orbit" and getattr(args, flag) is not None:
             raise InputError(f"--{flag} shapes an orbit. Leave it or --path out.")
     if args.path not in ("orbit", "cameras"):
@@ -149,37 +156,39 @@ def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], fl
         raise InputError("--dataparser-transforms goes with a camera-path file. Give one with --path.")
     trained, fps = list(source.cameras.values()), args.fps or FPS
     framing = source.framing().sized(*args.size) if args.size else source.framing()
+    frames = _chosen_frames(args, fps)
+    if args.path == "orbit":
+        centre = args.centre and source.transform.to_normalised(np.array(args.centre))
+        radius = args.radius and args.radius * source.transform.scale
+        return source.orbit(
+            framing, frames or max(1, round(ORBIT_SECONDS * fps)), centre, radius, args.elevation
+        ), fps
+    if not trained:
+        raise InputError(f"{source.path} has no cameras. Name its capture with --scene, or use --path orbit.")
+    tour = Tour.of_capture(trained, source.up)
+    return tour.cameras(framing, frames or max(2, round(tour.seconds * fps))), fps
+
+
+def _chosen_frames(args: argparse.Namespace, fps: float) -> int | None:
     frames = args.frames or (args.seconds and max(1, round(args.seconds * fps)))
     if frames and frames > MOST_FRAMES:
         raise InputError(
             f"--seconds {args.seconds:g} makes {frames:,} frames, and the limit is {MOST_FRAMES:,}."
         )
-    if args.path == "orbit":
-        centre = args.centre and source.transform.to_normalised(np.array(args.centre))
-        radius = args.radius and args.radius * source.transform.scale
-        return source.orbit(
-            framing, frames or round(ORBIT_SECONDS * fps), centre, radius, args.elevation
-        ), fps
-    if not trained:
-        raise InputError(f"{source.path} has no cameras. Name its capture with --scene, or use --path orbit.")
-    tour = Tour.of_capture(trained)
-    return tour.cameras(framing, frames or max(2, round(tour.seconds * fps))), fps
+    return frames
 
 
 def _cameras_from_file(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
     path, input_from_path = user_path(args.path), np.eye(4)
     if not path.exists():
         raise InputError(f"--path {path} does not exist. Give orbit, cameras or a camera-path file.")
-    if args.frames or args.seconds:
-        raise InputError(
-            f"{path} sets its own frames. Leave {'--frames' if args.frames else '--seconds'} out."
-        )
     if args.dataparser_transforms:
         input_from_path = input_from_nerfstudio(
             args.dataparser_transforms, transforms_json(source.scene_settings)
         )
     cameras, fps = read_camera_path(path, input_from_path, args.size)
-    return list(map(source.transform.to_normalised, cameras)), args.fps or fps or FPS
+    cameras, fps = list(map(source.transform.to_normalised, cameras)), args.fps or fps or FPS
+    return retimed(cameras, source.up, _chosen_frames(args, fps) or len(cameras)), fps
 
 
 def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Iterator[Frame]:

@@ -2,9 +2,11 @@
 
 const ROW = 1024; // Gaussians in a row of their texture, at four texels each
 const scene = JSON.parse(document.getElementById("scene").textContent);
+const TRAVEL_KEYS = [["KeyD", "KeyA"], ["KeyW", "KeyS"], ["KeyE", "KeyQ"]]; // by their place on any keyboard
 const NEAR = scene.near;
 const canvas = document.querySelector("canvas");
 const note = document.getElementById("note");
+const button = document.querySelector("button");
 
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
 const cross = (a, b) => [0, 1, 2].map((i) => a[(i + 1) % 3] * b[(i + 2) % 3] - a[(i + 2) % 3] * b[(i + 1) % 3]);
@@ -207,9 +209,10 @@ function renderer(gl, gaussians, palette) {
   };
 }
 
-/** A camera that circles a target and never rolls. Drags are in the page's pixels. */
-class Orbit {
+/** A camera that never rolls. It circles a target, or walks and turns on the spot. Drags are in the page's pixels. */
+class Rig {
   constructor() {
+    this.walks = scene.walks;
     this.reset();
   }
 
@@ -231,8 +234,16 @@ class Orbit {
   }
 
   turn(x, y) {
+    const { position } = this.camera;
     this.azimuth -= (Math.PI * x) / this.shortSide;
     this.elevation = clamp(this.elevation + (Math.PI * y) / this.shortSide, -Math.PI / 2, Math.PI / 2);
+    if (this.walks) this.target = sum([1, position], [this.distance, this.camera.forward]);
+  }
+
+  /** On the level, to the right and ahead, and straight up. */
+  travel(aside, ahead, rise) {
+    const { right } = this.camera;
+    this.target = sum([1, this.target], [aside, right], [ahead, cross(scene.up, right)], [rise, scene.up]);
   }
 
   slide(x, y, distance = this.distance) {
@@ -241,13 +252,31 @@ class Orbit {
   }
 
   approach(factor) {
-    this.distance = clamp(this.distance / factor, 2 * NEAR, 100);
+    if (this.walks) this.target = sum([1, this.target], [scene.pace * Math.log(factor), this.camera.forward]);
+    else this.distance = clamp(this.distance / factor, 2 * NEAR, 100);
   }
 }
 
-function listen(orbit, changed) {
-  const pointers = new Map();
-  let pinchedFrom;
+function explain(rig) {
+  const isTouched = matchMedia("(pointer: coarse)").matches;
+  const [byTouch, byMouse] = rig.walks
+    ? ["Drag to look around. Two fingers fly ahead and sideways.", "Drag to look around. W, A, S and D walk, and E, Q and scrolling fly."]
+    : ["Drag to turn. Two fingers zoom and move.", "Drag to turn, scroll to zoom, right-drag to move."];
+  Object.assign(note, { textContent: isTouched ? byTouch : byMouse, hidden: false });
+  Object.assign(button, { textContent: rig.walks ? "Orbit" : "Walk and fly", hidden: false });
+  canvas.focus();
+}
+
+/** Gives a function that moves the rig for as long as its keys have been held, and says whether any still is. */
+function listen(rig, changed) {
+  const pointers = new Map(), held = new Set();
+  let pinchedFrom, movedAt;
+  const stride = () => {
+    const now = performance.now(), length = (scene.pace * (now - movedAt)) / 1000;
+    movedAt = now;
+    if (held.size) rig.travel(...TRAVEL_KEYS.map(([more, less]) => length * (held.has(more) - held.has(less))));
+    return held.size > 0;
+  };
   const on = (name, handle) => {
     const listener = (event) => {
       if (handle(event) === false) return;
@@ -259,7 +288,7 @@ function listen(orbit, changed) {
   on("pointerdown", (event) => {
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, [event.clientX, event.clientY]);
-    pinchedFrom = orbit.distance;
+    pinchedFrom = rig.distance;
   });
   for (const name of ["pointerup", "pointercancel"]) on(name, (event) => pointers.delete(event.pointerId));
   on("pointermove", (event) => {
@@ -271,35 +300,48 @@ function listen(orbit, changed) {
     if (other) {
       const gap = (place) => Math.hypot(place[0] - other[0], place[1] - other[1], 1);
       // Slides are measured at the distance that the pinch began at, so that a plain pinch leaves none.
-      orbit.approach(gap(now) / gap(before));
-      orbit.slide(x / 2, y / 2, pinchedFrom);
-    } else if (event.buttons > 1 || event.shiftKey) orbit.slide(x, y);
-    else orbit.turn(x, y);
+      rig.approach(gap(now) / gap(before));
+      rig.slide(x / 2, y / 2, pinchedFrom);
+    } else if (event.buttons > 1 || event.shiftKey) rig.slide(x, y);
+    else rig.turn(x, y);
   });
   on("wheel", (event) => {
     event.preventDefault();
-    orbit.approach(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : event.ctrlKey ? 0.01 : 0.0015)));
+    rig.approach(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : event.ctrlKey ? 0.01 : 0.0015)));
   });
-  on("dblclick", () => orbit.reset());
+  on("dblclick", () => rig.reset());
   on("contextmenu", (event) => event.preventDefault());
-  on("keydown", ({ key }) => {
-    const step = orbit.shortSide / 30;
-    orbit.turn(step * ((key === "ArrowLeft") - (key === "ArrowRight")), step * ((key === "ArrowUp") - (key === "ArrowDown")));
-    orbit.approach(1.1 ** ((key === "+") - (key === "-")));
+  on("keydown", ({ key, code, ctrlKey, metaKey }) => {
+    if (ctrlKey || metaKey) return false; // the browser's own
+    stride();
+    if (TRAVEL_KEYS.flat().includes(code)) held.add(code);
+    const step = rig.shortSide / (rig.walks ? -30 : 30);
+    rig.turn(step * ((key === "ArrowLeft") - (key === "ArrowRight")), step * ((key === "ArrowUp") - (key === "ArrowDown")));
+    rig.approach(1.1 ** ((key === "+") - (key === "-")));
   });
+  on("keyup", ({ code }) => stride() && held.delete(code));
+  canvas.addEventListener("blur", () => held.clear());
+  button.addEventListener("click", () => {
+    rig.walks = !rig.walks;
+    explain(rig);
+  });
+  return stride;
 }
 
 try {
   const gl = canvas.getContext("webgl2", { alpha: false, antialias: false, depth: false });
   if (!gl) throw new Error("It needs a browser with WebGL 2 turned on.");
   const codes = await readCodes();
-  const gaussians = unpackGaussians(codes), palette = unpackPalette(codes), orbit = new Orbit();
+  const gaussians = unpackGaussians(codes), palette = unpackPalette(codes), rig = new Rig();
   let draw = renderer(gl, gaussians, palette), frame = 0;
   const redraw = () => {
     cancelAnimationFrame(frame);
-    frame = requestAnimationFrame(() => draw(orbit.camera));
+    frame = requestAnimationFrame(() => {
+      if (stride()) redraw();
+      draw(rig.camera);
+    });
   };
-  listen(orbit, redraw);
+  const stride = listen(rig, redraw);
   new ResizeObserver(redraw).observe(canvas);
   // A phone takes the GPU away from a tab in the background.
   canvas.addEventListener("webglcontextlost", (event) => event.preventDefault());
@@ -307,10 +349,7 @@ try {
     draw = renderer(gl, gaussians, palette);
     redraw();
   });
-  canvas.focus();
-  note.textContent = matchMedia("(pointer: coarse)").matches
-    ? "Drag to turn. Two fingers zoom and move."
-    : "Drag to turn, scroll to zoom, right-drag to move.";
+  explain(rig);
 } catch (error) {
   note.textContent = `This scene cannot be shown. ${error.message}`;
 }

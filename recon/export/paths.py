@@ -1,20 +1,25 @@
 """Camera paths in the normalised frame, where what the capture's cameras see is about 1 from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+from scipy.interpolate import CubicSpline, PchipInterpolator
 from scipy.spatial.distance import cdist
-from scipy.spatial.transform import Rotation, RotationSpline
+from scipy.spatial.transform import Rotation
 
 from recon.data.camera import Camera
-from recon.data.normalise import WIDE, is_wide
+from recon.data.normalise import WIDE, converge, is_wide
 from recon.data.scene import Similarity
 
 KEY_SPACING = 0.25  # in `_places`; cameras that are nearer than this to the last one would only add shake
 TOUR_SPEED = 0.9  # in `_places` a second: about 35° around the subject
+TOUR_SECONDS = 4, 300
+ROUTE_LENGTH = 1.0  # cameras that go farther than this, and look at no one thing, are on their way
+FACING = math.cos(math.radians(35))
+SAMPLES_A_LEG = 48  # by which a tour's length is measured
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,18 @@ def surrounding(up: np.ndarray, count: int = 60, distance: float = 1) -> list[Ca
 def is_one_sided(cameras: Sequence[Camera], up: np.ndarray) -> bool:
     forwards = np.array([camera.world_from_camera[:3, 2] for camera in cameras]).reshape(-1, 3)
     return bool(np.linalg.norm(_unit(forwards - np.outer(forwards @ up, up)).sum(0)) > 0.6 * len(cameras))
+
+
+def is_route(cameras: Sequence[Camera]) -> bool:
+    """Whether they are a walk or a flight through a place, and not views of one subject."""
+    if len(cameras) < 2:
+        return False
+    positions = np.array([camera.position for camera in cameras])
+    end = positions[np.linalg.norm(positions - positions[0], axis=1).argmax()]
+    length = np.linalg.norm(positions - end, axis=1).max()
+    return is_wide(cameras) or bool(
+        len(cameras) > 2 and length > ROUTE_LENGTH and not converge(list(cameras))
+    )
 
 
 def circle(
@@ -147,9 +164,10 @@ def _length(places: np.ndarray) -> float:
 
 
 def _short_route(places: np.ndarray) -> np.ndarray:
-    """From the first place to the nearest unvisited one each time, and then with crossings undone."""
+    """From an outermost place to the nearest unvisited one each time, and then with crossings undone."""
     distances = cdist(places, places)
-    route, left = np.zeros(len(places), int), np.arange(len(places)) > 0
+    route, left = np.full(len(places), distances[0].argmax()), np.ones(len(places), bool)
+    left[route[0]] = False
     for i in range(1, len(places)):
         route[i] = np.where(left, distances[route[i - 1]], np.inf).argmin()
         left[route[i]] = False
@@ -163,41 +181,97 @@ def _short_route(places: np.ndarray) -> np.ndarray:
     return route
 
 
-class Tour:
-    """A spline through some cameras, at a steady pace."""
+def _subject_distances(cameras: Sequence[Camera]) -> np.ndarray:
+    """How far ahead of each the origin lies, if that is what they look at, and else 0."""
+    positions, forwards = np.hsplit(_places(cameras), 2)
+    face_it = np.percentile(-(_unit(positions) * forwards).sum(1), 25) > FACING
+    return face_it * (-positions * forwards).sum(1).clip(0)
 
-    def __init__(self, keys: Sequence[Camera]) -> None:
+
+class _Motion:
+    """A camera that turns about a point ahead of it, and so goes around what it looks at, never through.
+
+    Its turn about `up` is taken apart from the rest, which keeps a level horizon level.
+    """
+
+    def __init__(
+        self,
+        keys: Sequence[Camera],
+        distances: np.ndarray,
+        up: np.ndarray,
+        knots: np.ndarray,
+        spline: Callable,
+    ) -> None:
+        poses = np.array([camera.world_from_camera for camera in keys])
+        rotations = Rotation.from_matrix(poses[:, :3, :3])
+        turns = (rotations[1:] * rotations[:-1].inv()).as_quat(canonical=True)
+        headings = np.cumsum([0, *2 * np.arctan2(turns[:, :3] @ up, turns[:, 3])])
+        tilts = (Rotation.from_rotvec(np.outer(-headings, up)) * rotations).as_quat()
+        tilts[1:] *= np.cumprod(np.copysign(1, (tilts[1:] * tilts[:-1]).sum(1)))[:, None]
+        targets = poses[:, :3, 3] + distances[:, None] * poses[:, :3, 2]
+        self._up, self._curve = up, spline(knots, np.column_stack([targets, headings, tilts]))
+        self._distance = PchipInterpolator(knots, distances)  # which never overshoots into the subject
+
+    def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Positions (N, 3) and rotations (N, 3, 3)."""
+        targets, headings, tilts = np.hsplit(self._curve(times), [3, 4])
+        rotations = (Rotation.from_rotvec(headings * self._up) * Rotation.from_quat(tilts)).as_matrix()
+        return targets - self._distance(times)[:, None] * rotations[:, :, 2], rotations
+
+
+def retimed(cameras: Sequence[Camera], up: np.ndarray, frames: int) -> list[Camera]:
+    """A path's pinhole frames as another number of frames, with its pauses, changes of pace and zooms."""
+    if len(cameras) in (1, frames):
+        return list(cameras) * (frames // len(cameras))
+    knots, times = np.arange(len(cameras)), np.linspace(0, len(cameras) - 1, frames)
+    motion = _Motion(cameras, _subject_distances(cameras), up, knots, PchipInterpolator)
+    angles = np.interp(times, knots, [Framing.like([camera]).fov_y_degrees for camera in cameras])
+    framings = (Framing(cameras[0].width, cameras[0].height, angle) for angle in angles)
+    return list(map(Framing.posed, framings, *motion.at(times)))
+
+
+class Tour:
+    """A spline through some cameras, at a steady pace. Each turns about a point at its distance ahead."""
+
+    def __init__(self, keys: Sequence[Camera], distances: np.ndarray, up: np.ndarray) -> None:
         steps = np.linalg.norm(np.diff(_places(keys), axis=0), axis=1)
-        moved = np.array([True, *(steps > 1e-6)])
-        self._poses = np.array([camera.world_from_camera for camera in keys])[moved]
-        self._knots = np.cumsum([0, *steps])[moved]
+        kept = np.flatnonzero([True, *(steps > 1e-6)])
+        knots = np.cumsum([0, *steps])[kept]
+        if len(kept) == 1:  # it stands still
+            kept, knots = kept.repeat(2), np.arange(2)
+        spline = partial(CubicSpline, bc_type="natural")
+        self._motion = _Motion([keys[index] for index in kept], distances[kept], up, knots, spline)
+        legs = len(knots) - 1
+        self._times = np.interp(np.linspace(0, legs, SAMPLES_A_LEG * legs + 1), np.arange(legs + 1), knots)
+        positions, rotations = self._motion.at(self._times)
+        moves = np.diff(np.hstack([positions, rotations[:, :, 2]]), axis=0)
+        self._lengths = np.cumsum([0, *np.linalg.norm(moves, axis=1)])
+        self.outline = positions  # (N, 3), close enough together to draw it
 
     @classmethod
-    def of_capture(cls, cameras: Sequence[Camera]) -> "Tour":
-        cameras = cameras[:: -(-len(cameras) // 1000)]
+    def of_capture(cls, cameras: Sequence[Camera], up: np.ndarray) -> "Tour":
         places = _places(cameras)
-        route = _short_route(places)
-        if _length(places) < 2 * _length(
-            places[route]
-        ):  # the photographer's own order, unless it jumps about
-            route = np.arange(len(places))
+        route, some = np.arange(len(places)), slice(None, None, -(-len(places) // 1000))
+        short = route[some][_short_route(places[some])]
+        if _length(places[some]) >= 2 * _length(places[short]):  # the photographer's own order jumps about
+            route = short
         spacing = min(KEY_SPACING, _length(places[route]) / 10)
         keys = [route[0]]
         for index in route[1:]:
             if np.linalg.norm(places[index] - places[keys[-1]]) > spacing + 1e-6:
                 keys.append(index)
-        return cls([cameras[key] for key in keys])
+        keys[-1] = route[-1]
+        return cls([cameras[key] for key in keys], _subject_distances(cameras)[keys], up)
 
     @property
     def seconds(self) -> float:
         """How long it should take."""
-        return float(np.clip(self._knots[-1] / TOUR_SPEED, 4, 60))
+        return float(np.clip(self._lengths[-1] / TOUR_SPEED, *TOUR_SECONDS))
+
+    def at(self, framing: Framing, shares: np.ndarray) -> list[Camera]:
+        """At these shares of its length."""
+        times = np.interp(shares * self._lengths[-1], self._lengths, self._times)
+        return list(map(framing.posed, *self._motion.at(times)))
 
     def cameras(self, framing: Framing, frames: int) -> list[Camera]:
-        positions, rotations = self._poses[:, :3, 3], self._poses[:, :3, :3]
-        if len(self._knots) == 1:
-            return [framing.posed(positions[0], rotations[0])] * frames
-        times = np.linspace(0, self._knots[-1], frames)
-        positions = CubicSpline(self._knots, positions, bc_type="natural")(times)
-        rotations = RotationSpline(self._knots, Rotation.from_matrix(rotations))(times).as_matrix()
-        return list(map(framing.posed, positions, rotations))
+        return self.at(framing, np.linspace(0, 1, frames))

@@ -13,7 +13,7 @@ import numpy as np
 
 from recon.export.asset import Asset
 from recon.export.files import replacing
-from recon.export.paths import level_axes
+from recon.export.paths import is_route, level_axes
 from recon.export.sog import Sog
 from recon.points.lens import NEAR
 from recon.points.splats import screen_blur
@@ -33,6 +33,8 @@ def write_web_page(sog: Sog, asset: Asset, path: Path) -> None:
         "up": up.tolist(),
         "front": level_axes(up, away)[0].tolist(),
         "slope": asset.framing().short_side_slope,
+        "walks": asset.focus is None and is_route(list(asset.cameras.values())),
+        "pace": distance if asset.focus else asset.distance,
         "start": {
             "target": target.tolist(),
             "distance": distance,

@@ -23,6 +23,7 @@ from recon.training.clock import Allowance, Chore, Clock, Position, Schedule
 from recon.training.devices import peak_memory_mb, peak_reserved_mb
 from recon.training.distributed import DistributedRanks
 from recon.training.events import EventFile
+from recon.training.keys import with_heat_key, with_normals_key
 from recon.training.metrics import ViewResult
 from recon.training.probe import Probe, spread_probes
 from recon.training.recent_losses import RecentLosses
@@ -192,7 +193,7 @@ class Monitor:
                 values = values[picks.to(values.device)]
             self._events.histogram(step, tag, values.float().cpu().numpy())
         for tag, image in report.images.items():
-            self._events.image(step, tag, pictures.heat_map(image))
+            self._events.image(step, tag, with_heat_key(pictures.heat_map(image)))
 
     def _probe(self) -> None:
         """The preview costs several times the scores, so it has an allowance of its own."""
@@ -225,7 +226,7 @@ class Monitor:
         panel = pictures.comparison(rendering, target, f"{probe.view.name}, {score:.2f} dB")
         self._events.image(self._position.step, self._preview_tag, panel)
         normals = pictures.normals(self._learner.field, probe.camera)
-        self._events.image(self._position.step, f"{self._preview_tag}_normals", normals)
+        self._events.image(self._position.step, f"{self._preview_tag}_normals", with_normals_key(normals))
 
     def _draw_bar(self) -> None:
         now, left = self._position, self.seconds_left

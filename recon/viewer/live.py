@@ -21,7 +21,7 @@ BURST_SECONDS = 1.0  # unused drawing time is saved up to this, so that a short 
 REFRESH_SECONDS = 2.0  # how often a resting camera sees the field anew
 FRAME_SECONDS = 0.2  # the most that a frame should cost
 WHITE = (1.0, 1.0, 1.0)
-COMPLETE = "Training is complete"
+COMPLETE, STOPPED = "Training is complete", "Training has stopped"
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ class LiveView:
     def __init__(self, viewer: Viewer, title: str, background: Color, stays: bool) -> None:
         self.viewer, self._title, self._background, self._stays = viewer, title, background, stays
         self._staged = False
+        self._progress = 0.0
         self._credit = 0.0
         self._last_call = time.monotonic()
         self._last_refresh = self._last_call - REFRESH_SECONDS
@@ -39,6 +40,7 @@ class LiveView:
     def __call__(self, state: TrainingState) -> None:
         if not self._staged:
             self._stage(state.scene, state.field)
+        self._progress, self.viewer.trained_steps = state.progress, state.step
         if self.viewer.has_tasks:
             with state.paused():
                 self.viewer.work(state.field)
@@ -58,6 +60,7 @@ class LiveView:
                 f"Training: {state.progress:.0%}, {tqdm.format_interval(state.seconds_left)} left",
                 psnr_text(state.psnr),
                 f"step {state.step:,}, {state.field.primitives:,} primitives",
+                passing=True,
             )
         self.viewer.draw(state.field, stale=stale, most_seconds=FRAME_SECONDS)
         self._credit -= time.monotonic() - now
@@ -68,13 +71,17 @@ class LiveView:
             return
         if not self._staged:  # a resumed run had no step left
             self._stage(run.scene(), run.field)
+        self._progress, self.viewer.trained_steps = 1, run.step
         psnr = (run.metrics or {}).get("psnr")
         score = "" if psnr is None else f"PSNR {psnr:.2f} on {len(run.test_cameras)} test views"
         self.viewer.show_status(COMPLETE, score, f"{run.step:,} steps, {run.field.primitives:,} primitives")
         self.viewer.serve(run.field, f"{COMPLETE}. {self.viewer.url} shows the result until Ctrl-C.")
 
     def close(self) -> None:
-        self.viewer.close()
+        if self._progress < 1:
+            self.viewer.close(STOPPED, f"It was {self._progress:.0%} done. The terminal says why.")
+        else:
+            self.viewer.close()
 
     def _stage(self, scene: Scene, field: Field) -> None:
         train, test = ({view.name: view.camera for view in views} for views in (scene.train, scene.test))
@@ -90,7 +97,7 @@ class LiveView:
         self._staged = True
 
     def _finish(self, state: TrainingState) -> None:
-        self.viewer.show_status(COMPLETE, "Scoring the test views")
+        self.viewer.show_status(COMPLETE, "Scoring the test views", passing=True)
         self.viewer.draw(state.field, stale=True, most_seconds=FRAME_SECONDS)
         if not self._stays:
             hint = "The live view has ended. `recon view` shows the finished run."
@@ -100,7 +107,7 @@ class LiveView:
 
 def _start(port: int, title: str, background: Color, stays: bool) -> LiveView:
     viewer = Viewer(port)
-    viewer.show_status("Training", "Waiting for the first step")
+    viewer.show_status("Training", "Waiting for the first step", passing=True)
     log.info("Watch the training at %s", viewer.url)
     return LiveView(viewer, title, background, stays)
 

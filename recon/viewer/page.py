@@ -11,7 +11,7 @@ from recon.export.asset import Asset
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.viewer.access import own_pages_only
-from recon.viewer.markup import ACCENT, page_title, paragraph
+from recon.viewer.markup import ACCENT, if_left_standing, page_title, paragraph
 from recon.viewer.photos import PhotoSet
 from recon.viewer.tab import Tab
 
@@ -31,11 +31,13 @@ class Viewer:
         self._server.request_share_url = lambda *_, **__: None  # a page could ask for a public tunnel
         self._server.gui.configure_theme(show_logo=False, show_share_button=False, brand_color=ACCENT)
         self._server.scene.configure_environment_map(None)  # nothing is lit, and it delays the first picture
+        self._server.scene.set_background_image(None)  # a tab may still show an earlier viewer's
         self._title = self._server.gui.add_html(page_title("recon"))
         self._status = self._server.gui.add_html("")
         self._tabs: dict[int, Tab] = {}
         self._staged: tuple[Asset, PhotoSet, bool] | None = None
         self._is_open = True
+        self.trained_steps = 0  # of the field as it is now
 
     @property
     def url(self) -> str:
@@ -44,28 +46,25 @@ class Viewer:
     def close(
         self, heading: str = "The viewer has stopped", text: str = "`recon view` starts it again."
     ) -> None:
-        """Leaves a notice in each tab, whose controls go with the connection."""
+        """The panel keeps these last words until its tab finds another viewer."""
         if not self._is_open:
             return
         self._is_open = False
-        if clients := self._server.get_clients().values():
-            for client in clients:
-                client.add_notification(heading, text)
-                client.flush()
+        self.show_status(heading, text)
+        self._server.flush()
+        if self._server.get_clients():
             time.sleep(FAREWELL_SECONDS)
         with redirect_stdout(io.StringIO()):
             self._server.stop()
 
     def stage(self, asset: Asset, photo_set: PhotoSet, rates: bool = True) -> None:
         """Sets the scene, once. With `rates`, the field has learning rates to show."""
-        self._staged = asset, photo_set, rates
+        self._staged, self.trained_steps = (asset, photo_set, rates), asset.trained_steps
         self._title.content = page_title(f"{asset.title} - recon")
-        (camera, target), initial = asset.opening_view(), self._server.initial_camera
-        self._server.scene.set_up_direction(tuple(asset.up))
-        initial.position, initial.look_at = camera.position, target
 
-    def show_status(self, heading: str, *lines: str) -> None:
-        self._status.content = paragraph(*lines, heading=heading)
+    def show_status(self, heading: str, *lines: str, passing: bool = False) -> None:
+        """One that is `passing` should soon be followed by another."""
+        self._status.content = paragraph(*lines, heading=heading) + (if_left_standing() if passing else "")
 
     @property
     def has_tasks(self) -> bool:
@@ -74,7 +73,7 @@ class Viewer:
     def work(self, field: Field) -> None:
         """Does what the tabs have asked for. An export takes long."""
         for tab in self._tabs.values():
-            tab.work(field)
+            tab.work(field, self.trained_steps)
 
     def draw(self, field: Field, *, stale: bool = False, most_seconds: float = math.inf) -> bool:
         """Sends a frame to each tab that needs one, and says whether any did."""

@@ -12,6 +12,7 @@ from recon.data.camera import Camera
 from recon.data.scene import Scene, View
 from recon.errors import InputError
 from recon.export.asset import pivot
+from recon.export.baking import Photos
 from recon.export.pictures import to_bytes
 from recon.training.metrics import evaluate
 from recon.viewer.markup import ACCENT, paragraph
@@ -24,6 +25,7 @@ DEPTH = 0.04  # of a camera's pyramid
 SLACK = 0.02  # how far a click may miss a pyramid, as a share of the window's shorter side
 EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)]
 MARGIN = (24, 24, 28)
+HINTS = {True: "Click a camera to see its photo.", False: "No camera is in view. Next goes to one."}
 
 
 class PhotoSet:
@@ -37,13 +39,16 @@ class PhotoSet:
             (TEST, *item) for item in test.items()
         ]
         self.drawn = range(0, len(self.entries), max(1, math.ceil(len(self.entries) / MOST_DRAWN)))
-        self.pyramids = np.array([_pyramid(self.entries[number][2]) for number in self.drawn])
+        self.pyramids = np.array([pyramid(self.entries[number][2]) for number in self.drawn])
 
     @cached_property
     def views(self) -> dict[tuple[str, str], View]:
         scene = self._load()
         splits = {TRAINING: scene.train, TEST: scene.test} if scene else {}
         return {(split, view.name): view for split, views in splits.items() for view in views}
+
+    def for_texture(self) -> Photos:
+        return {name: view.photo for (split, name), view in self.views.items() if split == TRAINING}
 
 
 class PhotoPanel:
@@ -56,11 +61,9 @@ class PhotoPanel:
         self._pictures: tuple[np.ndarray, np.ndarray] | None = None  # the photo and its render
         gui, scene = visitor.client.gui, visitor.client.scene
         self._cameras = gui.add_checkbox("Cameras", bool(photo_set.entries), visible=bool(photo_set.entries))
-        self._caption = gui.add_html(
-            paragraph("Click a camera to see its photo.") if photo_set.entries else ""
-        )
+        self._hint, self._caption = gui.add_html(""), gui.add_html("")
         self._wipe = gui.add_slider("Photo %", 0, 100, 1, 50, visible=False)
-        self._steps = gui.add_button_group("Go to", ["Previous", "Next"], visible=False)
+        self._steps = gui.add_button_group("Go to", ["Previous", "Next"], visible=bool(photo_set.entries))
         self._steps.on_click(visitor.later(self._step))
         self._lines = None
         if photo_set.entries:
@@ -72,19 +75,29 @@ class PhotoPanel:
                 thickness=1.5,
                 thickness_units="screen",
             )
-            scene.on_click()(visitor.later(self._click))
 
     @property
     def shows_cameras(self) -> bool:
         return self._lines is not None and self._lines.visible
 
-    def follow(self, eye: Camera) -> Hashable:
+    def follow(self, eye: Camera, is_previewing: bool) -> Hashable:
         """Brings the controls up to date, and gives what of them the picture depends on."""
-        is_there = self._is_at_the_camera(eye)
+        is_there = self._is_at_the_camera(eye) and not is_previewing
         if self._lines is not None:
-            self._lines.visible = self._cameras.value and not is_there
+            self._lines.visible = self._cameras.value and not (is_there or is_previewing)
         self._wipe.visible = is_there and self._pictures is not None
         return self.shows_cameras, self._wipe.visible and (self._number, self._wipe.value)
+
+    def show_hint(self, eye: Camera) -> None:
+        """After a frame, whose depths say which cameras are hidden."""
+        if not self.shows_cameras:
+            self._hint.content = ""
+            return
+        pixels, depths = self._seen_from(eye)
+        shares = pixels / [eye.width, eye.height]
+        framed = ((shares > 0) & (shares < 1)).all(2) & (depths > DEPTH)[:, None]
+        in_view = any(depths[n] < self._depth_at(*shares[n, corner]) for n, corner in np.argwhere(framed))
+        self._hint.content = paragraph(HINTS[in_view])
 
     def comparison(self, eye: Camera, stale: bool) -> np.ndarray | None:
         """The photo to the left of the wipe and the render to its right, while the eye is at their camera."""
@@ -105,31 +118,35 @@ class PhotoPanel:
         pose = self._photo_set.entries[self._number][2].world_from_camera
         return np.allclose(eye.world_from_camera[:3, 2:], pose[:3, 2:], rtol=0, atol=2e-3)
 
-    def _click(self, event: Any) -> None:
-        """Takes the camera whose middle is nearest in the picture, of those that the click is on or near."""
-        if not self.shows_cameras or (eye := self._visitor.camera()) is None:
-            return
+    def _seen_from(self, eye: Camera) -> tuple[np.ndarray, np.ndarray]:
+        """The pyramids' pixels (N, 5, 2), and their least depths (N,)."""
         pose = eye.camera_from_world
         local = self._photo_set.pyramids @ pose[:3, :3].T + pose[:3, 3]
-        pixels = local[..., :2] / local[..., 2:].clip(1e-6) * eye.fx + [eye.cx, eye.cy]
+        return local[..., :2] / local[..., 2:].clip(1e-6) * eye.fx + [eye.cx, eye.cy], local[..., 2].min(1)
+
+    def takes(self, event: Any) -> bool:
+        """Goes to the camera whose middle is nearest in the picture, if the click is on or near any."""
+        if not self.shows_cameras or (eye := self._visitor.camera()) is None:
+            return False
+        pixels, depths = self._seen_from(eye)
         click, slack = (
             np.multiply(event.screen_pos, [eye.width, eye.height]),
             SLACK * min(eye.width, eye.height),
         )
         hit = ((pixels.min(1) - slack < click) & (click < pixels.max(1) + slack)).all(1)
-        depths = local[..., 2].min(1)
         hit &= (depths > DEPTH) & (depths < self._depth_at(*event.screen_pos))
         if hit.any():
             distances = np.where(hit, np.linalg.norm(pixels.mean(1) - click, axis=1), np.inf)
             self._go_to(self._photo_set.drawn[distances.argmin()])
+        return bool(hit.any())
 
     def _step(self, event: Any) -> None:
-        self._go_to(
-            ((self._number or 0) + (1 if self._steps.value == "Next" else -1)) % len(self._photo_set.entries)
-        )
+        step = 1 if self._steps.value == "Next" else -1
+        number = min(step, 0) if self._number is None else self._number + step
+        self._go_to(number % len(self._photo_set.entries))
 
     def _go_to(self, number: int) -> None:
-        self._number, self._steps.visible = number, True
+        self._number = number
         camera = self._photo_set.entries[number][2]
         self._visitor.look(camera.position, pivot(camera))
         self._score()
@@ -148,7 +165,7 @@ class PhotoPanel:
         self._caption.content = paragraph(f"A {split} photo", detail, heading=name)
 
 
-def _pyramid(camera: Camera) -> np.ndarray:
+def pyramid(camera: Camera) -> np.ndarray:
     """(5, 3): the apex, and the corners in turn."""
     x, y = min(camera.width / 2 / camera.fx, 1), min(camera.height / 2 / camera.fy, 1)
     local = DEPTH * np.array([(0, 0, 0), (-x, -y, 1), (x, -y, 1), (x, y, 1), (-x, y, 1)])

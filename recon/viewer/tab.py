@@ -8,45 +8,48 @@ from typing import Any
 import numpy as np
 
 from recon.data.camera import Camera
-from recon.export.asset import AXES, Asset
+from recon.export.asset import Asset
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.field.protocol import Field, Rendering
 from recon.field.surface import Surface
 from recon.viewer.crop import CropPanel
-from recon.viewer.markup import legend, paragraph
+from recon.viewer.markup import legend, normals_legend, paragraph
+from recon.viewer.memory import Memory, TabState
+from recon.viewer.moving import MovePanel
 from recon.viewer.pacing import Pacer
 from recon.viewer.photos import PhotoPanel, PhotoSet
 from recon.viewer.route import RoutePanel
+from recon.viewer.subject import SubjectPanel
 from recon.viewer.visitor import Visitor
 
 COLOR, DEPTH, NORMALS, RATES = "Colour", "Depth", "Normals", "Learning rate"
-AS_FOUND = "As found"
 NOWHERE = 150.0  # the depth of an empty pixel; viser holds up to 167
 
 
 class Tab:
     def __init__(self, client: Any, asset: Asset, photo_set: PhotoSet, rates: bool) -> None:
         self._visitor = visitor = Visitor(client, asset)
-        self._pacer, self._found_up = Pacer(), asset.up
+        self._pacer = Pacer()
         self._slope = asset.framing().short_side_slope
         self._depth = np.full((1, 1), NOWHERE)
         self._stale = False  # the field has changed since the last frame
         self._mode = client.gui.add_dropdown("Show", [COLOR, DEPTH, NORMALS, *([RATES] if rates else [])])
         self._legend = client.gui.add_html("")
-        self._up = client.gui.add_dropdown("Up", [AS_FOUND, *AXES])
-        self._up.on_update(visitor.later(self._start_over))
+        self._moves = MovePanel(visitor)
         self._photos = PhotoPanel(visitor, photo_set, self._depth_at)
-        self._crop = CropPanel(visitor)
-        RoutePanel(visitor)
+        self._subject = SubjectPanel(visitor)
+        self._crop = CropPanel(visitor, photo_set, self._subject)
+        self._route = RoutePanel(visitor)
         self._frame_size = client.gui.add_html("")
-        self._start_over()
+        client.scene.on_click()(visitor.later(self._click))
+        self._memory = Memory(visitor, self._restore)
 
     @property
     def has_tasks(self) -> bool:
         return bool(self._visitor.tasks)
 
-    def work(self, field: Field) -> None:
-        self._visitor.asset = replace(self._visitor.asset, field=field)
+    def work(self, field: Field, trained_steps: int) -> None:
+        self._visitor.asset = replace(self._visitor.asset, field=field, trained_steps=trained_steps)
         while self._visitor.tasks:
             self._visitor.tasks.popleft()()
 
@@ -55,9 +58,14 @@ class Tab:
         visitor.asset = replace(visitor.asset, field=field)
         if (eye := self._eye()) is None:
             return False
+        previewed = self._route.previewed(eye)
+        eye = previewed or eye
+        state = TabState(self._moves.state(), self._subject.state(), self._crop.state(), self._route.state())
+        self._memory.keep(state)
         # Not the size: the browser changes that by itself when it is busy.
         pose = np.round([eye.height / eye.fy, *eye.world_from_camera.ravel()], 4)
-        view = (round(eye.width / eye.height, 2), mode, self._photos.follow(eye), self._crop.state(), *pose)
+        shown = self._photos.follow(eye, bool(previewed)), self._subject.wants_clicks
+        view = (round(eye.width / eye.height, 2), mode, shown, state, *pose)
         start = time.monotonic()
         self._stale |= stale
         pixels = self._pacer.next_pixels(view, eye.width * eye.height, start, self._stale, most_seconds)
@@ -74,13 +82,14 @@ class Tab:
                 field.render_surface(camera) if mode in (DEPTH, NORMALS) else field.render(camera, background)
             )
             picture, self._legend.content = self._paint(mode, field, camera, seen)
-            if self._photos.shows_cameras or self._crop.state():  # so that the field hides lines behind it
+            if self._shows_lines:  # so that the field hides those behind it
                 stride = -(-camera.width // 480)
                 depth = seen.depth.where(seen.alpha > 0.5, NOWHERE)[::stride, ::stride].cpu().numpy()
                 self._depth = depth
             self._pacer.record(time.monotonic() - start)
         else:
             self._legend.content = ""
+        self._photos.show_hint(eye)
         visitor.client.scene.set_background_image(picture, "jpeg", jpeg_quality=90, depth=depth)
         milliseconds = 1000 * (time.monotonic() - start)
         self._frame_size.content = paragraph(f"{camera.width} × {camera.height} in {milliseconds:.0f} ms")
@@ -96,11 +105,22 @@ class Tab:
             self._visitor.client.camera.fov = fov
         return self._visitor.camera()
 
-    def _start_over(self, event: Any = None) -> None:
-        visitor = self._visitor
-        visitor.asset = replace(visitor.asset, up=AXES.get(self._up.value, self._found_up))
-        camera, target = visitor.asset.opening_view()
-        visitor.look(camera.position, target)
+    @property
+    def _shows_lines(self) -> bool:
+        return self._photos.shows_cameras or self._crop.shows_box or bool(self._route.state().keys)
+
+    def _click(self, event: Any) -> None:
+        if self._subject.wants_clicks:
+            self._subject.click(event)
+        elif not self._photos.takes(event):
+            self._moves.click(event, self._crop.field(stale=False))
+
+    def _restore(self, state: TabState) -> None:
+        self._moves.restore(state.moves)
+        self._subject.restore(state.subject)
+        if state.crop:
+            self._crop.restore(state.crop)
+        self._route.restore(state.route)
 
     def _depth_at(self, x: float, y: float) -> float:
         row, column = np.clip(np.multiply([y, x], self._depth.shape), 0, np.subtract(self._depth.shape, 1))
@@ -113,10 +133,10 @@ class Tab:
         asset = self._visitor.asset
         if isinstance(seen, Surface):
             if mode == NORMALS:
-                return paint_normals(seen, camera, asset.background), ""
+                return paint_normals(seen, camera, asset.background), normals_legend()
             values, alpha = seen.depth / asset.transform.scale, seen.alpha * (seen.depth > 0)
         elif mode == COLOR:
-            return to_bytes(seen.color), ""
+            return to_bytes(self._subject.in_its_place(seen, camera)), ""
         else:
             values, alpha = field.render_rates(camera), seen.alpha
         scale = ColorScale.spanning(values[::3, ::3][alpha[::3, ::3] > 0.5 * alpha.max()])

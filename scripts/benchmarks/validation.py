@@ -109,7 +109,7 @@ def save_contact_sheet(run: "Run", path: Path) -> None:
     cameras, count = list(run.train_cameras.values()), SHEET_COLUMNS * SHEET_ROWS
     framing = Framing.like(cameras)
     framing = framing.sized(SHEET_FRAME_WIDTH, SHEET_FRAME_WIDTH * framing.height // framing.width)
-    frames = Tour.of_capture(cameras).cameras(framing, 2 * count + 1)[1::2]
+    frames = Tour.of_capture(cameras, run.up).cameras(framing, 2 * count + 1)[1::2]
     panels = {
         f"{path.stem} {number}": to_image(run.field.render(camera, run.background).color)
         for number, camera in enumerate(frames, 1)

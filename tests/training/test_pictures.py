@@ -6,7 +6,7 @@ from tensorboard.plugin_util import markdown_to_safe_html
 
 from recon.data import Camera, Photo, Points, Scene, View
 from recon.field.protocol import Rendering
-from recon.training import camera_plot, pictures
+from recon.training import camera_plot, keys, pictures
 from recon.training.events import EventFile
 from tests.training.toy import ToyField
 
@@ -50,6 +50,14 @@ def test_normals_that_face_the_camera_are_blue():
     )
     assert image.shape == (320, 320, 3) and np.allclose(image[160, 160], (127.5, 127.5, 255), atol=1)
     assert image[0, 0, 0] > 150 and image[0, 0, 1] < 105  # the top left looks to the right and down
+
+
+def test_keys_show_the_colours_of_their_pictures():
+    camera = Camera.look_at((1, 2, 3), (0, 0, 0), (0, 0, 1), 5, 5, 60)
+    sheet = np.array(keys.with_normals_key(pictures.normals(ToyField(None), camera))).astype(int)
+    assert np.abs(sheet[160, 190] - sheet[328, -1]).max() <= 1  # what faces the camera
+    sheet = np.array(keys.with_heat_key(pictures.heat_map(torch.eye(2))))
+    assert (sheet[328, [0, -1]] == sheet[80, [270, 110]]).all() and (sheet[336:] > 150).any()
 
 
 def test_file_names_stay_text_in_tensorboard(tmp_path):

@@ -16,7 +16,8 @@ from recon.export.selection import Selection, selected
 from recon.export.splat_writer import SplatWriter
 from recon.export.turning import turned_camera
 from recon.training.metrics import psnr
-from tests.export.helpers import TILT, asset_of, random_splats, read_field, ring
+from tests.data.flights import flight
+from tests.export.helpers import TILT, UP, asset_of, random_splats, read_field, ring
 
 TITLE = "</title><b>$title's & é"
 
@@ -42,7 +43,7 @@ def opened(page, folder):
     page.on("pageerror", problems.append)
     page.goto((folder / "my page.html").as_uri())
     expect(page.get_by_role("status")).to_contain_text("Drag to turn", timeout=60_000)
-    page.add_style_tag(content="#note { display: none }")
+    page.add_style_tag(content="#note, button { display: none }")
     return problems
 
 
@@ -89,6 +90,46 @@ def test_it_works_by_touch_and_follows_a_turned_phone(new_page, tmp_path):
     assert likeness(page, asset, turn=60) > 45
     swipe([(130, 90), (230, 90)], [(105, 90), (255, 90)])
     assert likeness(page, asset, turn=60, nearer=1.5) > 40 and not problems
+
+
+def test_a_flight_opens_ready_to_walk_and_fly(new_page, tmp_path):
+    asset = asset_of(random_splats(), flight(1, 9, pitch=60), transform=Similarity())
+    for suffix in (".html", ".sog"):
+        SplatWriter(asset, tmp_path / f"my page{suffix}").write()
+    field, page = read_field(tmp_path / "my page.sog", Similarity()), new_page(160, 120)
+    page.clock.install(time=0)
+    page.goto((tmp_path / "my page.html").as_uri())
+    expect(page.get_by_role("status")).to_contain_text("W, A, S and D walk", timeout=60_000)
+    page.clock.pause_at(3600)
+    start, _ = asset.opening_view()
+    right, _, forward, position = start.world_from_camera[:3].T
+
+    def shows(position, forward):
+        page.clock.run_for(50)
+        shown = Image.open(io.BytesIO(page.screenshot(style="#note, button { display: none }")))
+        camera = asset.framing().sized(160, 120).looking(position, position + forward, UP)
+        return (
+            psnr(
+                torch.from_numpy(np.array(shown.convert("RGB"))) / 255, field.render(camera, (1, 1, 1)).color
+            )
+            > 40
+        )
+
+    for key, way in {"w": np.cross(UP, right), "d": right, "e": UP}.items():
+        page.keyboard.down(key)
+        page.clock.run_for(100)
+        page.keyboard.up(key)
+        position = position + 0.1 * way
+    assert shows(position, forward)
+    page.mouse.move(70, 80)
+    page.mouse.down()
+    page.mouse.move(60, 80)
+    page.mouse.up()
+    forward = Rotation.from_rotvec(15 * UP, degrees=True).apply(forward)
+    page.mouse.wheel(0, -100)
+    page.get_by_role("button", name="Orbit").click()
+    expect(page.get_by_role("status")).to_contain_text("Drag to turn")
+    assert shows(position + 0.15 * forward, forward) and not shows(position, forward)
 
 
 def test_a_browser_without_webgl_is_told_so(new_page, tmp_path):

@@ -1,12 +1,10 @@
 """The viewer in headless Chromium."""
 
-import io
 import os
 import re
 import signal
 import subprocess
 import sys
-import time
 import warnings
 from contextlib import closing
 from types import SimpleNamespace
@@ -17,7 +15,7 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
-from recon import Camera, Scene, load_settings, train
+from recon import Camera, load_settings, train
 from recon.cli import main
 from recon.cli.source import open_source
 from recon.data import Photo, Similarity, View
@@ -27,29 +25,10 @@ from recon.export.pictures import RAMP
 from recon.export.splats import write_splat_ply
 from recon.viewer import training_callback
 from recon.viewer.page import Viewer
-from recon.viewer.photos import PhotoSet
 from tests.export.helpers import TRANSFORM, UP, Ball, asset_of, blobs, read_field, ring
+from tests.viewer.helpers import BLUE, GREEN, PATIENCE, RED, choose, download, screen, share, stage, visit
 
 WIDTH, HEIGHT = 900, 400
-PATIENCE = 90
-RED, GREEN, BLUE = (204, 51, 51), (0, 255, 0), (51, 51, 204)
-
-
-def screen(page, width=200):
-    """The middle of the page, clear of the panel."""
-    size = page.viewport_size
-    clip = {"x": (size["width"] - width) / 2, "y": 0, "width": width, "height": size["height"]}
-    picture = page.screenshot(clip=clip, style=".mantine-Notifications-root { display: none }")
-    return np.asarray(Image.open(io.BytesIO(picture)).convert("RGB")).astype(int)
-
-
-def share(picture, color):
-    return (np.abs(picture - color).max(2) < 20).mean()
-
-
-def choose(page, label, option):
-    page.get_by_label(label, exact=True).first.click()
-    page.get_by_role("option", name=option, exact=True).click()
 
 
 class WatchedBall(Ball):
@@ -67,24 +46,6 @@ class WatchedBall(Ball):
 def viewer():
     with closing(Viewer(0)) as viewer:
         yield viewer
-
-
-def visit(viewer, page, field):
-    """Opens the viewer, and gives a function that serves the field until a condition holds."""
-
-    def until(condition):
-        deadline = time.monotonic() + PATIENCE
-        while viewer.work(field) or viewer.draw(field) or not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-
-    page.goto(viewer.url)
-    until(page.get_by_text(" ms").count)
-    return until
-
-
-def stage(viewer, asset, views=()):
-    viewer.stage(asset, PhotoSet(asset.cameras, {}, lambda: Scene(list(views))))
 
 
 def test_the_picture_follows_the_menu_and_a_drag_and_a_click_shows_a_photo(viewer, new_page):
@@ -109,6 +70,8 @@ def test_the_picture_follows_the_menu_and_a_drag_and_a_click_shows_a_photo(viewe
     until(lambda: np.abs(screen(page, 2)[HEIGHT // 2, 0] - (128, 128, 255)).max() < 25)
     above, below = screen(page, 2)[[HEIGHT // 2 - 40, HEIGHT // 2 + 40], 0]
     assert above[1] > below[1] + 30
+    expect(page.get_by_text("you", exact=True)).to_have_css("border-top-color", "rgb(128, 128, 255)")
+    expect(page.get_by_text("up", exact=True)).to_have_css("border-top-color", "rgb(128, 255, 128)")
     choose(page, "Show", "Learning rate")
     until(lambda: share(screen(page)[: HEIGHT // 2], RAMP[-1]) > 0.4)
     assert page.get_by_text("multiplier").locator("..").inner_text().split() == ["2", "multiplier", "7"]
@@ -177,14 +140,6 @@ def test_a_splat_file_opens_upright_and_can_be_turned_cropped_and_toured(viewer,
         picture = screen(page)
         return share(picture[:300], color) > 0.3 > 0.2 > share(picture[300:], color)
 
-    def download(button):
-        downloads = []
-        page.once("download", lambda item: downloads.append(item))
-        page.get_by_role("button", name=button, exact=True).click()
-        until(lambda: page.wait_for_timeout(1) or downloads)
-        downloads[0].save_as(saved := tmp_path / downloads[0].suggested_filename)
-        return saved
-
     until(lambda: is_above(RED))
     page.get_by_text("Camera path").click()
     page.get_by_role("button", name="Add this view").click()
@@ -194,7 +149,15 @@ def test_a_splat_file_opens_upright_and_can_be_turned_cropped_and_toured(viewer,
     page.get_by_role("button", name="Add this view").click()
     page.get_by_label("Seconds").fill("1")
     until(page.get_by_text("Views on the path: 2").count)
-    options = ["--path", download("Save the path"), "--size", 45, 30, "-o", tmp_path / "frames"]
+    options = [
+        "--path",
+        download(page, until, tmp_path, "Save the path"),
+        "--size",
+        45,
+        30,
+        "-o",
+        tmp_path / "frames",
+    ]
     assert main(["render", str(path), *map(str, options)]) == 0
     frames = [np.asarray(Image.open(file)).astype(int) for file in sorted(tmp_path.glob("frames/color/*"))]
     assert len(frames) == 30 and share(frames[0][:15], RED) > 0.1 < share(frames[-1][:15], BLUE)
@@ -213,7 +176,7 @@ def test_a_splat_file_opens_upright_and_can_be_turned_cropped_and_toured(viewer,
     )  # in the input's units
     until(lambda: share(screen(page), (255, 255, 255)) > before + 0.1)
     choose(page, "Format", ".spz")
-    heights = read_field(download("Export")).gaussians.means[:, 2]
+    heights = read_field(download(page, until, tmp_path, "Export")).gaussians.means[:, 2]
     assert len(heights) == 4 * 81 and heights.abs().max() < 0.075
 
 
@@ -245,7 +208,10 @@ def test_training_can_be_watched_and_says_when_it_is_complete(new_page, small_sc
             load_settings(None, small_scene | {"output": tmp_path, "train.steps": 2 * PATIENCE}),
             callback=watch,
         )
-        expect(page.get_by_role("alert").filter(has_text="Training is complete")).to_be_visible()
+        expect(page.get_by_text("The live view has ended")).to_be_visible()
+        assert (
+            page.get_by_text("Training is complete").count() == 1 and not page.get_by_text("Scoring").count()
+        )
     assert seen
 
 
