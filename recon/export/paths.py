@@ -240,7 +240,7 @@ class Tour:
         if len(kept) == 1:  # it stands still
             kept, knots = kept.repeat(2), np.arange(2)
         spline = partial(CubicSpline, bc_type="natural")
-        self._motion = _Motion([keys[index] for index in kept], distances[kept], up, knots, spline)
+        self._motion = _Motion([keys[index] for index in kept.tolist()], distances[kept], up, knots, spline)
         legs = len(knots) - 1
         self._times = np.interp(np.linspace(0, legs, SAMPLES_A_LEG * legs + 1), np.arange(legs + 1), knots)
         positions, rotations = self._motion.at(self._times)
