@@ -80,11 +80,14 @@ class PhotoPanel:
     def shows_cameras(self) -> bool:
         return self._lines is not None and self._lines.visible
 
-    def follow(self, eye: Camera, is_previewing: bool) -> Hashable:
-        """Brings the controls up to date, and gives what of them the picture depends on."""
-        is_there = self._is_at_the_camera(eye) and not is_previewing
+    def follow(self, eye: Camera, stands_back: bool) -> Hashable:
+        """Brings the controls up to date, and gives what of them the picture depends on.
+
+        While it `stands_back` for another panel, it shows neither cameras nor a photo.
+        """
+        is_there = self._is_at_the_camera(eye) and not stands_back
         if self._lines is not None:
-            self._lines.visible = self._cameras.value and not (is_there or is_previewing)
+            self._lines.visible = self._cameras.value and not (is_there or stands_back)
         self._wipe.visible = is_there and self._pictures is not None
         return self.shows_cameras, self._wipe.visible and (self._number, self._wipe.value)
 

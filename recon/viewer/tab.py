@@ -64,7 +64,8 @@ class Tab:
         self._memory.keep(state)
         # Not the size: the browser changes that by itself when it is busy.
         pose = np.round([eye.height / eye.fy, *eye.world_from_camera.ravel()], 4)
-        shown = self._photos.follow(eye, bool(previewed)), self._subject.wants_clicks
+        is_picking = self._subject.wants_clicks
+        shown = self._photos.follow(eye, stands_back=is_picking or bool(previewed)), is_picking
         view = (round(eye.width / eye.height, 2), mode, shown, state, *pose)
         start = time.monotonic()
         self._stale |= stale

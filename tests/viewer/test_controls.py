@@ -21,7 +21,6 @@ from recon.viewer import crop
 from recon.viewer.live import LiveView
 from recon.viewer.memory import MoveState, RouteState, SubjectState, TabState
 from recon.viewer.page import Viewer
-from recon.viewer.route import COLOR
 from tests.export.helpers import UP, asset_of, blobs, ring
 from tests.viewer.helpers import BLUE, PATIENCE, RED, choose, download, screen, share, stage, visit
 
@@ -108,7 +107,7 @@ def window(shared):
     """With its controls put back afterwards."""
     yield shared
     shared.tab._restore(FRESH)
-    shared.tab._crop._on.value = False
+    shared.tab._crop._on.value, shared.tab._photos._number = False, None
     shared.tab._visitor.look(HOME.position, np.zeros(3))
 
 
@@ -125,7 +124,7 @@ def test_a_path_goes_around_is_drawn_and_previewed_and_outlasts_a_reload_with_th
     page.get_by_label("Seconds").fill("1")
     window.says("Views on the path: 2")
     window.tab._visitor.look(np.array([0, 0.1, 3]), np.zeros(3))
-    window.until(lambda: share(screen(page, 400), np.add(COLOR, 15)) > 0.003)
+    window.until(lambda: (screen(page, 400) @ [-1, 1, 0] > 50).mean() > 0.002)  # green
 
     drawn, render = [], PointField.render
     monkeypatch.setattr(
