@@ -31,7 +31,7 @@ def wants_orthophoto(args: argparse.Namespace) -> bool:
 
 def render_orthophoto(source: Source, args: argparse.Namespace) -> None:
     given = {flag: getattr(args, flag) is not None for flag in PATH_FLAGS}
-    given |= {"path": args.path != "orbit", "channels": args.channels != ["color"]}
+    given |= {"path": args.path is not None, "channels": args.channels != ["color"]}
     if flag := next((flag for flag, is_given in given.items() if is_given), None):
         raise InputError(f"--{flag.replace('_', '-')} is for a camera path. Leave it or --orthophoto out.")
     output = args.output or source.default_output("renders/orthophoto.tif")

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from recon.errors import InputError
 from recon.export.paths import level_axes
-from recon.export.pipeline import SUFFIXES, Request, write_export
+from recon.export.pipeline import Request, write_export
 from recon.export.regions import Box
 from recon.field.protocol import Field
 from recon.training.out_of_memory import advice_on_memory
@@ -25,7 +25,7 @@ from recon.viewer.visitor import Visitor
 FIRST_SIZE = 0.6  # in the normalised frame
 CORNERS = np.array(list(product([-0.5, 0.5], repeat=3)))
 EDGES = np.array([pair for pair in combinations(CORNERS, 2) if np.abs(pair[0] - pair[1]).sum() == 1])
-FORMATS = [".html", *(suffix for suffix in SUFFIXES["splats"] if suffix != ".html"), ".glb"]
+FORMATS = [".html", ".ply", ".spz", ".sog", ".splat", ".glb"]  # each is one file, and the last a mesh
 TOO_MUCH = "The export ran out of memory. Keep less with the crop box."
 NO_PHOTOS = "The texture is made from renders, which are less sharp than photos. --scene names those."
 
