@@ -57,9 +57,9 @@ def find_ground(
     sign = np.sign(sides[best := plausible[counts.argmax()]])
     ground, width = _refitted(Ground(sign * normals[best], sign * levels[best]), trusted)
 
-    # A slice through a wall or a round thing holds about as much as one beneath it.
-    held, beneath = (_share_at(ground, near, height) for height in (0, -4 * THICKNESS))
-    is_plane = held > 3 * beneath and _share_at(ground, trusted, 0) >= LEAST_SHARE and width >= 3 * THICKNESS
+    # A slice through a wall or a round thing holds about as much as any beneath it.
+    held, *lower = (_share_at(ground, near, -depth * THICKNESS) for depth in (0, 4, 7))
+    is_plane = held > 3 * min(lower) and _share_at(ground, trusted, 0) >= LEAST_SHARE and width >= 3 * THICKNESS
     return ground if is_plane else None
 
 
