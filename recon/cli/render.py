@@ -42,7 +42,7 @@ from recon.export.paths import Tour, is_route, retimed
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.export.selection import Selection, selected
 from recon.export.video import write_video
-from recon.field.protocol import Rendering
+from recon.field.surface import Surface
 from recon.training.out_of_memory import advice_on_memory
 
 CHANNELS = ("color", "depth", "alpha", "normals")
@@ -52,7 +52,7 @@ ORBIT_FLAGS = ("centre", "radius", "elevation")
 MOST_FRAMES = 99_999
 FRAME_SIGNATURE = rb"\x89PNG.{33}tEXtSoftware\0recon render"
 
-Frame = tuple[Rendering, dict[str, np.ndarray]]  # with a picture for each channel
+Frame = tuple[Surface | None, dict[str, np.ndarray]]  # with a picture for each channel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -194,20 +194,19 @@ def _cameras_from_file(source: Source, args: argparse.Namespace) -> tuple[list[C
 def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Iterator[Frame]:
     depths = []  # one scale for the whole path, or its colours would flicker
     for camera in cameras[:: -(-len(cameras) // 12)] if "depth" in channels else []:
-        probe = source.field.render(fitted(camera, 128), source.background)
-        depths.append(probe.depth[probe.alpha > 0.5])
+        probe = source.field.render_surface(fitted(camera, 128))
+        depths.append(probe.depth[probe.depth > 0])
     scale = ColorScale.spanning(torch.cat(depths) if depths else torch.empty(0)).reversed()
-    painters = {
-        "color": lambda _, rendering: to_bytes(rendering.color),
-        "depth": lambda _, rendering: scale.paint(rendering.depth, rendering.alpha, source.background),
-        "alpha": lambda _, rendering: to_bytes(rendering.alpha),
-        "normals": lambda camera, _: paint_normals(
-            source.field.render_surface(camera), camera, source.background
-        ),
-    }
     for camera in tqdm(cameras, "Rendering", unit="frame", leave=False, disable=None):
-        rendering = source.field.render(camera, source.background)
-        yield rendering, {channel: painters[channel](camera, rendering) for channel in channels}
+        pictures, surface = {}, None
+        if {"color", "alpha"} & {*channels}:
+            rendering = source.field.render(camera, source.background)
+            pictures |= {"color": to_bytes(rendering.color), "alpha": to_bytes(rendering.alpha)}
+        if {"depth", "normals"} & {*channels}:  # the mean depth would lie behind a translucent surface
+            surface = source.field.render_surface(camera)
+            pictures["depth"] = scale.paint(surface.depth, (surface.depth > 0).float(), source.background)
+            pictures["normals"] = paint_normals(surface, camera, source.background)
+        yield surface, {channel: pictures[channel] for channel in channels}
 
 
 def _side_by_side(pictures: Iterable[np.ndarray]) -> np.ndarray:
@@ -225,13 +224,13 @@ def _earlier_frames(folder: Path, channels: list[str]) -> Iterator[Path]:
 def _write_images(frames: Iterable[Frame], channels: list[str], scale: float, folder: Path) -> None:
     (mark := PngInfo()).add_text("Software", "recon render")
     with staging(folder, earlier=_earlier_frames(folder, channels)) as partial:
-        for index, (rendering, pictures) in enumerate(frames):
+        for index, (surface, pictures) in enumerate(frames):
             for channel, picture in pictures.items():
                 (partial / channel).mkdir(exist_ok=True)
                 Image.fromarray(picture).save(
                     partial / channel / f"{index:05}.png", compress_level=3, pnginfo=mark
                 )
-            if "depth" in pictures:
+            if surface is not None and "depth" in pictures:
                 # Given a file, numpy loses the error of its last write.
-                np.save(encoded := io.BytesIO(), (rendering.depth / scale).cpu().numpy())
+                np.save(encoded := io.BytesIO(), (surface.depth / scale).cpu().numpy())
                 (partial / "depth" / f"{index:05}.npy").write_bytes(encoded.getvalue())

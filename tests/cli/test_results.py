@@ -107,7 +107,9 @@ def test_a_path_file_and_depth_are_in_the_inputs_frame(recon_command, small_runs
     recon_command("render", run.folder, "--path", "p.json", "--channels", "color", "depth", "-o", "out")
     expected = np.asarray(Image.open(run.folder / "renders/test/test_001.png")).astype(int)
     assert np.abs(np.asarray(Image.open("out/color/00000.png")) - expected).max() <= 1
-    assert np.median(np.load("out/depth/00000.npy")[18:28, 10:30]) == pytest.approx(3.9, abs=0.7)
+    assert np.median((depth := np.load("out/depth/00000.npy"))[18:28, 10:30]) == pytest.approx(3.9, abs=0.7)
+    surface = run.field.render_surface(run.test_cameras["test_001"])
+    assert np.isclose(depth, surface.depth / run.transform.scale, rtol=1e-3).mean() > 0.99
 
 
 def test_render_replaces_frames_only_when_told_to(recon_command, small_runs):
