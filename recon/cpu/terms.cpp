@@ -26,7 +26,7 @@ RECON_CPU_KERNEL(measure_depth, DepthArgs) { *a.counted = sum_of_parts(a, a.term
 
 RECON_CPU_KERNEL(depth_loss, DepthArgs) { append_term(a.term, sum_of_parts(a, a.term, depth_loss_part<Thread>)); }
 
-RECON_CPU_KERNEL(spread_loss, TermArgs) { append_term(a, sum_of_parts(a, a, spread_loss_part<Thread>)); }
+RECON_CPU_KERNEL(spread_loss, SpreadArgs) { append_term(a.term, sum_of_parts(a, a.term, spread_loss_part<Thread>)); }
 
 RECON_CPU_KERNEL(find_rays, NormalArgs) {
     const CameraArgs camera = a.term.frame.camera;

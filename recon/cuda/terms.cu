@@ -28,8 +28,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) depth_loss(const __grid
     finish(a.term, depth_loss_part<Block>(a, blockIdx.x));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) spread_loss(const __grid_constant__ TermArgs a) {
-    finish(a, spread_loss_part<Block>(a, blockIdx.x));
+extern "C" __global__ void __launch_bounds__(THREADS, 2) spread_loss(const __grid_constant__ SpreadArgs a) {
+    finish(a.term, spread_loss_part<Block>(a, blockIdx.x));
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) find_rays(const __grid_constant__ NormalArgs a) {

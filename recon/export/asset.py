@@ -10,14 +10,14 @@ from recon.data.camera import Camera, fitted
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.depth_views import DepthView
-from recon.export.ground import Ground, find_ground
+from recon.export.ground import USUAL_VIEWS, Ground, ground_in
 from recon.export.paths import Framing, circle, is_one_sided, orbit, surrounding
 from recon.export.pictures import spread
 from recon.export.viewpoints import covering_numbers
 from recon.field.protocol import Color, Field
 from recon.points import PointField
 
-GROUND_VIEWS, GROUND_SIDE = 32, 240
+GROUND_SIDE = 240  # of the renders in which it is sought
 FAR_OUT = 3  # from the origin; no camera of an orbit is
 BACKGROUNDS: dict[str, Color] = {"white": (1.0, 1.0, 1.0), "black": (0.0, 0.0, 0.0)}
 AXES = {
@@ -62,10 +62,8 @@ class Asset:
         """With its `ground`, whose normal is then `up`, if it has one. A crop may remove that."""
         if self.ground is not None:
             return self
-        views = [DepthView.of(self.field, camera) for camera in self.sample(GROUND_VIEWS, GROUND_SIDE)]
-        points = np.concatenate([view.hits() for view in views])
-        contrasts = np.concatenate([view.contrasts() for view in views])
-        ground = find_ground(points, list(self.cameras.values()), self.up, contrasts)
+        views = [DepthView.of(self.field, camera) for camera in self.sample(USUAL_VIEWS, GROUND_SIDE)]
+        ground = ground_in(views, list(self.cameras.values()), self.up)
         return self if ground is None else replace(self, up=ground.normal, ground=ground)
 
     def viewpoints(self, usual: int, longest_side: float = math.inf) -> list[Camera]:

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.data.camera import Camera
+from recon.export.depth_views import DepthView
 
 MOST_TILT = 25  # degrees from the vertical that the cameras suggest
 THICKNESS = 0.01  # either side of the plane, in the normalised frame
 LEAST_SHARE = 0.08  # of the surface near the subject, that must lie on the plane
+USUAL_VIEWS = 32
 TRIALS, SAMPLES, REFITS = 6000, 6000, 20
 
 
@@ -22,6 +24,12 @@ class Ground:
     def heights(self, points: np.ndarray) -> np.ndarray:
         """(N,): negative below it."""
         return points @ self.normal - self.level
+
+
+def ground_in(views: Sequence[DepthView], cameras: Sequence[Camera], up: np.ndarray) -> Ground | None:
+    """`cameras` are those of the photos, if any."""
+    points = np.concatenate([view.hits() for view in views])
+    return find_ground(points, cameras, up, np.concatenate([view.contrasts() for view in views]))
 
 
 def find_ground(
@@ -59,7 +67,9 @@ def find_ground(
 
     # A slice through a wall or a round thing holds about as much as any beneath it.
     held, *lower = (_share_at(ground, near, -depth * THICKNESS) for depth in (0, 4, 7))
-    is_plane = held > 3 * min(lower) and _share_at(ground, trusted, 0) >= LEAST_SHARE and width >= 3 * THICKNESS
+    is_plane = (
+        held > 3 * min(lower) and _share_at(ground, trusted, 0) >= LEAST_SHARE and width >= 3 * THICKNESS
+    )
     return ground if is_plane else None
 
 

@@ -3,12 +3,19 @@
 
 #include "kernels/term.h"
 
-template <class Team> RECON_FN float spread_loss_part(const TermArgs& a, i64 part) {
-    const float factor = a.weight / float(a.pixels);
-    return sum_over_part<Team>(a, part, [&](i64 pixel) {
-        const float share = factor * weight_at(a, pixel);
-        d_total_at(a, pixel, DISTORTION) += share;
-        return share * total_at(a, pixel, DISTORTION);
+struct SpreadArgs {
+    TermArgs term;
+    float per_limit;
+};
+
+template <class Team> RECON_FN float spread_loss_part(const SpreadArgs& a, i64 part) {
+    const TermArgs& t = a.term;
+    const float factor = t.weight / float(t.pixels);
+    return sum_over_part<Team>(t, part, [&](i64 pixel) {
+        const float spread = total_at(t, pixel, DISTORTION), size = spread * a.per_limit;
+        const float damping = 1.f / (1.f + size * size), share = factor * weight_at(t, pixel) * square_root(damping);
+        d_total_at(t, pixel, DISTORTION) += share * damping;
+        return share * spread;
     });
 }
 

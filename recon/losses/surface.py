@@ -1,5 +1,7 @@
 """Losses that draw a field into thin, smooth surfaces."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -13,15 +15,21 @@ from recon.kernels.workspace import Workspace
 from recon.losses.terms import Term
 
 
-def spread_loss(inputs: LossInputs) -> Tensor:
-    """How far what a pixel shows is spread along its ray: the depth distortion of Mip-NeRF 360 and 2DGS."""
-    render = inputs.render
-    return (inputs.batch.weights * render.totals[..., TOTAL.DISTORTION]).mean() / render.path_across
+def spread_loss(inputs: LossInputs, limit: float = math.inf) -> Tensor:
+    """How far what a pixel shows is spread along its ray: the depth distortion of Mip-NeRF 360 and 2DGS.
+
+    A pixel's loss levels off at `limit`, so that a deep haze is not made solid wherever it happens to begin.
+    """
+    spreads = inputs.render.totals[..., TOTAL.DISTORTION]
+    spreads = spreads * (1 + (spreads / limit).square()).rsqrt()
+    return (inputs.batch.weights * spreads).mean() / inputs.render.path_across
 
 
-def spread_kernel(render: BatchRendering, weight: float, so_far: FusedResult, workspace: Workspace) -> Tensor:
+def spread_kernel(
+    render: BatchRendering, weight: float, so_far: FusedResult, workspace: Workspace, limit: float = math.inf
+) -> Tensor:
     term = Term(render, weight / render.path_across, so_far, workspace)
-    term.launch("spread_loss", term.arguments)
+    term.launch("spread_loss", pack("SpreadArgs", workspace.device, term=term.arguments, per_limit=1 / limit))
     return term.terms
 
 

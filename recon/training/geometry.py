@@ -1,20 +1,20 @@
 """Which losses on geometry a run trains on. docs/geometry.md explains them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import torch
-
 from recon.data.sampling import uniform_numbers
-from recon.data.scene import Scene
 from recon.field.loss import KernelLoss, Loss
+from recon.field.protocol import Job
+from recon.learning.few_photos import are_few
 from recon.losses.depth import DepthLoss
 from recon.losses.surface import normal_kernel, normal_loss, spread_kernel, spread_loss
+from recon.training.flat_ground import views_with_ground
 from recon.training.settings import Settings
 
-GEOMETRY_TERMS = ("depth", "spread", "normals")
-FEW_VIEWS = 24  # with more, voxels are not held to a model's own points
+GEOMETRY_TERMS = ("depth", "ground", "spread", "normals")
 SPARSE_UNTIL = 0.3
 SURFACES_FROM = 0.2  # once the field has a shape to make thin
 
@@ -29,47 +29,62 @@ class Weights:
     sparse: float
     spread: float  # the rest is for `train.geometry`
     normals: float
-    share: float  # of the steps that have those two
+    ground: float
+    share: float = 1  # of the steps that have those three
+    spread_limit: float = math.inf  # unless metric depth holds the surface in its place
 
 
 WEIGHTS = {
-    # Gaussians start at a model's points, and gain nothing by being held to them.
-    "points": Weights(metric=2, metric_spread=1, relative=1, sparse=0, spread=4, normals=0.1, share=0.5),
+    "points": Weights(
+        metric=2,
+        metric_spread=1,
+        relative=1,
+        sparse=0,  # Gaussians start at a model's points, and gain nothing by being held to them
+        spread=4,
+        normals=0.05,
+        ground=1,
+        share=0.5,
+        spread_limit=0.007,
+    ),
     "voxel": Weights(
-        metric=0.3, metric_spread=0.5, relative=0.05, sparse=0.1, spread=0.1, normals=0, share=1
+        metric=0.3, metric_spread=0.5, relative=0.05, sparse=0.1, spread=0.1, normals=0, ground=0.1
     ),
 }
 
 
-def geometry_losses(scene: Scene, settings: Settings, device: torch.device) -> tuple[Loss, ...]:
+def geometry_losses(job: Job, settings: Settings) -> tuple[Loss, ...]:
     """None at all, unless depth supervises or `train.geometry` is set. A paper's preset takes no depth."""
-    weights, spreads = WEIGHTS[settings.model], []
+    weights, views, spreads, is_measured = WEIGHTS[settings.model], job.scene.train, [], False
     losses: list[Loss] = []
-    read = next((view.depth for view in scene.train if view.depth), None)
+    read = next((view.depth for view in views if view.depth), None)
     if read and getattr(settings, settings.model).preset == "none":
         first = read()
-        loss = DepthLoss(scene.train, first.kind, device)
+        loss = DepthLoss(views, first.kind, job.device)
         depth = partial(KernelLoss, "depth", loss, kernel=loss.kernel)
         if first.sparse:
-            if weights.sparse and len(scene.train) <= FEW_VIEWS:
+            if weights.sparse and are_few(views):
                 losses.append(depth(lambda at: weights.sparse * (at < SPARSE_UNTIL)))
-        elif first.kind == "metric":
+        elif is_measured := first.kind == "metric":
             losses.append(depth(weights.metric))
             spreads.append(_surface_weight(weights.metric_spread, 1))
         else:
             losses.append(depth(weights.relative))
     if settings.train.geometry:
-        spreads.append(_surface_weight(weights.spread, weights.share))
+        in_turns = partial(_surface_weight, share=weights.share)
+        spreads.append(in_turns(weights.spread))
         if weights.normals:
-            weight = _surface_weight(weights.normals, weights.share)
-            losses.append(KernelLoss("normals", normal_loss, weight, kernel=normal_kernel))
+            losses.append(KernelLoss("normals", normal_loss, in_turns(weights.normals), kernel=normal_kernel))
+        if not is_measured and (grounded := views_with_ground(job)):
+            loss = DepthLoss(grounded, "metric", job.device)
+            losses.append(KernelLoss("ground", loss, in_turns(weights.ground), kernel=loss.kernel))
     if spreads:
-        losses.append(
-            KernelLoss(
-                "spread", spread_loss, lambda at: max(spread(at) for spread in spreads), kernel=spread_kernel
-            )
-        )
+        losses.append(_spread(spreads, math.inf if is_measured else weights.spread_limit))
     return tuple(losses)
+
+
+def _spread(weights: list[Callable[[float], float]], limit: float) -> Loss:
+    twin, kernel = partial(spread_loss, limit=limit), partial(spread_kernel, limit=limit)
+    return KernelLoss("spread", twin, lambda at: max(weight(at) for weight in weights), kernel=kernel)
 
 
 def _surface_weight(weight: float, share: float) -> Callable[[float], float]:

@@ -152,7 +152,8 @@ class _Trainer:
         self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
         self.scene = self.corrections.applied(self._given)
         self._preparation = replace(spent, calibration=self.clock.seconds) if saved is None else spent
-        self.job = job = _job(settings, self.scene, device, ranks, losses)
+        job = _job(settings, self.scene, device, ranks)
+        self.job = job = replace(job, losses=geometry_losses(job, settings) + losses)
         if saved is None:
             self.learner = make_learner(settings, job, None, strategy)
         else:
@@ -284,9 +285,7 @@ def _surveyed(settings: Settings, job: Job) -> Corrections:
     return Corrections.from_state(state, {view.name for view in job.scene.train})
 
 
-def _job(
-    settings: Settings, scene: Scene, device: torch.device, ranks: Ranks, losses: tuple[Loss, ...] = ()
-) -> Job:
+def _job(settings: Settings, scene: Scene, device: torch.device, ranks: Ranks) -> Job:
     return Job(
         scene=replace(scene, test=[]),
         background=settings.scene.background_color,
@@ -297,5 +296,4 @@ def _job(
         batches_per_step=settings.train.batches_per_step,
         optimizer=settings.optimizer,
         ranks=ranks,
-        losses=geometry_losses(scene, settings, device) + losses,
     )

@@ -41,7 +41,7 @@ def scene_with(masks=False, depth=None):
 
 def learner_for(model, scene, geometry, device=CPU):
     settings = load_settings(None, {"model": model, "scene.path": ".", "train.geometry": geometry})
-    losses = geometry_losses(scene, settings, device)
+    losses = geometry_losses(Job(scene, device=device), settings)
     if model == "voxel":
         return learner_of(model, device, scene=scene, losses=losses)
     job = Job(scene, device=device, steps=3000, optimizer=OptimizerSettings(eps=1e-6), losses=losses)

@@ -1,6 +1,7 @@
 """The kernels of the losses on depth maps and surfaces, against their twins."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -111,6 +112,13 @@ def test_no_number_of_threads_changes_a_bit():
 def test_spread_matches_its_twin(native_backend):
     assert_like_twin(SPREAD, rays([700, 800]))
     assert_like_twin(SPREAD, image(small_camera(), ignore=torch.rand(37, 45) < 0.2))
+
+
+def test_a_limited_spread_thins_a_surface_and_leaves_a_haze_alone(native_backend):
+    loss = KernelLoss("spread", partial(spread_loss, limit=0.1), kernel=partial(spread_kernel, limit=0.1))
+    assert_like_twin(loss, render := image(small_camera()))
+    spreads, slopes = (each[..., TOTAL.DISTORTION] for each in (render.totals, added(loss, render)[1]))
+    assert slopes[spreads < 0.02].min() > 50 * slopes[spreads > 0.5].max()
 
 
 WIDE = Camera.look_at((0.3, -1.0, 0.4), (0, 0, 0), (0, 0, 1), 45, 37, 80)
