@@ -34,11 +34,11 @@ def nearest_levels(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.searchsorted((levels[1:] + levels[:-1]) / 2, values).astype(np.uint8)
 
 
-def palette(vectors: Tensor, weights: Tensor, size: int) -> tuple[Tensor, Tensor]:
+def palette(vectors: Tensor, weights: Tensor, size: int, branches: int = BRANCHES) -> tuple[Tensor, Tensor]:
     """At most `size` flat entries, and each vector's number. K-means in two tiers, so millions stay quick."""
     generator = torch.Generator().manual_seed(0)
     centres, groups = _k_means(
-        vectors, torch.arange(len(vectors)), weights, math.ceil(size / BRANCHES), generator
+        vectors, torch.arange(len(vectors)), weights, math.ceil(size / branches), generator
     )
     needs = torch.zeros(len(centres), dtype=torch.float64)
     for piece in slices(len(vectors)):

@@ -21,7 +21,7 @@ from recon.data.pieces import slices
 from recon.data.place import place_entry, place_of
 from recon.data.scene import Similarity
 from recon.data.splats.sog import FIRST_TAG, META, PALETTE_ROW
-from recon.export.codebooks import levels, nearest_levels, palette
+from recon.export.codebooks import BRANCHES, levels, nearest_levels, palette
 from recon.export.files import replacing
 from recon.export.importance import Importance
 from recon.export.splats import SplatArrays, byte_codes, encoded, input_bounds, warn_if_coarse
@@ -30,6 +30,7 @@ from recon.points.order import spatial_order
 
 GAUSSIANS_AN_ENTRY = 14  # of the palette of harmonics; an entry takes as many bytes as two or three Gaussians
 FEWEST_ENTRIES, MOST_ENTRIES = 256, 2**16
+CHUNK_BRANCHES = 128  # fewer than usual, since every chunk has a palette to fit
 IMAGES = ("shN_centroids", "shN_labels", "means_l", "means_u", "quats", "scales", "sh0")
 
 
@@ -54,18 +55,27 @@ def encode_sog(
     up: np.ndarray | None,
     palette_factor: float = 1,
     degree: int = 3,
-    reorder: bool = True,
+    is_chunk: bool = False,
 ) -> Sog:
-    """The codebooks favour the Gaussians that are used most."""
+    """The codebooks favour the Gaussians that are used most.
+
+    A chunk of a streamed SOG keeps their order, and leaves it to the index to describe the scene.
+    """
     gaussians, importance = field.gaussians.map(Tensor.cpu), importance.map(Tensor.cpu)
     weights = importance.weights / importance.weights.mean().clamp_min(1e-30) + 0.02
     count, images = len(gaussians), {}
-    meta: dict[str, Any] = {"version": 2, **about(field, transform, up), "count": count}
+    meta: dict[str, Any] = {
+        "version": 2,
+        **about(field, Similarity() if is_chunk else transform, up),
+        "count": count,
+    }
 
     if degree := next((d for d in range(degree, 0, -1) if _has_degree(gaussians, d)), 0):
         size = int(min(palette_factor * max(count / GAUSSIANS_AN_ENTRY, FEWEST_ENTRIES), MOST_ENTRIES))
         bands = HARMONICS[degree]
-        entries, labels = palette(gaussians.sh_rest[..., :bands], weights, size)
+        entries, labels = palette(
+            gaussians.sh_rest[..., :bands], weights, size, CHUNK_BRANCHES if is_chunk else BRANCHES
+        )
         codebook = levels(entries.numpy(), torch.bincount(labels, weights, len(entries)).numpy())
         codes = nearest_levels(entries.numpy(), codebook).reshape(-1, 3, bands)
         stored = torch.from_numpy(codebook[codes])
@@ -97,7 +107,7 @@ def encode_sog(
         }
 
     images |= encoded(count, encode)
-    if reorder:  # neighbouring pixels are then alike, which WebP rewards
+    if not is_chunk:  # neighbouring pixels are then alike, which WebP rewards
         order = spatial_order(gaussians.means).numpy()
         images |= {name: rows[order] for name, rows in images.items() if name != "shN_centroids"}
     for name in images:
@@ -146,6 +156,7 @@ def _webp(rows: np.ndarray, width: int | None) -> bytes:
     width = width or 4 * math.ceil(math.sqrt(len(rows)) / 4)
     padded = np.pad(rows.astype(np.uint8), [(0, -len(rows) % width), (0, 0)], mode="edge")
     file = io.BytesIO()
-    # Without `exact`, the colours of clear pixels would be dropped.
-    Image.fromarray(padded.reshape(-1, width, rows.shape[1])).save(file, "WEBP", lossless=True, exact=True)
+    image = Image.fromarray(padded.reshape(-1, width, rows.shape[1]))
+    # Without `exact`, the colours of clear pixels would be dropped. More effort gives no smaller a file.
+    image.save(file, "WEBP", lossless=True, exact=True, method=2, quality=50)
     return file.getvalue()

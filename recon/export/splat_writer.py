@@ -23,6 +23,7 @@ from recon.export.sog import Sog, encode_sog, recolored, write_sog
 from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
 from recon.export.streamed_sog import write_streamed_sog
 from recon.export.web_page import write_web_page
+from recon.export.weighing import weighed_by_region
 from recon.points import Gaussians, PointField
 
 JUDGED_VIEWS, JUDGED_SIDE = 12, 800
@@ -62,13 +63,14 @@ class SplatWriter:
     def __init__(self, asset: Asset, path: Path) -> None:
         assert asset.splats is not None
         self._asset, self._field, self._path = asset, asset.splats, path
-        self._suffix = path.suffix.lower()
+        self._suffix, self._weigh = path.suffix.lower(), weighed_by_region
 
     def write(self) -> None:
         self._write(self._path, self._field.primitives, Quality(QUALITIES[self._suffix][0].degree))
 
     def write_within(self, most_bytes: int) -> PointField:
         """Keeps the quality and count that look most like the whole. Returns what a reader will draw."""
+        self._weigh = Importance.of  # what is hidden should go first
         trials: list[tuple[float, int, Quality, PointField]] = []
         with TemporaryDirectory() as folder, _without_warnings():
             path = Path(folder, "trial" + self._suffix)
@@ -93,7 +95,7 @@ class SplatWriter:
 
     @cached_property
     def _importance(self) -> Importance:
-        return Importance.of(self._field, self._asset.viewpoints(USUAL_VIEWS), self._asset.background)
+        return self._weigh(self._field, self._asset.viewpoints(USUAL_VIEWS), self._asset.background)
 
     def _most_needed(self, count: int) -> tuple[PointField, Importance]:
         if count == self._field.primitives:

@@ -106,8 +106,7 @@ class _Files:
             *map(torch.cat, zip(*(vars(each).values() for each in importances), strict=True))
         )
         splats = PointField(gaussians, antialiased=gaussians.antialiased)
-        sog = encode_sog(splats, self.transform, importance, None, reorder=False)
-        sog.meta["asset"] = {"generator": "recon"}  # the index speaks for the scene
+        sog = encode_sog(splats, self.transform, importance, None, is_chunk=True)
         self.step = self.step if name == ENVIRONMENT else max(self.step, sog.step)
         (self.folder / name).mkdir()
         for file, data in sog_files(sog):

@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from recon import InputError, load_splats, save_splats
 from recon.data import Camera, limits, pieces
 from recon.data.splats import read_splats
-from recon.export import streamed_sog
+from recon.export import streamed_sog, weighing
 from recon.export.importance import Importance
 from recon.export.merging import merged
 from recon.export.splat_writer import SplatWriter
@@ -67,6 +67,19 @@ def test_writing_and_reading_need_few_bytes_a_gaussian(tmp_path, monkeypatch, na
         assert tracemalloc.get_traced_memory()[1] < 20_000 * (250 if name == "a.sog" else 150)
     finally:
         tracemalloc.stop()
+
+
+def test_regions_that_hide_nothing_of_each_other_weigh_as_in_the_whole(monkeypatch):
+    monkeypatch.setattr(weighing, "MOST_AT_ONCE", 0)
+    monkeypatch.setattr(weighing, "REGION_GAUSSIANS", 50)
+    near = random_splats(50).gaussians
+    field = PointField(Gaussians.cat(replace(near, means=near.means + shift) for shift in (0.5, -9, -3)))
+    cameras = [Camera.look_at([x, x, x + 1], [x, x, x], [0, 1, 0], 32, 32, 30) for x in (0.5, -3, -3.1)]
+    whole, divided = (
+        weigh(field, cameras, (0, 0, 0)) for weigh in (Importance.of, weighing.weighed_by_region)
+    )
+    assert whole.weights[:50].any() and whole.weights[100:].any()
+    torch.testing.assert_close(vars(divided), vars(whole))
 
 
 @pytest.fixture
