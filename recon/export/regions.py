@@ -24,11 +24,3 @@ class Box:
         """(2, 3): the least and the greatest of its coordinates."""
         reach = np.abs(self.axes) @ self.size / 2
         return np.stack([self.centre - reach, self.centre + reach])
-
-
-class Cylinder(Box):
-    """The one that fits in the box, along its last axis."""
-
-    def contains(self, points: Tensor) -> Tensor:
-        local = self.local(points)
-        return (local[:, :2].norm(dim=1) <= 1) & (local[:, 2].abs() <= 1)

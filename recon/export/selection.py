@@ -6,19 +6,16 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from recon.errors import InputError
 from recon.export.asset import Asset
-from recon.export.depth_views import surface_points
 from recon.export.importance import USUAL_VIEWS, supporting_views
 from recon.export.regions import Box
-from recon.export.subject import Place, find_subject, subject_mask
-from recon.points import PointField
-from recon.points.gaussians import rotation_matrices
+from recon.export.subject import subject_cutter
+from recon.subject.pieces import Place
 
-DEPTH_VIEWS, DEPTH_SIDE = 48, 240
+REFIT_VIEWS = 48
 FARTHEST = 1e15  # of a coordinate that a user gives
 FEWEST_VIEWS = 2.5  # effective ones; see `supporting_views`
 
@@ -31,7 +28,7 @@ class Selection:
     subject: bool = False
     clean: bool = False
     box: Box | None = None
-    keep: tuple[Place, ...] = ()  # with `subject`: see `subject_mask`
+    keep: tuple[Place, ...] = ()  # with `subject`: see `subject_cutter`
     remove: tuple[Place, ...] = ()
 
     @classmethod
@@ -52,28 +49,26 @@ class Selection:
 
 
 def selected(asset: E, selection: Selection) -> E:
+    places = None
+    if selection.subject:  # before cleaning, which changes the renders that it goes by
+        cutter = subject_cutter(asset, selection.keep, selection.remove)
+        places = asset.field.positions().cpu()[cutter.subject.kept]
+        log.info("The subject lies within --bounds %s", bounds_text(_extent(places, 0), asset))
+        asset = replace(asset.levelled(), field=cutter.refitted(asset.sample(REFIT_VIEWS)))
     if selection.clean:
         asset = _cleaned(asset)
-    if selection.subject and (selection.keep or selection.remove):
-        asset = replace(asset, field=asset.field.only(subject_mask(asset, selection.keep, selection.remove)))
-    regions = [selection.box] if selection.box else []
-    if selection.subject:
-        asset, hits = asset.levelled(), surface_points(asset.field, asset.sample(DEPTH_VIEWS, DEPTH_SIDE))
-        regions.append(find_subject(hits, asset.sample(USUAL_VIEWS), asset.up))
-        log.info("The subject lies within --bounds %s", bounds_text(regions[-1].bounds(), asset))
-    if not regions:
+    if box := selection.box:
+        everywhere = asset.field.positions().cpu()
+        places = everywhere if places is None else places
+        if not (inside := box.contains(places)).any():
+            extent = bounds_text(_extent(places, 5), asset)
+            raise InputError(f"The box holds nothing. Most of the scene lies within --bounds {extent}")
+        places, asset = places[inside], replace(asset, field=asset.field.only(box.contains(everywhere)))
+    if places is None:
         return asset
-    places = asset.field.positions()
-    inside = torch.stack([region.contains(places) for region in regions]).all(0)
-    if selection.subject and (splats := asset.splats):
-        inside &= _stay_near(splats, regions[-1])
-    if not inside.any():
-        extent = bounds_text(_extent(places, 5), asset)
-        raise InputError(f"The box holds nothing. Most of the scene lies within --bounds {extent}")
-    kept = places[inside.to(places.device)].cpu().numpy()
-    centre = _extent(torch.from_numpy(kept), 0.5).mean(0)
-    radius = max(1.1 * float(np.percentile(np.linalg.norm(kept - centre, axis=1), 98)), 1e-3)
-    return replace(asset, field=asset.field.only(inside).unfilled(), focus=(centre, radius))
+    centre = _extent(places, 0.5).mean(0)
+    radius = max(1.1 * float(np.percentile(np.linalg.norm(places.numpy() - centre, axis=1), 98)), 1e-3)
+    return replace(asset, field=asset.field.unfilled(), focus=(centre, radius))
 
 
 def bounds_text(bounds: np.ndarray, asset: Asset) -> str:
@@ -94,14 +89,6 @@ def _cleaned(asset: E) -> E:
         "Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", field.primitive_name
     )
     return replace(asset, field=field.only(kept))
-
-
-def _stay_near(field: PointField, region: Box) -> Tensor:
-    """(N,) bool: false for the large Gaussians that would stick out of a cut as spikes."""
-    gaussians, wider = field.gaussians, replace(region, size=region.size + 0.1 * region.size.max())
-    axes = rotation_matrices(gaussians.quaternions) * gaussians.log_scales.exp()[:, None]
-    ends = [gaussians.means + sign * axis for axis in axes.unbind(2) for sign in (-2, 2)]
-    return torch.stack([wider.contains(end) for end in ends]).all(0)
 
 
 def _extent(points: Tensor, percent: float) -> np.ndarray:
