@@ -18,6 +18,7 @@ from recon.data.scene import Photo, PhotoCache, Scene, View
 from recon.errors import InputError
 from recon.field.protocol import Color, Rendering, State
 from recon.learning.stored import stored_tensor
+from recon.subject.cutouts import Cutouts
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +52,7 @@ class Corrections:
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # of all, or of none
     outliers: dict[str, Tensor] = field(default_factory=dict)  # small (h, w) masks
     depth_is_apart: bool = False  # the depth maps belong to the cameras as they were given
+    cutouts: Cutouts | None = None  # under `scene.subject`
 
     def row(self, name: str) -> np.ndarray:
         return self.rows.get(name, np.zeros(COLUMNS))
@@ -67,6 +69,7 @@ class Corrections:
         )
 
     def applied(self, scene: Scene) -> Scene:
+        scene = self.cutouts.applied(scene) if self.cutouts else scene
         if not (self.rows or self.outliers):
             return scene
         cache = PhotoCache(scene.cache_bytes)
@@ -93,7 +96,8 @@ class Corrections:
 
     def to_state(self) -> State:
         rows = {name: torch.from_numpy(row.copy()) for name, row in self.rows.items()}
-        return {"rows": rows, "outliers": self.outliers, "depth_is_apart": self.depth_is_apart}
+        state = {"rows": rows, "outliers": self.outliers, "depth_is_apart": self.depth_is_apart}
+        return state | ({"cutouts": self.cutouts.to_state()} if self.cutouts else {})
 
     @classmethod
     def from_state(cls, state: State, names: Set[str]) -> Self:
@@ -106,6 +110,7 @@ class Corrections:
             },
             {name: stored_tensor(masks, name, (None, None), host, torch.bool) for name in masks},
             state.get("depth_is_apart") is True,
+            Cutouts.from_state(state["cutouts"]) if "cutouts" in state else None,
         )
         if not all((np.abs(row) < 10).all() for row in found.rows.values()):
             raise InputError("the stored corrections are out of range")

@@ -37,6 +37,9 @@ class SceneSettings(Section):
     smallest whole number that brings the long side within 1600 pixels."""
     background: Literal["white", "black"] | tuple[Channel, Channel, Channel] = "white"
     """`white`, `black` or `[r, g, b]` from 0 to 1. It shows where the photos have alpha."""
+    subject: bool = False
+    """Trains only the object that the cameras point at, without what it stands on. It is cut out of every
+    photo first, and test views are scored as cut."""
     masks: Path | None = None
     """A folder with `a.png` or `a.jpg.png` for the photo `a.jpg`. Unless given, the masks that the capture
     lists, its `masks` folder, or those beside the photos."""

@@ -9,15 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from recon.data.sampling import spread_views
 from recon.data.scene import DepthMap, Photo, PhotoCache, Points, Scene, View
 from recon.errors import InputError
 from recon.field.protocol import State
 from recon.learning.stored import stored_tensor
-from recon.subject.hull import SLACK, Hull
 
-FEWEST_POINTS = 1000  # with fewer on the subject, training finds its own
-HULL_VIEWS = 48
 HOST = torch.device("cpu")
 
 
@@ -66,6 +62,7 @@ class Cutouts:
 
     train: dict[str, Cutout]
     test: dict[str, Cutout]
+    seeds: Tensor  # (N, 6): positions on the subject and their colours, which replace the scene's points
     support: Tensor | None = None  # (4,) float64: the normal and level of the plane that was cut away
 
     def applied(self, scene: Scene) -> Scene:
@@ -74,21 +71,14 @@ class Cutouts:
             [_cut(view, cutouts[view.name], cache) if view.name in cutouts else view for view in views]
             for views, cutouts in ((scene.train, self.train), (scene.test, self.test))
         )
-        return replace(scene, train=train, test=test, points=self._points_of(scene))
-
-    def _points_of(self, scene: Scene) -> Points | None:
-        views = [view for view in scene.train if view.name in self.train]
-        if not (scene.points and views):
-            return scene.points
-        views = spread_views(views, HULL_VIEWS)
-        hull = Hull.of([view.camera for view in views], [self.train[v.name].planes()[0] > 0 for v in views])
-        points = scene.points.select(hull.contains(scene.points.positions, SLACK))
-        return points if len(points) >= FEWEST_POINTS else None
+        return replace(
+            scene, train=train, test=test, points=Points(*map(Tensor.contiguous, self.seeds.split(3, 1)))
+        )
 
     def to_state(self) -> State:
         splits = {"train": self.train, "test": self.test}
         stored = {key: {name: one.to_state() for name, one in split.items()} for key, split in splits.items()}
-        return stored | {"support": self.support}
+        return stored | {"seeds": self.seeds, "support": self.support}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
@@ -96,12 +86,13 @@ class Cutouts:
             {str(name): Cutout.from_state(one) for name, one in state[key].items()}
             for key in ("train", "test")
         )
+        seeds = stored_tensor(state, "seeds", (None, 6), HOST)
         if state["support"] is None:
-            return cls(train, test)
+            return cls(train, test, seeds)
         support = stored_tensor(state, "support", (4,), HOST, torch.float64)
         if abs(support[:3].norm() - 1) > 1e-3:
             raise InputError("the stored ground has no unit normal")
-        return cls(train, test, support)
+        return cls(train, test, seeds, support)
 
 
 def _cut(view: View, cutout: Cutout, cache: PhotoCache) -> View:

@@ -1,4 +1,4 @@
-"""A photo or a render, with its plain regions. Those show no parallax, so a field's depth there is a guess."""
+"""A photo or a render, with its plain regions. Those show no parallax, so their depth is a guess."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,4 @@
-"""Silhouettes from SAM 2.1 (Ravi et al. 2024), prompted with where the subject's surface lands in a picture."""
+"""Silhouettes from SAM 2.1 (Ravi et al. 2024), prompted with the subject's surface as a view shows it."""
 
 import hashlib
 import logging
@@ -91,7 +91,7 @@ def _pretrained(name: str) -> Sam:
     except (ImportError, OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(
-            f"Cannot load {name} to find the subject: {reason} Set {VARIABLE} to a folder that holds SAM 2.1, "
+            f"Cannot load {name} to find the subject: {reason} Set {VARIABLE} to a folder with SAM 2.1, "
             "or to none to go by geometry alone."
         ) from None
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Protocol
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from recon.data.camera import Camera
@@ -24,6 +26,8 @@ ROUNDS = 2  # the second sees what the first one's fog hid
 WHOLE = 0.98  # a field that keeps this share of its pixels holds nothing else
 # In the cameras' distance from the subject:
 REACH, CELL, CLEARANCE = 0.9, 0.012, 0.01
+MAT = 0.025  # what is lower, and lies beside the subject, is part of the support
+CELL_PIXELS = 1.5  # a cell is at least this wide
 NEAR_CELLS, INNER_CELLS = 4, 12  # from the chosen surface to a pixel's end, and to a primitive
 
 
@@ -43,6 +47,7 @@ PlaneFinder = Callable[[np.ndarray], Plane | None]
 @dataclass(frozen=True)
 class Subject:
     kept: Tensor  # (primitives,) bool
+    fog: Tensor  # likewise: what only paints a plain backdrop
     hull: Hull
     support: Plane | None  # what it stands on
     is_all: bool = False  # the field showed nothing else
@@ -60,22 +65,23 @@ def find_subject(
     surfaces = [surface_of(field, camera) for camera in cameras]
     allowed, support, distance = _bounds(places, pictures, surfaces, find_plane, keep)
     heights = torch.from_numpy(support.heights(places.numpy())) if support else torch.tensor(torch.inf)
-    kept = allowed & (heights > CLEARANCE * distance)
-    kept &= Hull.of(cameras, [~picture.backdrop for picture in pictures]).contains(places, SLACK)
+    fog = ~Hull.of(cameras, [~picture.backdrop for picture in pictures]).contains(places, SLACK)
+    kept = allowed & ~fog & (heights > CLEARANCE * distance)
+    cell = distance * max(CELL, CELL_PIXELS / median(camera.fx for camera in cameras))
     for _ in range(ROUNDS):
-        masks, is_near = _silhouettes(field.only(kept), pictures, CELL * distance, keep, remove)
+        masks, is_near = _silhouettes(field.only(kept), pictures, cell, keep, remove)
         kept = _within(kept, places, hull := Hull.of(cameras, masks), is_near)
+        if support:
+            kept = kept.masked_scatter(kept, _off_the_mat(places[kept].numpy(), support, distance))
     if not (kept.any() and any(mask.any() for mask in masks)):
-        raise _none_found(
-            "no object is left at those places" if keep or remove else "all of it is plain or flat"
-        )
+        raise _none_found("the clicks leave no object" if keep or remove else "all is plain or flat")
     shown, part = sum(int(solid.sum()) for _, solid in surfaces), field.only(kept)
     if not (keep or remove) and sum(int(surface_of(part, c)[1].sum()) for c in cameras) >= WHOLE * shown:
-        return Subject(is_near(places), Hull.of(cameras, [s for _, s in surfaces]), support, is_all=True)
+        return Subject(is_near(places), fog, Hull.of(cameras, [s for _, s in surfaces]), support, is_all=True)
     if sam := Sam.if_installed():
         step = -(-len(pictures) // MODEL_VIEWS)
         hull = Hull.of(cameras[::step], sam.corrected(pictures[::step], masks[::step]))
-    return Subject(_within(allowed & (heights > 0), places, hull, is_near), hull, support)
+    return Subject(_within(allowed & (heights > 0), places, hull, is_near), fog, hull, support)
 
 
 def _bounds(
@@ -88,7 +94,7 @@ def _bounds(
     """Which places are within reach and in view, the subject's support, and the cameras' distance."""
     cameras = [picture.camera for picture in pictures]
     pairs = list(zip(pictures, surfaces, strict=True))
-    textured = torch.cat([hits[solid & (p.regions == 0)][::7] for p, (hits, solid) in pairs])
+    textured = torch.cat([hits[solid & ((p.regions == 0) | p.rims)][::7] for p, (hits, solid) in pairs])
     shares = framed_shares(textured, cameras)
     best = float(shares.quantile(0.98)) if len(shares) else 0
     if best < FEWEST_PICTURES and not keep:
@@ -109,7 +115,7 @@ def _aim(hits: Tensor, cameras: Sequence[Camera]) -> Tensor:
 
 
 def _support(hits: np.ndarray, is_core: np.ndarray, find_plane: PlaneFinder, slack: float) -> Plane | None:
-    """A plane beneath the subject that runs out of the pictures. A base that stays in them is the subject's."""
+    """A plane beneath the subject that runs out of the pictures. A base that stays in them is none."""
     if (plane := find_plane(hits[~is_core])) is None:
         return None
     heights = plane.heights(hits)
@@ -132,6 +138,14 @@ def _silhouettes(
         for picture, solid, hits in zip(pictures, solids, ends, strict=True)
     ]
     return masks, lambda places: pieces.near(places, chosen, INNER_CELLS)
+
+
+def _off_the_mat(places: np.ndarray, support: Plane, distance: float) -> Tensor:
+    """(N,) bool: those above `MAT`, and those beneath one that is."""
+    heights = support.heights(places)
+    feet, is_on = places - np.outer(heights, support.normal), heights <= MAT * distance
+    is_on[is_on] = KDTree(feet[~is_on]).query(feet[is_on])[0] > CLEARANCE * distance
+    return torch.from_numpy(~is_on)
 
 
 def _within(rows: Tensor, places: Tensor, hull: Hull, is_near: Callable[[Tensor], Tensor]) -> Tensor:

@@ -46,6 +46,7 @@ from recon.training.resume import (
 from recon.training.run import Run
 from recon.training.settings import Settings, as_scene_file, resolved, warn_of_idle_settings
 from recon.training.signals import Stopped, StopRequest
+from recon.training.subject import find_cutouts
 from recon.training.thumbnails import thumbnails
 
 CHECKPOINT_SECONDS = 60.0
@@ -149,7 +150,7 @@ class _Trainer:
         spent = earlier.after_loading(loading.seconds, poses=pose_seconds.get() - earlier_poses)
         self.clock = Clock(self.position.seconds)
         self._given = self.scene
-        self.corrections = _surveyed(settings, job) if saved is None else saved.corrections
+        self.corrections = _surveyed(settings, job, self.scene) if saved is None else saved.corrections
         self.scene = self.corrections.applied(self._given)
         self._preparation = replace(spent, calibration=self.clock.seconds) if saved is None else spent
         job = _job(settings, self.scene, device, ranks)
@@ -277,11 +278,17 @@ def _load_scene(settings: Settings, ranks: Ranks, saved: Checkpoint | None) -> S
     return scenes[0] if scenes else load()
 
 
-def _surveyed(settings: Settings, job: Job) -> Corrections:
+def _surveyed(settings: Settings, job: Job, scene: Scene) -> Corrections:
     """A published recipe gets only the corrections that are asked for by name."""
     is_preset = getattr(settings, settings.model).preset != "none"
     choices = settings.refine.decided(False) if is_preset else settings.refine
-    state = from_first_rank(job.ranks, lambda: survey(job, choices).to_state())
+
+    def look_over() -> State:
+        found = survey(job, choices)
+        cutouts = find_cutouts(found.applied(scene), job) if settings.scene.subject else None
+        return replace(found, cutouts=cutouts).to_state()
+
+    state = from_first_rank(job.ranks, look_over)
     return Corrections.from_state(state, {view.name for view in job.scene.train})
 
 

@@ -16,6 +16,7 @@ from recon.data.scene import Scene, Similarity
 from recon.data.splats import is_splat_file
 from recon.errors import InputError
 from recon.export.asset import Asset
+from recon.export.ground import Ground
 from recon.field.protocol import Color, Field
 from recon.training.checkpoint import Checkpoint, load_checkpoint, load_newest
 from recon.training.devices import pick_device
@@ -42,7 +43,8 @@ class Run:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, field: Field, folder: Path) -> "Run":
-        corrections, frame = checkpoint.corrections, (checkpoint.transform, checkpoint.up)
+        corrections, ground = checkpoint.corrections, _ground_of(checkpoint.corrections)
+        frame = checkpoint.transform, ground.normal if ground else checkpoint.up
         cameras = corrections.cameras(checkpoint.train_cameras, checkpoint.test_cameras)
         given, step = checkpoint.test_cameras | checkpoint.train_cameras, checkpoint.position.step
         return cls(checkpoint.settings, field, *frame, *cameras, step, folder, corrections, given)
@@ -78,6 +80,7 @@ class Run:
             field=self.field,
             transform=self.transform,
             up=self.up,
+            ground=_ground_of(self.corrections),
             background=self.background,
             cameras=self.train_cameras,
             trained_steps=self.step,
@@ -127,6 +130,12 @@ def load_run(path: str | Path, device: str | torch.device = "auto") -> Run:
         return Run.of(checkpoint, field, folder)
 
     return load_newest(folder, build) if path.is_dir() else load_checkpoint(path, build)
+
+
+def _ground_of(corrections: Corrections) -> Ground | None:
+    """Under `scene.subject` the field no longer shows it."""
+    support = corrections.cutouts.support if corrections.cutouts else None
+    return None if support is None else Ground(support[:3].numpy(), float(support[3]))
 
 
 def _moved_to(folder: Path, settings: Settings) -> Settings:
