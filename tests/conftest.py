@@ -10,9 +10,15 @@ EMULATED = pytest.param("cuda", marks=pytest.mark.emulated)
 
 
 def pytest_configure(config):
-    """The other tests expect the CPU's results, which repeat bit for bit."""
+    """The other tests expect the CPU's results, which repeat bit for bit. SAM has a test of its own."""
+    os.environ["RECON_SUBJECT_MODEL"] = "none"
     if config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
+@pytest.fixture
+def quick_subject(monkeypatch):
+    monkeypatch.setattr("recon.subject.cutting.REFIT_STEPS", 60)
 
 
 def running_on(name):

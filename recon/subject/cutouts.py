@@ -62,7 +62,7 @@ class Cutouts:
 
     train: dict[str, Cutout]
     test: dict[str, Cutout]
-    seeds: Tensor  # (N, 6): positions on the subject and their colours, which replace the scene's points
+    seeds: Tensor  # (N, 6): positions and colours, which replace the scene's points
     support: Tensor | None = None  # (4,) float64: the normal and level of the plane that was cut away
 
     def applied(self, scene: Scene) -> Scene:

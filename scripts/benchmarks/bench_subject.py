@@ -34,7 +34,9 @@ PAPER, SHADING, NOISE = (0.66, 0.64, 0.6), 0.2, 0.005
 
 def cloth(points: np.ndarray) -> np.ndarray:
     x, y, _ = points
-    weave = np.sin(9 * x + 2 * np.sin(3 * y)) * np.sin(7 * y + 2 * np.sin(4 * x)) + np.sin(23 * x - 31 * y) / 2
+    weave = (
+        np.sin(9 * x + 2 * np.sin(3 * y)) * np.sin(7 * y + 2 * np.sin(4 * x)) + np.sin(23 * x - 31 * y) / 2
+    )
     return textures.rgb("8d9678") * (1 + 0.4 * weave)
 
 

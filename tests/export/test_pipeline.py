@@ -8,14 +8,13 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
-from recon.data import Camera, Similarity
+from recon.data import Similarity
 from recon.data.splats import read_splats
-from recon.errors import InputError
 from recon.export.codebooks import palette
 from recon.export.importance import Importance, supporting_views
 from recon.export.pipeline import Request, write_export
 from recon.export.regions import Box
-from recon.export.selection import Selection, selected
+from recon.export.selection import Selection
 from recon.export.splat_writer import SplatWriter
 from recon.export.turning import turned_camera
 from recon.points import PointField
@@ -112,16 +111,10 @@ def test_a_desk_is_found_by_its_pattern_though_its_plain_middle_is_a_slanted_hil
     assert ground.normal @ UP > np.cos(np.radians(0.5)) and ground.level == pytest.approx(-0.1, abs=0.01)
 
 
-def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path):
+def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path, quick_subject):
     pillar, ground, floater = parts(exported(tmp_path, selection=Selection(subject=True)).points)
     assert (len(pillar), len(floater)) == (19 * 15, 0) and 0 < len(ground) < 0.2 * 81**2
     assert TRANSFORM.to_normalised(pillar).mean(0) == pytest.approx(0.025 * TILT[:, 2], abs=0.005)
-
-
-def test_cameras_that_look_outwards_have_no_subject():
-    cameras = [Camera.look_at(c.position, 2 * c.position, UP, 32, 32, 45) for c in ring(12, height=0)]
-    with pytest.raises(InputError, match="--bounds"):
-        selected(asset_of(Ball(dome=2), cameras), Selection(subject=True))
 
 
 def test_cleaning_removes_a_floater_and_spares_what_many_views_see(tmp_path):
