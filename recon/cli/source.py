@@ -106,7 +106,9 @@ def add_resolution_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_selection_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--subject", action="store_true", help="keep only what the cameras were pointed at")
+    parser.add_argument(
+        "--subject", action="store_true", help="keep only the object that the cameras point at"
+    )
     parser.add_argument(
         "--clean", action="store_true", help="remove what few views support, such as floaters"
     )

@@ -48,8 +48,7 @@ class Picture:
     @property
     def backdrop(self) -> Tensor:
         """(H, W) bool: the plain regions that run far along the border."""
-        regions = self.regions
-        border = torch.cat([regions[0], regions[-1], regions[:, 0], regions[:, -1]])
+        regions, border = self.regions, border_of(self.regions)
         shares = border.bincount(minlength=int(regions.max()) + 1) / len(border)
         return (regions > 0) & (shares > BORDER)[regions]
 
@@ -62,6 +61,10 @@ class Picture:
     def _counts(self, mask: Tensor) -> Tensor:
         """Of its pixels in each region."""
         return self.regions.flatten().bincount(mask.flatten().float())
+
+
+def border_of(image: Tensor) -> Tensor:
+    return torch.cat([image[0], image[-1], image[:, 0], image[:, -1]])
 
 
 def surface_of(field: Field, camera: Camera) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """From a field and pictures of it to the subject's silhouettes, and to the primitives within them."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
@@ -14,7 +15,7 @@ from recon.data.camera import Camera
 from recon.errors import InputError
 from recon.field.protocol import Field
 from recon.subject.hull import SLACK, Hull, framed_shares
-from recon.subject.picture import Picture, surface_of
+from recon.subject.picture import Picture, border_of, surface_of
 from recon.subject.pieces import MIDDLE, Pieces, Place
 from recon.subject.sam import Sam
 
@@ -24,11 +25,14 @@ IN_VIEW, WELL_FRAMED = 0.5, 0.8  # as shares of the pictures that the best-frame
 OUTER_SHARE, SUNKEN_SHARE = 0.25, 0.1  # of a support that is not well framed; of the subject below it
 ROUNDS = 2  # the second sees what the first one's fog hid
 WHOLE = 0.98  # a field that keeps this share of its pixels holds nothing else
+OVERFLOW = 0.1  # of a picture's border
 # In the cameras' distance from the subject:
 REACH, CELL, CLEARANCE = 0.9, 0.012, 0.01
 MAT = 0.025  # what is lower, and lies beside the subject, is part of the support
 CELL_PIXELS = 1.5  # a cell is at least this wide
 NEAR_CELLS, INNER_CELLS = 4, 12  # from the chosen surface to a pixel's end, and to a primitive
+
+log = logging.getLogger(__name__)
 
 
 class Plane(Protocol):
@@ -78,6 +82,8 @@ def find_subject(
     shown, part = sum(int(solid.sum()) for _, solid in surfaces), field.only(kept)
     if not (keep or remove) and sum(int(surface_of(part, c)[1].sum()) for c in cameras) >= WHOLE * shown:
         return Subject(is_near(places), fog, Hull.of(cameras, [s for _, s in surfaces]), support, is_all=True)
+    if median(float(border_of(mask).float().mean()) for mask in masks) > OVERFLOW:
+        log.warning("The subject runs out of most photos, so it may still hold what it stands on.")
     if sam := Sam.if_installed():
         step = -(-len(pictures) // MODEL_VIEWS)
         hull = Hull.of(cameras[::step], sam.corrected(pictures[::step], masks[::step]))
@@ -104,8 +110,11 @@ def _bounds(
     distance = float(torch.cdist(centres, torch.tensor([c.position.tolist() for c in cameras])).median())
     allowed = torch.cdist(places, centres).amin(1) < REACH * distance
     least = IN_VIEW * (float(framed_shares(centres, cameras).min()) if keep else best)
-    allowed &= framed_shares(places, cameras) >= least
-    return allowed, _support(textured.numpy(), is_core.numpy(), find_plane, CLEARANCE * distance), distance
+    framed = framed_shares(places, cameras)
+    # Large, soft primitives put the surface that they render above themselves, so their centres get a turn.
+    trials = (textured, is_core), (places[framed > 0], framed[framed > 0] >= WELL_FRAMED * best)
+    planes = (_support(at.numpy(), core.numpy(), find_plane, CLEARANCE * distance) for at, core in trials)
+    return allowed & (framed >= least), next(filter(None, planes), None), distance
 
 
 def _aim(hits: Tensor, cameras: Sequence[Camera]) -> Tensor:
@@ -121,7 +130,9 @@ def _support(hits: np.ndarray, is_core: np.ndarray, find_plane: PlaneFinder, sla
     heights = plane.heights(hits)
     is_on = np.abs(heights) < slack
     runs_out = (is_on & ~is_core).sum() > OUTER_SHARE * is_on.sum()
-    return plane if runs_out and (heights[is_core] < -3 * slack).mean() < SUNKEN_SHARE else None
+    return (
+        plane if runs_out and (heights[is_core] < -3 * slack).sum() < SUNKEN_SHARE * is_core.sum() else None
+    )
 
 
 def _silhouettes(

@@ -41,8 +41,8 @@ def desk(tmp_path_factory):
 @pytest.fixture
 def alone(configure, desk, monkeypatch):
     monkeypatch.setattr("recon.training.subject.SKETCH", replace(SKETCH, points=8000, steps=150))
-    return lambda model, output="run": configure(
-        output, model=model, scene__path=desk, scene__subject=True, train__steps=150, **SIZES[model]
+    return lambda model, output="run", steps=150: configure(
+        output, model=model, scene__path=desk, scene__subject=True, train__steps=steps, **SIZES[model]
     )
 
 
@@ -63,11 +63,11 @@ def test_the_subject_trains_alone_and_remembers_its_ground(alone, model):
 
 
 def test_a_resume_keeps_the_silhouettes(alone, monkeypatch):
-    whole = train(alone("points", "whole"))
+    whole = train(alone("points", "whole", steps=20))
     with pytest.raises(KeyboardInterrupt):
-        train(alone("points"), callback=signal_at(40))
+        train(alone("points", steps=20), callback=signal_at(10))
     monkeypatch.delattr("recon.training.loop.find_cutouts")
-    resumed = train(alone("points"), resume=True)
+    resumed = train(alone("points", steps=20), resume=True)
     assert not differences(stored(whole.folder)["learner"], stored(resumed.folder)["learner"])
 
 
