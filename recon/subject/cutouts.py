@@ -71,9 +71,8 @@ class Cutouts:
             [_cut(view, cutouts[view.name], cache) if view.name in cutouts else view for view in views]
             for views, cutouts in ((scene.train, self.train), (scene.test, self.test))
         )
-        return replace(
-            scene, train=train, test=test, points=Points(*map(Tensor.contiguous, self.seeds.split(3, 1)))
-        )
+        positions, colors = map(Tensor.contiguous, self.seeds.split(3, 1))
+        return replace(scene, train=train, test=test, points=Points(positions, colors))
 
     def to_state(self) -> State:
         splits = {"train": self.train, "test": self.test}

@@ -9,6 +9,7 @@ capture with alpha before a shaded backdrop. `score` takes a run, and the captur
 """
 
 import argparse
+import os
 import shutil
 import time
 from dataclasses import replace
@@ -18,15 +19,16 @@ from statistics import fmean
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import normalize
+from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from recon import SceneSettings, load_run, load_scene
+from recon import Camera, SceneSettings, load_run, load_scene
 from recon.data.scene import View
 from recon.demo import textures
 from recon.demo.scene import still_life, write_demo_scene
 from recon.demo.shapes import Box
 from recon.export.selection import Selection, selected
 from recon.field.protocol import Field
+from recon.subject.sam import MODEL, VARIABLE
 
 TABLE_TOP, TABLE_HALF_SIZE = -0.124, (2.6, 2.6, 0.05)  # the still life's board ends at that height
 PAPER, SHADING, NOISE = (0.66, 0.64, 0.6), 0.2, 0.005
@@ -63,9 +65,10 @@ def _put_on_paper(folder: Path) -> None:
         Image.fromarray((255 * color).round().clamp(0, 255).byte().numpy()).save(view.file)
 
 
-def overlap(field: Field, camera, truth: View) -> float:
-    true = truth.photo().pixels[..., 3] > 127
-    found = field.render(camera.resized(*true.shape[::-1]), (0, 0, 0)).alpha.cpu() > 0.5
+def overlap(field: Field, camera: Camera, truth: View) -> float:
+    alpha = truth.photo().pixels[None, ..., 3] / 255
+    true = adaptive_avg_pool2d(alpha, (camera.height, camera.width))[0] > 0.5
+    found = field.render(camera, (0, 0, 0)).alpha.cpu() > 0.5
     return float((found & true).sum() / (found | true).sum())
 
 
@@ -73,9 +76,12 @@ def score(run: Path, truth: Path, whole: bool) -> None:
     trained, started = load_run(run), time.process_time()
     field = selected(trained.asset(), Selection(subject=not whole)).field
     seconds = time.process_time() - started
-    pairs = zip(trained.test_cameras.values(), load_scene(SceneSettings(path=truth)).test, strict=True)
+    pairs = zip(
+        trained.test_cameras.values(), load_scene(SceneSettings(path=truth, downscale=1)).test, strict=True
+    )
     scores = [overlap(field, camera, view) for camera, view in pairs]
-    print(f"{run.name}: IoU {fmean(scores):.3f}, at least {min(scores):.3f}, in {seconds:.0f} CPU-seconds")
+    how = "trained alone" if whole else f"{VARIABLE}={os.environ.get(VARIABLE, MODEL)}"
+    print(f"- {run.name}, {how}: IoU {fmean(scores):.3f}, at least {min(scores):.3f}, {seconds:.0f} s of CPU")
 
 
 if __name__ == "__main__":
