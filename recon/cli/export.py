@@ -10,6 +10,7 @@ examples:
   recon export runs/demo-points --output demo.sog
   recon export runs/demo-points --antialiased --output as-trained.ply
   recon export runs/demo-points --upright --faces 50000 --output demo.glb
+  recon export runs/demo-points --height 12cm --output print.stl
   recon export runs/demo-voxel --as cloud --output cloud.ply
 """
 
@@ -17,6 +18,7 @@ import argparse
 import logging
 
 from recon.cli.source import (
+    COORDINATE,
     HELP,
     TOO_LARGE,
     add_resolution_option,
@@ -74,6 +76,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_selection_options(parser)
     parser.add_argument(
         "--upright", action="store_true", help="level the ground or table, and centre the scene"
+    )
+    parser.add_argument(
+        "--crop",
+        type=COORDINATE,
+        nargs=6,
+        metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"),
+        help="the box to keep, in the coordinates of --upright, which it implies",
+    )
+    parser.add_argument(
+        "--height",
+        metavar="LENGTH",
+        help="the subject's real height in mm, cm, m or in, such as 22cm. An STL is then in millimetres, and "
+        "all else in metres. Implies --upright, and --subject unless a box is given",
     )
     parser.add_argument(
         "--max-mb",

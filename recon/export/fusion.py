@@ -1,7 +1,9 @@
 """The surface of any field: depth renders fused into a truncated signed distance (Curless and Levoy)."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -12,11 +14,14 @@ from torch import Tensor
 from recon.data.camera import Camera, fitted
 from recon.data.covering import targets
 from recon.errors import InputError
+from recon.export.closing import smoothest_solid
 from recon.export.depth_views import DepthView
-from recon.export.meshing import Mesh, unit_rows, without_cavities, without_floaters, zero_crossing
+from recon.export.footing import Footing
+from recon.export.meshing import Mesh, smoothed, unit_rows, without_cavities, without_floaters, zero_crossing
 from recon.export.pictures import progress
 from recon.export.sparse_grid import BRICK, CORNERS, SparseGrid
 from recon.export.surfaces import ColoredMesh
+from recon.export.turning import turned_camera
 from recon.export.viewpoints import Cones, typical_depths
 from recon.field.protocol import Field
 from recon.points.order import spatial_order
@@ -34,18 +39,20 @@ SIGHT = 4  # truncation widths from a view's surface within which the hull may f
 CHUNK = 2**10  # bricks, or as many points as they have, that are projected at once
 BLOCK = 32  # voxels along the side of a cube that is meshed at once
 HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from empty space
-NO_SURFACE = "No surface was found. Check --bounds if you gave it, or train for longer."
+NO_SURFACE = "No surface was found. Check --bounds or --crop if you gave one, or train for longer."
 
 Fill = Literal["nothing", "holes", "all"]
+
+log = logging.getLogger(__name__)
 
 
 class NoSurface(InputError):
     """Nothing solid lies within the bounds."""
 
 
-def with_margin(box: np.ndarray) -> np.ndarray:
+def with_margin(box: np.ndarray, share: float = 0.04) -> np.ndarray:
     """(2, 3) bounds in which a surface that touches the box is still whole."""
-    return box + 0.04 * max(np.ptp(box, axis=0).max(), 1e-3) * np.array([[-1], [1]])
+    return box + share * max(np.ptp(box, axis=0).max(), 1e-3) * np.array([[-1], [1]])
 
 
 def _bounds_of(hits: np.ndarray) -> np.ndarray:
@@ -84,10 +91,16 @@ def _as_needed(
     return [fitted(c, max(max(c.width, c.height) * focal / c.fx, SMALLEST_WIDE_SIDE)) for c in cameras]
 
 
+def _log_guessed(shape: Mesh, guessed: np.ndarray, counted: np.ndarray) -> None:
+    areas = np.linalg.norm(shape.face_normals(), axis=1) * counted[shape.faces].all(1)
+    share = areas @ guessed[shape.faces].mean(1) / max(areas.sum(), 1e-9)
+    log.info("%.0f%% of the mesh's area is guessed, as too few photos agree on it", 100 * share)
+
+
 class Fusion:
     """`resolution` voxels span the longest side of `bounds` (2, 3), or in a wide capture at most
     `LONGEST_SPAN` of its depths. Without bounds, the subject lies within `reach` of the origin.
-    All is in the normalised frame."""
+    The bounds lie along the columns of `axes`, and all else is in the normalised frame."""
 
     def __init__(
         self,
@@ -96,12 +109,17 @@ class Fusion:
         resolution: int,
         bounds: np.ndarray | None = None,
         reach: float = 1,
+        axes: np.ndarray | None = None,
     ) -> None:
-        wide = _wide_capture(field, cameras)
-        cameras = [fitted(camera, max(resolution / VOXELS_A_PIXEL, SMALLEST_SIDE)) for camera in cameras]
+        wide, self.axes = _wide_capture(field, cameras), np.eye(3) if axes is None else axes
+        side = max(resolution / VOXELS_A_PIXEL, SMALLEST_SIDE)
+        cameras = [turned_camera(fitted(camera, side), self.axes.T) for camera in cameras]
         if wide:
             cameras = _as_needed(cameras, *wide, resolution, bounds)
-        self._views = [DepthView.of(field, camera) for camera in progress(cameras, "Rendering depth")]
+        self._views = [
+            replace(DepthView.of(field, turned_camera(camera, self.axes)), camera=camera)
+            for camera in progress(cameras, "Rendering depth")
+        ]
         farthest = BACKGROUND * wide[0] if wide and bounds is None else math.inf
         sample = torch.cat([torch.empty(0, 3), *(view.hits(farthest)[::13].clone() for view in self._views)])
         if len(sample) == 0:
@@ -111,6 +129,10 @@ class Fusion:
         self.bounds, self._cones, length = bounds, Cones(cameras), float(np.ptp(bounds, axis=0).max())
         self._voxel = length / (_voxels_along(length, wide[0], resolution) if wide else resolution)
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
+        sample = sample[
+            ((sample > sample.new_tensor(bounds[0])) & (sample < sample.new_tensor(bounds[1]))).all(1)
+        ]
+        self.levels = sample[:, 2].numpy()  # of some of the surface, along the last axis
         # Views can only be averaged where they agree to within the truncation.
         self._truncation = max(BAND * self._voxel, 4 * self._disagreement(sample))
         self._enough = min(1.5, 0.1 * len(self._views))  # a voxel must be seen by more views than this
@@ -118,8 +140,6 @@ class Fusion:
 
     def _disagreement(self, hits: Tensor) -> float:
         """How far one view's surface typically floats in front of another's. Occlusion cannot cause that."""
-        low, high = hits.new_tensor(self.bounds)
-        hits = hits[((hits > low) & (hits < high)).all(1)]
         clearances = torch.cat([view.clearance(hits[:: 1 + len(hits) // 4000])[0] for view in self._views])
         floating = clearances[(clearances > 0) & clearances.isfinite()]
         return float(floating.median()) if len(floating) else 0.0
@@ -141,7 +161,7 @@ class Fusion:
         grid = SparseGrid(
             shape, ((view.hits().numpy() - self.bounds[0]) / self._voxel for view in self._views)
         )
-        if len(grid.values) == 0:
+        if len(grid.values) == 0 or len(self.levels) == 0:
             raise NoSurface(NO_SURFACE)
         for rows, views in self._runs(self._positions(grid.origins()), CHUNK, "Fusing"):
             voxels = grid.voxels(rows)
@@ -169,51 +189,82 @@ class Fusion:
         places = np.concatenate(crossings)
         return self._surface(self._positions(places), self._normals(places), None)
 
-    def shape(self, fill: Fill = "nothing") -> Mesh:
-        """It ends where too few views agree, unless the hull of what none sees through fills that in.
+    def shape(self, fill: Fill = "nothing", footing: Footing | None = None) -> Mesh:
+        """It ends where too few views agree, unless the `holes` that cameras would look through are filled.
 
-        The hull can fill the `holes` that cameras would look through, or `all`, which closes the mesh.
+        Filling `all` closes it, with a flat base if it has a `footing`.
         """
         grid, origins = self._distances, BLOCK * np.unique(self._distances.origins() // BLOCK, axis=0)
-        if fill == "all":
-            origins = BLOCK * np.indices((grid.shape + BRICK) // BLOCK + 1).reshape(3, -1).T - BRICK
-            shape = without_cavities(zero_crossing(self._filled_blocks(origins, beyond=1)))
-        elif fill == "holes":
-            shape = zero_crossing(self._filled_blocks(origins, beyond=np.nan))
-            guessed = np.isnan(sum(grid.at(end(shape.points).astype(int)) for end in (np.floor, np.ceil)))
-            kept = ~guessed
+        if fill == "holes":
+            shape = zero_crossing(self._filled_blocks(origins, self._hull(), beyond=np.nan))
+            kept = ~(guessed := self._are_guessed(shape))
             kept[guessed] = self._in_sight(self._positions(shape.points[guessed]), shape.normals()[guessed])
             shape = shape.only(kept[shape.faces].all(1))
         else:
             shape = zero_crossing((origin, grid.block(origin, BLOCK + 1)) for origin in origins)
+        floor = max(math.ceil((footing.foot - self.bounds[0, 2]) / self._voxel), 0) if footing else 0
+        if fill == "all":
+            shape = self._closed(without_floaters(shape), floor)
         if len(shape.faces) == 0:
             raise NoSurface(NO_SURFACE)
         shape = without_floaters(shape)
-        return Mesh(self._positions(shape.points), shape.faces)
+        # The base and the cuts at the bounds are no guesses.
+        is_within = ((shape.points >= [0, 0, floor]) & (shape.points <= grid.shape - 1)).all(1)
+        if fill != "nothing":
+            _log_guessed(shape, guessed := self._are_guessed(shape) & is_within, is_within)
+        if fill == "all":  # or the hull's cells would show as steps
+            shape = smoothed(shape, guessed, 4 * min(self._stride, 6) ** 2)
+        points = self._positions(shape.points)
+        if footing:
+            points[shape.points[:, 2] < floor, 2] = max(footing.base, self.bounds[0, 2]) - self._voxel / 2
+        return Mesh(points @ self.axes.T.astype(np.float32), shape.faces)
 
     def colored(self, shape: Mesh) -> ColoredMesh:
-        return self._surface(shape.points, shape.normals(), shape.faces)
+        return self._surface(shape.points @ self.axes, shape.normals() @ self.axes, shape.faces)
 
-    def _filled_blocks(self, origins: np.ndarray, beyond: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _closed(self, seen: Mesh, floor: int) -> Mesh:
+        """Cut at the bounds, and below that layer of voxels."""
+        origins = BLOCK * np.indices((self._distances.shape + BRICK) // BLOCK + 1).reshape(3, -1).T - BRICK
+        hull, layer = self._hull(), min(floor // self._stride, self._distances.shape[2] // self._stride)
+        seen = seen.only((seen.points[seen.faces, 2] >= floor).all(1))
+        if len(seen.faces) == 0:
+            raise NoSurface(NO_SURFACE)
+        above = hull[..., layer:]  # the solid meets its base squarely, whatever lies below that
+        cells = Mesh(seen.points / self._stride - [0, 0, layer], seen.faces)
+        np.maximum(above, smoothest_solid(cells, above.shape), out=above)
+        return without_cavities(zero_crossing(self._filled_blocks(origins, hull, 1, floor)))
+
+    def _are_guessed(self, shape: Mesh) -> np.ndarray:
+        """(N,) bool, of a mesh in voxels."""
+        ends = (end(shape.points).astype(int) for end in (np.floor, np.ceil))
+        return np.isnan(sum(map(self._distances.at, ends)))
+
+    @property
+    def _stride(self) -> int:
+        """Voxels to a cell of the hull."""
+        return -(-self._distances.shape.max() // HULL_SIDE)
+
+    def _filled_blocks(
+        self, origins: np.ndarray, hull: np.ndarray, beyond: float, floor: int = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Cubes of distances, with the hull's where they are unknown, and `beyond` outside the bounds."""
-        shape, side = self._distances.shape, BLOCK + 1
-        stride = -(-shape.max() // HULL_SIDE)
-        hull = self._hull(stride)
+        side, stride = BLOCK + 1, self._stride
         for origin in origins:
             lines = origin[:, None] + np.arange(side)
             guess = hull
             for axis, (whole, part) in enumerate(zip(*np.divmod(lines, stride), strict=True)):
                 low, high = (guess.take(whole + step, axis, mode="clip") for step in (0, 1))
                 guess = low + (high - low) * np.float32(part / stride).reshape(-1, *[1] * (2 - axis))
-            known, (x, y, z) = self._distances.block(origin, side), (lines >= 0) & (lines < shape[:, None])
+            known = self._distances.block(origin, side)
+            x, y, z = (lines >= [[0], [0], [floor]]) & (lines < self._distances.shape[:, None])
             yield (
                 origin,
                 np.where(x[:, None, None] & y[:, None] & z, np.where(np.isnan(known), guess, known), beyond),
             )
 
-    def _hull(self, stride: int) -> np.ndarray:
+    def _hull(self) -> np.ndarray:
         """For every so many voxels, from -1 where the surface hides them to 1 where cameras see through."""
-        voxels = stride * np.moveaxis(np.indices(self._distances.shape // stride + 2), 0, -1)
+        voxels = self._stride * np.moveaxis(np.indices(self._distances.shape // self._stride + 2), 0, -1)
         points = torch.from_numpy(self._positions(voxels)).flatten(0, 2)
         clear, hidden = torch.zeros(2, len(points))
         for view in progress(self._views, "Closing"):
@@ -242,7 +293,8 @@ class Fusion:
             colors[rows] = self._colors(
                 torch.from_numpy(points[rows]), torch.from_numpy(normals[rows]), views
             )
-        return ColoredMesh(points, normals, colors, faces)
+        back = self.axes.T.astype(np.float32)
+        return ColoredMesh(points @ back, normals @ back, colors, faces)
 
     def _normals(self, places: np.ndarray) -> np.ndarray:
         """The distance's gradient in the two by two by two voxels around each place."""

@@ -85,8 +85,27 @@ def without_floaters(mesh: Mesh) -> Mesh:
 def without_cavities(mesh: Mesh) -> Mesh:
     """Of a closed mesh, the pieces that hold a volume, and not the walls of hollows within them."""
     pieces = mesh.pieces()
-    volumes = np.bincount(pieces, (mesh.points[mesh.faces[:, 0]] * mesh.face_normals()).sum(1))
-    return mesh.only(volumes[pieces] > 0)
+    return mesh.only(_volumes(mesh, pieces)[pieces] > 0)
+
+
+def largest_piece(mesh: Mesh) -> tuple[Mesh, float]:
+    """Of a closed mesh, with the share of the volume that is left out."""
+    volumes = _volumes(mesh, pieces := mesh.pieces())
+    return mesh.only(pieces == volumes.argmax()), 1 - volumes.max() / volumes.sum()
+
+
+def _volumes(mesh: Mesh, pieces: np.ndarray) -> np.ndarray:
+    return np.bincount(pieces, (mesh.points[mesh.faces[:, 0]] * mesh.face_normals()).sum(1)) / 3
+
+
+def smoothed(mesh: Mesh, movable: np.ndarray, rounds: int) -> Mesh:
+    """Each round takes the `movable` (N,) points of a closed mesh to the mean of their neighbours."""
+    edges, points = (mesh.faces.ravel(), np.roll(mesh.faces, 1, 1).ravel()), mesh.points.copy()
+    around = coo_array((np.ones(len(edges[0])), edges), (len(points),) * 2).tocsr()[np.flatnonzero(movable)]
+    counts = around.sum(1)[:, None]
+    for _ in range(rounds):
+        points[movable] = around @ points / counts
+    return Mesh(points, mesh.faces)
 
 
 def simplified(mesh: Mesh, most_faces: int) -> Mesh:

@@ -9,19 +9,21 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from recon.data.place import placed_like
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.asset import Asset
 from recon.export.baking import Photos, textured
 from recon.export.converting import plain_splats
+from recon.export.depth_views import surface_points
 from recon.export.distilling import STEPS, distilled
-from recon.export.fusion import COARSEST, MAX_VIEWS, RESOLUTION, Fusion
-from recon.export.meshing import simplified, simplified_solid
-from recon.export.selection import Selection, bounds_text, selected
+from recon.export.footing import Footing
+from recon.export.fusion import COARSEST, MAX_VIEWS, NO_SURFACE, RESOLUTION, Fusion, NoSurface, with_margin
+from recon.export.meshing import Mesh, largest_piece, simplified, simplified_solid
+from recon.export.placement import Placement
+from recon.export.selection import Selection, selected
 from recon.export.splat_writer import QUALITIES, SplatWriter
 from recon.export.surfaces import ColoredMesh, write_glb, write_obj, write_ply, write_stl
-from recon.export.turning import turned_camera, upright_turn
+from recon.export.turning import turned_camera
 from recon.extras import import_extra
 from recon.field.protocol import Field
 from recon.points import PointField
@@ -31,6 +33,9 @@ SUFFIXES = {"splats": list(QUALITIES), "cloud": [".ply", ".glb"], "mesh": list(S
 TEXTURED = (".glb", ".obj")
 TEXTURED_FACES, TEXTURE_SIDE = 100_000, 2048
 FEWEST_FACES, SMALLEST_TEXTURE = 100, 16
+PROBE_VIEWS, PROBE_SIDE = 16, 400  # of the renders that measure a selection
+ROOM = 0.12  # of its size, around it, for the sides that no photo shows
+CRUMBS = 0.001  # of a print's volume
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +53,8 @@ class Request:
     closed: bool = False
     texture_side: int | None = TEXTURE_SIDE  # the most; None gives the points colours instead
     antialiased: bool | None = None  # whether such splats stay so; by default it follows the format
+    height: float | None = None  # in metres, of an upright selection
+    crop: np.ndarray | None = None  # (2, 3): a box in the coordinates of an upright file with no height
 
     def keeps_antialiasing(self, asset: Asset, path: Path) -> bool:
         """A PLY goes to any viewer, so it is converted, if there are cameras to say for which size."""
@@ -70,14 +77,19 @@ def write_export(asset: Asset, request: Request, path: Path, photos: Photos | No
     """`photos` are for a texture."""
     if request.upright:
         asset = _levelled(asset)
+        placement = Placement.upright(asset, request.normalised, request.kind, path, request.height)
+    else:
+        placement = Placement.of(asset, request.normalised)
+    if request.crop is not None:
+        request = replace(request, selection=replace(request.selection, box=placement.box(request.crop)))
     if request.kind == "splats":
-        return _write_splats(asset, request, path)
+        return _write_splats(asset, request, placement, path)
     asset = replace(asset, field=asset.field.unfilled())  # a surface takes only its own colours
     if request.kind == "cloud":
-        return _write_cloud(asset, request, path)
+        return _write_cloud(asset, request, placement, path)
     for module in ("skimage.measure", "fast_simplification", "manifold3d", "xatlas"):  # before the work
         import_extra(module, "mesh")
-    return _write_mesh(asset, request, path, photos or {})
+    return _write_mesh(asset, request, placement, path, photos or {})
 
 
 def _levelled(asset: Asset) -> Asset:
@@ -90,23 +102,7 @@ def _levelled(asset: Asset) -> Asset:
     return levelled
 
 
-def _placement(asset: Asset, request: Request, y_sign: int) -> tuple[np.ndarray, Similarity]:
-    """The turn of the normalised frame, and the transform that then leads to the file's coordinates."""
-    scale, centre = asset.transform.scale, asset.transform.centre.tolist()
-    if not request.upright:
-        if request.normalised:
-            log.info("input = exported / %r + %s", scale, centre)
-        return np.eye(3), Similarity() if request.normalised else asset.transform
-    turn = upright_turn(asset.up, asset.opening_view()[0].position, y_sign)
-    back = turn.T / (scale if request.normalised else 1)
-    rows = [[float(f"{value:.7g}") for value in row] for row in back]
-    log.info("input = %s @ exported + %s", rows, centre)
-    return turn, Similarity() if request.normalised else placed_like(
-        Similarity(scale=scale), turn, asset.transform
-    )
-
-
-def _write_splats(asset: Asset, request: Request, path: Path) -> Exported:
+def _write_splats(asset: Asset, request: Request, placement: Placement, path: Path) -> Exported:
     asset = selected(asset, request.selection)
     kept = asset.field
     if asset.splats:
@@ -118,13 +114,22 @@ def _write_splats(asset: Asset, request: Request, path: Path) -> Exported:
     if splats.antialiased and not request.keeps_antialiasing(asset, path):
         log.info("Converting the splats for viewers with no antialiased mode. --antialiased leaves them.")
         splats = plain_splats(asset, converting_steps)
-    # A page shows no coordinates, and needs only its `up`.
-    is_page = path.suffix.lower() == ".html"
-    turn, transform = (np.eye(3), Similarity()) if is_page else _placement(asset, request, y_sign=-1)
-    asset = replace(asset, field=splats, transform=transform)
-    if request.upright and not is_page:
-        cameras = {name: turned_camera(camera, turn) for name, camera in asset.cameras.items()}
-        asset = replace(asset, field=_turned(splats, turn), up=turn @ asset.up, cameras=cameras, focus=None)
+    turn, transform = np.eye(3), Similarity()
+    asset = replace(asset, field=splats)
+    if path.suffix.lower() != ".html":  # a page shows no coordinates, and needs only its `up`
+        turn, transform = placement.turn, placement.transform
+        if placement.height:
+            places = _probed(asset, placement.axes)
+            footing, bounds = Footing.of(places[:, 2], asset.ground), np.percentile(places, [1, 99], axis=0)
+            bounds[:, 2] = footing.bottom, footing.top
+            transform = placement.fitting(bounds)
+        placement.log_way_back(transform)
+        if request.upright:
+            cameras = {name: turned_camera(camera, turn) for name, camera in asset.cameras.items()}
+            asset = replace(
+                asset, field=_turned(splats, turn), up=turn @ asset.up, cameras=cameras, focus=None
+            )
+    asset = replace(asset, transform=transform)
     if request.most_bytes is None:
         SplatWriter(asset, path).write()
         return Exported(f"{splats.primitives:,} Gaussians")
@@ -136,21 +141,24 @@ def _turned(splats: PointField, turn: np.ndarray) -> PointField:
     return replace(splats, gaussians=splats.gaussians.transformed(turn).to(splats.gaussians.means.dtype))
 
 
-def _write_cloud(asset: Asset, request: Request, path: Path) -> Exported:
-    asset, fuse = _fusing(asset, request)
+def _write_cloud(asset: Asset, request: Request, placement: Placement, path: Path) -> Exported:
+    fuse = _fusing(asset, request, placement)
 
     def cloud(share: float) -> tuple[ColoredMesh, bool]:
         resolution = max(int(request.resolution * math.sqrt(share)), COARSEST)
         return fuse(resolution).point_cloud(), resolution == COARSEST
 
-    return Exported(f"{len(_write_surface(cloud, asset, request, path).points):,} points")
+    return Exported(f"{len(_write_surface(cloud, request, placement, path).points):,} points")
 
 
-def _write_mesh(whole: Asset, request: Request, path: Path, photos: Photos) -> Exported:
-    asset, fuse = _fusing(whole, request)
-    fusion, side = fuse(request.resolution), request.texture_side if request.has_texture(path) else None
-    closed = request.closed or path.suffix.lower() == ".stl"
-    shape = fusion.shape("all" if closed else "holes" if side else "nothing")
+def _write_mesh(whole: Asset, request: Request, placement: Placement, path: Path, photos: Photos) -> Exported:
+    side, is_stl = request.texture_side if request.has_texture(path) else None, path.suffix.lower() == ".stl"
+    closed = request.closed or is_stl or bool(side and request.selection.subject)
+    fusion = _fusing(whole, request, placement, stands := closed and request.upright)(request.resolution)
+    footing = Footing.of(fusion.levels, whole.ground) if stands else None
+    shape = fusion.shape("all" if closed else "holes" if side else "nothing", footing)
+    if footing and is_stl:
+        shape = _in_one_piece(shape)
     most_faces = min(len(shape.faces), request.most_faces or (TEXTURED_FACES if side else len(shape.faces)))
 
     def mesh(share: float) -> tuple[ColoredMesh, bool]:
@@ -160,7 +168,7 @@ def _write_mesh(whole: Asset, request: Request, path: Path, photos: Photos) -> E
             surface = textured(surface, whole, photos, max(int(side * math.sqrt(share)), SMALLEST_TEXTURE))
         return surface, faces == FEWEST_FACES
 
-    surface = _write_surface(mesh, asset, request, path)
+    surface = _write_surface(mesh, request, placement, path)
     assert surface.faces is not None
     content = f"{len(surface.faces):,} triangles"
     if surface.texture:
@@ -169,32 +177,56 @@ def _write_mesh(whole: Asset, request: Request, path: Path, photos: Photos) -> E
     return Exported(content)
 
 
-def _fusing(asset: Asset, request: Request) -> tuple[Asset, Callable[[int], Fusion]]:
-    """The selection, and what fuses it at a resolution."""
-    # A box along the axes bounds the fusion, which cuts more cleanly than a crop of the field.
-    box = request.selection.box
-    is_plain = box is not None and not request.selection.subject and np.array_equal(box.axes, np.eye(3))
-    asset = selected(asset, replace(request.selection, box=None if is_plain else box))
-    bounds = box.bounds() if box and is_plain else None
+def _in_one_piece(solid: Mesh) -> Mesh:
+    solid, rest = largest_piece(solid)
+    if rest > CRUMBS:
+        log.warning(
+            "A print is one piece, so loose parts with %.1f%% of the volume are left out. "
+            "A .ply or .obj with --closed keeps them.",
+            100 * rest,
+        )
+    return solid
+
+
+def _probed(asset: Asset, axes: np.ndarray) -> np.ndarray:
+    """(N, 3): points on its surface, along those axes."""
+    if not len(places := surface_points(asset.field, asset.sample(PROBE_VIEWS, PROBE_SIDE))):
+        raise NoSurface(NO_SURFACE)
+    return places @ axes
+
+
+def _fusing(
+    asset: Asset, request: Request, placement: Placement, stands: bool = False
+) -> Callable[[int], Fusion]:
+    """What fuses the selection at a resolution."""
+    selection, axes, bounds = request.selection, placement.axes, None
+    # A box bounds the fusion, which cuts more cleanly than a crop of the field, unless it would tilt a base.
+    if (box := selection.box) and not selection.subject and (not stands or np.array_equal(box.axes, axes)):
+        selection, axes = replace(selection, box=None), box.axes
+        bounds = box.centre @ axes + box.size * np.array([[-0.5], [0.5]])
+    asset = selected(asset, selection)
     if asset.focus is not None:
-        bounds = asset.focus[0] + asset.focus[1] * np.array([[-1], [1]])
+        bounds = with_margin(np.percentile(_probed(asset, axes), [0.02, 99.98], axis=0), ROOM)
 
     def fuse(resolution: int) -> Fusion:
-        fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds, asset.distance)
-        log.info("Fused at --resolution %d within --bounds %s", resolution, bounds_text(fusion.bounds, asset))
+        fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds, asset.distance, axes)
+        if np.array_equal(axes, placement.axes):
+            log.info("Fused at --resolution %d within %s", resolution, placement.flag_for(fusion.bounds))
         return fusion
 
-    return asset, fuse
+    return fuse
 
 
 def _write_surface(
-    make: Callable[[float], tuple[ColoredMesh, bool]], asset: Asset, request: Request, path: Path
+    make: Callable[[float], tuple[ColoredMesh, bool]], request: Request, placement: Placement, path: Path
 ) -> ColoredMesh:
     """`make` gives the surface with a share of its detail, and says whether it can have no less."""
-    turn, transform = _placement(asset, request, y_sign=1)
+    turn, transform = placement.turn, placement.transform
     write, share = SURFACE_WRITERS[path.suffix.lower()], 1.0
     while True:
         surface, is_coarsest = make(share)
+        if placement.height:
+            transform = placement.fitting(np.percentile(surface.points @ placement.axes, [0, 100], axis=0))
         if request.upright:
             surface = replace(surface, points=surface.points @ turn.T, normals=surface.normals @ turn.T)
         if (most := request.most_bytes) is None:
@@ -207,5 +239,6 @@ def _write_surface(
         if is_coarsest:
             raise InputError(f"--max-mb {most / 1e6:g} is too little: the coarsest has {size / 1e6:.3f} MB.")
         share *= 0.94 * most / size
+    placement.log_way_back(transform)
     write(surface, transform, path)
     return surface

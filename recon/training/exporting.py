@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, ValidationError
 
 from recon.data import Camera, Scene, SceneSettings, Similarity, load_scene
@@ -24,6 +25,7 @@ from recon.export.pipeline import (
     Request,
     write_export,
 )
+from recon.export.placement import metres
 from recon.export.selection import FARTHEST, Selection
 from recon.export.streamed_sog import check_streamed_output, streamed_files
 from recon.export.surfaces import obj_companions
@@ -52,7 +54,9 @@ class ExportOptions(Section):
     subject: bool = False
     clean: bool = False
     bounds: list[Coordinate] | None = Field(default=None, min_length=6, max_length=6)
+    crop: list[Coordinate] | None = Field(default=None, min_length=6, max_length=6)
     upright: bool = False
+    height: str | None = None
     max_mb: float | None = Field(default=None, ge=0.001, le=10**6)
     steps: int | None = Field(default=None, ge=1, le=10**6)
     antialiased: bool | None = None
@@ -93,10 +97,18 @@ class ExportOptions(Section):
                 f"--antialiased keeps splats that are so, and those of {asset.title} are not. Leave it out, "
                 "or export a run that was trained with points.antialiased."
             )
+        if self.crop and self.bounds:
+            raise InputError("--crop and --bounds both give the box to keep. Leave one out.")
+        crop = np.reshape(self.crop, (2, 3)) if self.crop else None
+        if crop is not None and (crop[0] >= crop[1]).any():
+            raise InputError("--crop takes the least x, y and z, and then the greatest.")
+        if (height := None if self.height is None else metres(self.height)) and self.normalised:
+            raise InputError("--height and --normalised both set the size. Leave one out.")
+        subject = self.subject or bool(height and asset.cameras and not (self.bounds or self.crop))
         return Request(
             kind,
-            Selection.of(asset, self.subject, self.clean, self.bounds),
-            self.upright,
+            Selection.of(asset, subject, self.clean, self.bounds),
+            bool(self.upright or height or self.crop),
             self.normalised,
             None if self.max_mb is None else round(self.max_mb * 1e6),
             self.resolution,
@@ -105,6 +117,8 @@ class ExportOptions(Section):
             self.closed,
             self.texture_size if self.texture else None,
             self.antialiased,
+            height,
+            crop,
         )
 
 

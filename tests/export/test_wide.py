@@ -66,5 +66,4 @@ def test_an_orbit_stays_over_the_ground_and_a_camera_turns_about_what_it_sees(st
 def test_a_roof_seen_from_straight_above_is_not_taken_for_the_ground():
     x, y = np.mgrid[-0.6:0.6:0.03, -0.6:0.6:0.03].reshape(2, -1)
     field = blobs((np.column_stack([x, y, (0.7 * x + 0.15).clip(0)]), 0.02, 0.5))
-    level = selected(asset_of(field, flight(2, 2)), Selection(), level=True)
-    assert level.up @ UP > 0.99
+    assert asset_of(field, flight(2, 2)).levelled().up @ UP > 0.99
