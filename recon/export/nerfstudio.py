@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -10,7 +11,8 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from recon.data.camera import Camera
-from recon.data.capture import rigid_pose
+from recon.data.capture import NoPhotosError, rigid_pose
+from recon.data.formats import read_capture
 from recon.data.limits import read_json
 from recon.data.settings import SceneSettings
 from recon.errors import InputError
@@ -70,7 +72,12 @@ def transforms_json(settings: SceneSettings | None) -> Path | None:
     if not settings.path.exists():
         raise InputError(f"The capture {settings.path} is gone. Say where it is now with --scene.")
     file = settings.path / "transforms.json" if settings.path.is_dir() else settings.path
-    return file if file.suffix == ".json" and file.exists() else None
+    if file.suffix != ".json" or not file.exists():
+        return None
+    with suppress(NoPhotosError):  # a path can be rendered without them
+        if read_capture(settings.path, settings.format)[0] != "transforms":
+            return None
+    return file
 
 
 def input_from_nerfstudio(dataparser_transforms: Path, transforms_json: Path | None) -> np.ndarray:

@@ -6,8 +6,18 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from recon.data.ply import read_points
+from recon.data.settings import SceneSettings
+from recon.export.nerfstudio import transforms_json
 from recon.points import Gaussians
-from tests.data.captures import ply_bytes, xyz
+from tests.data.captures import ply_bytes, ring, write_transforms, xyz
+from tests.data.projects import write_opensfm
+
+
+def test_another_tools_json_is_not_taken_for_nerfstudios(tmp_path):
+    write_transforms(tmp_path, ring())
+    write_opensfm(tmp_path, ring())
+    paths = tmp_path, tmp_path / "transforms.json", tmp_path / "reconstruction.json"
+    assert [transforms_json(SceneSettings(path=path)) for path in paths] == [paths[1], paths[1], None]
 
 
 def test_a_ply_in_nerfstudios_frame_scores_as_in_the_captures(
