@@ -61,6 +61,7 @@ class Capture:
     shots: list[Shot]
     points: Points | None = None
     notes: list[str] = field(default_factory=list)
+    origin: tuple[float, ...] | None = None  # as in `Similarity`
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def load_scene(
     ranges = [shot.depth_range for shot in train if shot.depth_range] or ranges_in_view(cameras, points)
     ranges = ranges if any(ranges) else ranges_in_photos(train)
     transform = transform or replace(
-        fit_transform(cameras, ranges), origin=read_origin(capture.source.parent)
+        fit_transform(cameras, ranges), origin=capture.origin or read_origin(capture.source.parent)
     )
     builder = _ViewBuilder(settings, headers, transform)
     if settings.depth_kind != "unused" and capture.points and not any(shot.depth for shot in train):

@@ -238,17 +238,19 @@ def test_metashapes_other_components_and_disabled_cameras_are_left_out(tmp_path,
 def test_metashapes_transform_leads_to_the_users_frame(tmp_path, geocentric):
     turn, shift = Rotation.from_rotvec([0.3, -1, 2]).as_matrix(), np.array([5.0, 6, 7])
     stated, origin, reference = turn, shift, "LOCAL_CS"
-    if geocentric:  # at 45° north and 90° east
+    if geocentric:  # 2 km up, at 45° north and 90° east
         up, east = np.array([0, 1, 1]) / 2**0.5, np.array([-1, 0, 0])
         stated = np.column_stack([east, np.cross(up, east), up]) @ turn
-        origin, reference, shift = [0, 4517590.8788, 4487348.4089], "GEOGCS", 0
+        origin, reference, shift = np.add([0, 4517590.8788, 4487348.4089], 2000 * up), "GEOGCS", 0
     transform = (
         f"<transform><rotation>{spaced(stated)}</rotation><translation>{spaced(origin)}</translation>"
         "<scale>3</scale></transform>"
     )
     chunk = f'<components><component id="0">{transform}</component></components>'
     projects.write_metashape(tmp_path, ring(), chunk=f"{chunk}<reference>{reference}[]</reference>")
-    for found, camera in zip(input_cameras(load(tmp_path)), ring(), strict=True):
+    scene = load(tmp_path)
+    assert scene.transform.origin == (pytest.approx((45, 90, 2000), rel=1e-7) if geocentric else None)
+    for found, camera in zip(input_cameras(scene), ring(), strict=True):
         np.testing.assert_allclose(found.position, 3 * turn @ camera.position + shift, atol=1e-6)
         np.testing.assert_allclose(
             found.world_from_camera[:3, :3], turn @ camera.world_from_camera[:3, :3], atol=1e-6

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 FISHEYES = ("fisheye", "equidistant_fisheye")
 EARTH_RADII = 6.3e6, 6.4e6  # metres
-POLAR_SQUASH = 0.99330562  # WGS 84's polar radius over its equatorial one, squared
+EQUATOR_RADIUS, ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3  # of WGS 84
 
 
 def _parse(document: Element, source: Path) -> list[Model]:
@@ -49,7 +49,7 @@ def _parse(document: Element, source: Path) -> list[Model]:
                 f"Skipping {slaves} cameras in {source} that are placed by a rig's offsets. {UNDISTORT}"
             )
         for key, cameras in members.items():
-            world, notes = _world(components.get(key, chunk), chunk)
+            world, origin = _world(components.get(key, chunk), chunk)
             views = []
             for camera in cameras:
                 name = "/".join(filter(None, [groups.get(camera), camera.attrib["label"]]))
@@ -59,27 +59,37 @@ def _parse(document: Element, source: Path) -> list[Model]:
                 )
                 build = partial(_camera, values, world, camera.findtext("transform"))
                 views.append(Placed(name, build, orientation, neglected=_neglected(values)))
-            models.append(Model(source, views, notes=notes))
+            models.append(Model(source, views, origin=origin))
     return models
 
 
-def _world(component: Element, chunk: Element) -> tuple[np.ndarray, list[str]]:
-    """(4, 4): from the cameras' frame to the user's, or to a level one nearby if that is geocentric."""
+def _world(component: Element, chunk: Element) -> tuple[np.ndarray, tuple[float, ...] | None]:
+    """(4, 4), from the cameras' frame to the user's. If that is geocentric, to a level one, and where."""
     world = np.eye(4)
     if (node := next(iter(component.findall("transform") or chunk.findall("transform")), None)) is None:
-        return world, []
+        return world, None
     for key, part in (("rotation", world[:3, :3]), ("translation", world[:3, 3])):
         if text := node.findtext(key):
             part[:] = numbers(text, part.size, key).reshape(part.shape)
     world[:3, :3] *= float(node.findtext("scale") or 1)
     is_local = chunk.findtext("reference", "LOCAL_CS").startswith("LOCAL_CS")
     if is_local or not EARTH_RADII[0] < np.linalg.norm(world[:3, 3]) < EARTH_RADII[1]:
-        return world, []
-    x, y, z = world[:3, 3]
-    up = np.array([x, y, z / POLAR_SQUASH]) / math.hypot(x, y, z / POLAR_SQUASH)
-    east = np.array([-y, x, 0]) / math.hypot(x, y)
+        return world, None
+    latitude, longitude, altitude = _geodetic(*world[:3, 3])
+    east = np.array([-math.sin(longitude), math.cos(longitude), 0])
+    up = math.cos(latitude) * np.array([east[1], -east[0], 0]) + (0, 0, math.sin(latitude))
     world[:3, :3], world[:3, 3] = np.array([east, np.cross(up, east), up]) @ world[:3, :3], 0
-    return world, [f"Metres east, north and up from the geocentric point ({x:.3f}, {y:.3f}, {z:.3f})"]
+    return world, (math.degrees(latitude), math.degrees(longitude), altitude)
+
+
+def _geodetic(x: float, y: float, z: float) -> tuple[float, float, float]:
+    """Latitude and longitude in radians, and the height above WGS 84's ellipsoid."""
+    across, latitude = math.hypot(x, y), 0.0
+    for _ in range(6):  # each round gains two digits
+        normal = EQUATOR_RADIUS / math.sqrt(1 - ECCENTRICITY_SQUARED * math.sin(latitude) ** 2)
+        latitude = math.atan2(z + ECCENTRICITY_SQUARED * normal * math.sin(latitude), across)
+    height = across * math.cos(latitude) + z * math.sin(latitude) - EQUATOR_RADIUS**2 / normal
+    return latitude, math.atan2(y, x), float(height)
 
 
 def _calibration(sensor: Element) -> dict[str, str]:

@@ -55,6 +55,7 @@ class Model:
     views: list[Placed]
     points: Points | None = None
     notes: list[str] = field(default_factory=list)
+    origin: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def read_largest(models: list[Model], places: Sequence[str] = ()) -> Capture | N
         report(f"{source} places only {len(shots)} of the {present} photos. {ESTIMATE}")
     if not model.points and (clouds := [file for file in entries(root) if file.suffix.lower() == ".ply"]):
         notes.append(f"If {clouds[0]} is in the cameras' coordinates, scene.points starts from it")
-    return Capture(root, source, shots, model.points, notes)
+    return Capture(root, source, shots, model.points, notes, model.origin)
 
 
 def _shot(view: Placed, photo: Path, source: Path) -> Shot:
