@@ -8,6 +8,7 @@ from pycolmap import Reconstruction
 
 from recon.sfm.checks import unsupported
 from recon.sfm.graph import ViewGraph, camera_of
+from recon.sfm.job import counted
 
 TRACKS_A_VIEW, LONGEST_TRACK = 100, 30  # that place the cameras, before all the others refine them
 FEWEST_POINTS = 15  # that place a photo
@@ -51,6 +52,19 @@ def completed(graph: ViewGraph, posed: Reconstruction, is_rough: bool = False) -
     mapper.refine()
     mapper.drop_unsupported()
     return mapper.finish()
+
+
+def add_frames(graph: ViewGraph, model: Reconstruction, frames: list[int]) -> None:
+    """Places each against the model's points, which stay as they are."""
+    cache, rules = graph.loaded(), _options(graph).get_mapper()
+    rules.abs_pose_max_error = rules.filter_max_reproj_error
+    mapper = pycolmap.IncrementalMapper(cache)
+    mapper.begin_reconstruction(model)
+    for key in counted([frame + 1 for frame in frames]):
+        if model.exists_image(key) and not model.image(key).has_pose:
+            mapper.register_next_image(rules, key)
+    mapper.end_reconstruction(False)
+    model.update_point_3d_errors()
 
 
 def adjust(model: Reconstruction) -> None:

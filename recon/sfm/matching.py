@@ -29,7 +29,7 @@ def match(first: Features, second: Features, count: int, side: int) -> np.ndarra
         moves = np.linalg.norm(here - there, axis=1) > STILL * side
         return rows[moves][_keep_neighbours(here[moves], there[moves])]
 
-    scouts = among(first.oriented[:SCOUTS], second.oriented[:SCOUTS])
+    scouts = among(first.oriented[: min(count, SCOUTS)], second.oriented[: min(count, SCOUTS)])
     turns = np.exp(1j * (first.angles[scouts[:, 0]] - second.angles[scouts[:, 1]]))
     if abs(turns.sum()) > 3 and abs(np.angle(turns.sum())) > SLIGHT_ROLL:
         return among(first.oriented[:count], second.oriented[:count])

@@ -15,26 +15,43 @@ SEQUENTIAL = tuple(2**power for power in range(10))
 STRAGGLER_NEXT, STRAGGLER_ALIKE = (-3, -2, -1, 1, 2, 3), 6
 BRIDGES = 200  # and one more for each straggler
 PLENTY = 100  # matches, with which a pair is not tried again
+FIRM_LINKS = 4  # such pairs
 
 
 class Pairing:
-    def __init__(self, graph: ViewGraph, places: dict[int, np.ndarray]) -> None:
-        self.graph, self.count, self.places = graph, graph.count, places
-        self.looks = appearances(lambda i: unit(graph.features(i).oriented[:LOOKS_FEATURES]), self.count)
+    """Among `keyframes`. The private methods number them from 0."""
 
-    def first(self) -> Iterable[Pair]:
+    def __init__(self, graph: ViewGraph, keyframes: list[int], places: dict[int, np.ndarray]) -> None:
+        self.graph, self.keyframes, self.count = graph, keyframes, len(keyframes)
+        self.places = {i: places[photo] for i, photo in enumerate(keyframes) if photo in places}
+        self.looks = appearances(
+            lambda i: unit(graph.features(keyframes[i]).oriented[:LOOKS_FEATURES]), self.count
+        )
+
+    def first(self) -> set[Pair]:
+        return self._of_photos(self._first())
+
+    def for_stragglers(self, photos: list[int]) -> set[Pair]:
+        """Those that are matched well, as inside a lost stretch, lack only a bridge to the others."""
+        plentiful = self.graph.matched(PLENTY)
+        links = np.bincount(np.array(plentiful, int).ravel(), minlength=self.graph.count)[self.keyframes]
+        lost = np.searchsorted(self.keyframes, photos).tolist()
+        loose = [i for i in lost if links[i] < FIRM_LINKS]
+        pairs = self._in_order(loose, STRAGGLER_NEXT)
+        if self.graph.job.matching != "sequential":
+            pairs += self._alike(loose, STRAGGLER_ALIKE) + self._bridges(lost)
+        return self._of_photos(pairs) - set(plentiful)
+
+    def _of_photos(self, pairs: Iterable[Pair]) -> set[Pair]:
+        return {(self.keyframes[min(pair)], self.keyframes[max(pair)]) for pair in pairs}
+
+    def _first(self) -> Iterable[Pair]:
         everyone = range(self.count)
         if self.graph.job.matching == "exhaustive":
             return combinations(everyone, 2)
         if self.graph.job.matching == "sequential":
             return self._in_order(everyone, SEQUENTIAL)
         return [*self._in_order(everyone, NEXT), *self._alike(everyone, ALIKE), *self._nearby()]
-
-    def for_stragglers(self, photos: list[int]) -> set[Pair]:
-        pairs = self._in_order(photos, STRAGGLER_NEXT)
-        if self.graph.job.matching != "sequential":
-            pairs += self._alike(photos, STRAGGLER_ALIKE) + self._bridges(photos)
-        return {(min(pair), max(pair)) for pair in pairs} - set(self.graph.matched(PLENTY))
 
     def _bridges(self, photos: list[int]) -> list[Pair]:
         """The likeliest pairs of one of these photos and another. A lost stretch looks most like itself."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -14,11 +15,12 @@ from recon.sfm.features import MOST_FEATURES
 from recon.sfm.gps import Fixes, fit_to_fixes, read_fixes
 from recon.sfm.graph import ViewGraph
 from recon.sfm.job import DOUBTS_FILE, ORIGIN_FILE, Job, announce
+from recon.sfm.keyframes import choose_keyframes, pairs_between
 from recon.sfm.lenses import better_lenses
-from recon.sfm.mapping import completed, map_in_turn, map_together, size
+from recon.sfm.mapping import add_frames, completed, map_in_turn, map_together, size
 from recon.sfm.pairs import Pairing
 
-FIRST_FEATURES = 2500
+FIRST_FEATURES, BETWEEN_FEATURES = 2500, 1200
 PLACED_ENOUGH = 0.9
 LARGE = 200  # photos. Placing more one by one is slow, and is left for where half are lost
 CONTRADICTING = 0.15  # the share of matches. Sound captures have about 0.01
@@ -49,29 +51,38 @@ def run(job: Job) -> None:
 
 
 def _place(graph: ViewGraph, fixes: Fixes) -> Reconstruction:
-    pairing = Pairing(graph, fixes.places)
+    keyframes = choose_keyframes(graph)
+    pairing = Pairing(graph, keyframes, fixes.places)
     graph.match(pairing.first(), FIRST_FEATURES)
     announce("Placing cameras")
     model = completed(graph, map_together(graph), is_rough=True)
-    if stragglers := _unplaced(graph, model):
-        announce(f"Placed {size(model)} of {graph.count} photos, so looking harder at the others")
+    if stragglers := sorted(set(keyframes) - _placed(model)):
+        kind = "photos" if len(keyframes) == graph.count else "keyframes"
+        announce(f"Placed {size(model)} of {len(keyframes)} {kind}, so looking harder at the others")
         graph.match(pairing.for_stragglers(stragglers), MOST_FEATURES)
         announce("Placing cameras")
         model = completed(graph, model)
-    if _worth(model, graph) < min(PLACED_ENOUGH * graph.count, max(LARGE, graph.count / 2)):
+    worth = partial(_worth, graph=graph, keyframes=keyframes)
+    if worth(model) < min(PLACED_ENOUGH * graph.count, max(LARGE, graph.count / 2)):
         announce("Placing cameras one by one")
-        model = max(model, completed(graph, map_in_turn(graph)), key=lambda one: _worth(one, graph))
+        model = max(model, completed(graph, map_in_turn(graph)), key=worth)
+    if size(model) and (pairs := pairs_between(keyframes, _placed(model))):
+        graph.match(pairs, BETWEEN_FEATURES)
+        frames = sorted({frame for frame, _ in pairs})
+        announce("Placing the frames between keyframes", len(frames))
+        add_frames(graph, model, frames)
     if size(model) and (fault := _fault(model, graph)):
         announce(f"The poses of {size(model)} photos were rejected: {fault}")
         return Reconstruction()
     return model
 
 
-def _worth(model: Reconstruction, graph: ViewGraph) -> float:
-    """Its photos, less the share of its matches that contradict it."""
+def _worth(model: Reconstruction, graph: ViewGraph, keyframes: list[int]) -> float:
+    """Its keyframes and the frames that follow them, less the share of its matches that contradict it."""
     if not size(model):
         return 0
-    return size(model) * (1 - checks.contradicting(model, graph.loaded().correspondence_graph))
+    photos = np.diff([*keyframes, graph.count])[np.isin(keyframes, list(_placed(model)))].sum()
+    return float(photos) * (1 - checks.contradicting(model, graph.loaded().correspondence_graph))
 
 
 def _fault(model: Reconstruction, graph: ViewGraph) -> str | None:
@@ -86,8 +97,8 @@ def _fault(model: Reconstruction, graph: ViewGraph) -> str | None:
     return None
 
 
-def _unplaced(graph: ViewGraph, model: Reconstruction) -> list[int]:
-    return sorted(set(range(graph.count)) - {key - 1 for key in model.reg_image_ids()})
+def _placed(model: Reconstruction) -> set[int]:
+    return {key - 1 for key in model.reg_image_ids()}
 
 
 def _write(model: Reconstruction, graph: ViewGraph, fixes: Fixes, folder: Path) -> None:

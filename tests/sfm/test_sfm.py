@@ -9,7 +9,7 @@ from tests.data.captures import ring
 
 pycolmap = pytest.importorskip("pycolmap")
 
-from recon.sfm import checks, features, gps, matching, pairs  # noqa: E402
+from recon.sfm import checks, features, gps, keyframes, matching, pairs  # noqa: E402
 from recon.sfm.job import Source  # noqa: E402
 
 ELSEWHERE = pycolmap.Sim3d(
@@ -140,11 +140,31 @@ def test_pairs_grow_with_the_photos_and_close_a_loop():
     graph = SimpleNamespace(
         count=count, features=seen, matched=lambda fewest: [(150, 151)], job=SimpleNamespace(matching="auto")
     )
-    pairing = pairs.Pairing(graph, {})
+    pairing = pairs.Pairing(graph, list(range(count)), {})
     chosen = list(pairing.first())
     assert len(chosen) < 8 * count and any(i == 0 and j > count - 5 for i, j in chosen)
     again = pairing.for_stragglers(list(range(100, 200)))
     assert {(95, 100), (151, 152)} <= again and (150, 151) not in again
+    graph.matched = lambda fewest: [(i, i + step) for i in range(100, 198) for step in (1, 2)]
+    assert not any(i > 110 and j < 185 for i, j in pairing.for_stragglers(list(range(100, 200))))
+    assert {
+        photo % 2 for pair in pairs.Pairing(graph, list(range(0, count, 2)), {}).first() for photo in pair
+    } == {0}
+
+
+@pytest.mark.parametrize(("step", "gap"), [(1, 10), (12, 4), (40, 1)])
+def test_keyframes_are_as_far_apart_as_the_motion_allows(step, gap):
+    random = np.random.default_rng(0)
+    spots, looks = random.uniform(0, 470, (200, 2)), random.gamma(0.3, 40, (200, 128))
+
+    def seen(i):
+        return SimpleNamespace(
+            points=np.add(spots, (step * i, 0)), upright=looks, oriented=looks, angles=np.zeros(200)
+        )
+
+    cameras, job = [SimpleNamespace(width=640, height=480)] * 300, SimpleNamespace(matching="auto")
+    chosen = keyframes.choose_keyframes(SimpleNamespace(count=300, features=seen, cameras=cameras, job=job))
+    assert chosen == [*range(0, 299, gap), 299]
 
 
 def test_only_clear_and_mutual_neighbours_match():
