@@ -18,9 +18,11 @@ import recon
 from recon.cli import main
 from recon.data import Camera
 from recon.data.camera import Lens
+from recon.data.formats import unposed
 from recon.data.poses import estimate
 from recon.data.poses.footage import find_footage
 from recon.data.poses.tags import read_tags
+from recon.data.poses.video import equal_stretches
 from recon.errors import InputError
 from tests.data import captures
 from tests.data.captures import load, ring, save
@@ -228,22 +230,59 @@ def test_a_photo_taken_sideways_is_turned_upright(tmp_path, name):
         assert name == "a.png" or image.getexif().get_ifd(0x8769)[0x920A] == 35
 
 
-def test_the_sharpest_frame_of_each_stretch_of_a_video(tmp_path):
-    imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
-    checks = (np.indices((48, 64)) // 4).sum(0) % 2 * 60.0
-    writer = imageio_ffmpeg.write_frames(
-        str(tmp_path / "-my clip 100%.mp4"), (64, 48), "gray", fps=6, quality=9
-    )
+def write_clip(path, frames):
+    writer = pytest.importorskip("imageio_ffmpeg").write_frames(str(path), (64, 48), "gray", fps=6, quality=9)
     writer.send(None)
-    for i in range(12):
-        writer.send((gaussian_filter(checks, 0 if i in (1, 7, 8) else 2) + 15 * i).astype(np.uint8))
+    for frame in frames:
+        writer.send(np.ascontiguousarray(frame, np.uint8))
     writer.close()
-    numbers = []
-    for name, content in find_footage(tmp_path).images(3):
-        (tmp_path / name).write_bytes(content)
-        with Image.open(tmp_path / name) as image:
-            numbers.append(round((np.mean(image) - 30) / 15))
-    assert numbers == [1, 7, 8]
+    return path
+
+
+def test_the_sharpest_frame_of_each_stretch_of_a_video(tmp_path):
+    checks = (np.indices((48, 64)) // 4).sum(0) % 2 * 60.0
+    frames = (gaussian_filter(checks, 0 if i in (1, 7, 8) else 2) + 15 * i for i in range(12))
+    write_clip(tmp_path / "-my clip 100%.mp4", frames)
+    chosen = replace(find_footage(tmp_path), by_time=True).images(3)
+    assert [round((np.mean(Image.open(io.BytesIO(data))) - 30) / 15) for _, data in chosen] == [1, 7, 8]
+
+
+def test_a_videos_frames_are_spread_over_its_motion_and_not_over_a_pause(tmp_path):
+    wall = 128 + 500 * gaussian_filter(np.random.default_rng(0).normal(size=(48, 100)), 2)
+    views = [wall[:, left : left + 64].clip(0, 255) for left in range(0, 26, 2)]
+    write_clip(tmp_path / "pan.mp4", [views[0]] * 12 + views[1:])
+    errors = [
+        np.abs(np.array(views) - frame.convert("L")).mean((1, 2)) for frame in images(tmp_path, 6).values()
+    ]
+    assert np.argmin(errors, 1) == pytest.approx(np.arange(6) * 2 + 1.5, abs=1.5)
+
+
+def test_a_cut_leaves_no_stretch_of_a_video_empty():
+    assert equal_stretches(np.array([1, 1, 1, 1, 90, 1, 1.0]), 4).tolist() == [0, 0, 1, 1, 2, 3, 3]
+
+
+def test_a_run_on_frames_that_were_spaced_by_time_gets_those_again(tmp_path, monkeypatch):
+    def answer(job, log_file):
+        captures.write_model(log_file.parent / "sparse" / "0", cameras, [photo.name for photo in job.photos])
+        captures.to_binary(log_file.parent / "sparse" / "0")
+
+    cameras = ring(4, 64, 48)
+    monkeypatch.setattr(estimate, "_run_worker", answer)
+    video = write_clip(tmp_path / "a.mp4", np.zeros((4, 48, 64)))
+    trained = {f"frame_{i * 150 // 4:05d}": camera for i, camera in enumerate(cameras)}
+    assert not {shot.photo.stem for shot in unposed.read(video).shots} & set(trained)
+    assert {shot.photo.stem for shot in unposed.read(video, trained=trained).shots} == set(trained)
+
+
+def test_a_slow_sequence_is_solved_on_keyframes_and_all_of_it_is_placed(tmp_path, caplog):
+    angles = np.linspace(0.45, 1.1, 60)
+    spots = 4 * np.column_stack([np.cos(angles), np.sin(angles), 0.6 + 0.1 * np.sin(9 * angles)])
+    cameras = [Camera.look_at(spot, (0.3, 0.3, spot[0] / 4), (0, 0, 1), 160, 120, 30) for spot in spots]
+    for i, camera in enumerate(cameras):
+        save(tmp_path / "frames" / f"{i:02d}.png", corner_photo(camera))
+    with caplog.at_level("INFO", "recon"):
+        assert misplacement(load(tmp_path / "frames"), cameras) < 1e-3
+    assert "Placing the frames between keyframes" in caplog.text
 
 
 def images(path, frames=3):
@@ -500,10 +539,10 @@ def write_video(folder, filters, pixel_format):
 @pytest.mark.parametrize("transfer", ["arib-std-b67", "smpte2084", "iec61966-2-1"])
 def test_video_in_bt_2020_becomes_srgb(tmp_path, transfer):
     filters = f"format=gbrp,zscale=pin=bt709:tin=iec61966-2-1:p=bt2020:t={transfer}:m=bt2020nc:r=tv:npl=203"
-    frame = images(write_video(tmp_path, filters, "yuv420p10le"))["frame_00000.jpg"]
+    frame = images(write_video(tmp_path, filters, "yuv420p10le"))["view_00000.jpg"]
     np.testing.assert_allclose(np.asarray(frame)[24, 32], (160, 80, 40), atol=4)
 
 
 @pytest.mark.parametrize(("ratio", "size"), [("3/2", (96, 48)), ("2/3", (64, 72)), ("0", (64, 48))])
 def test_video_with_pixels_that_are_not_square(tmp_path, ratio, size):
-    assert images(write_video(tmp_path, f"setsar={ratio}", "yuv420p"))["frame_00000.jpg"].size == size
+    assert images(write_video(tmp_path, f"setsar={ratio}", "yuv420p"))["view_00000.jpg"].size == size

@@ -10,7 +10,7 @@ from pathlib import Path
 from recon.data.capture import Capture
 from recon.data.formats import colmap
 from recon.data.poses.estimate import estimate_poses, image_names, kept_scenes
-from recon.data.poses.footage import Footage, find_footage
+from recon.data.poses.footage import TIMED_FRAME, Footage, find_footage
 from recon.data.poses.sources import find_masks
 from recon.data.poses.trained import Cameras, has_cameras, with_cameras
 from recon.data.settings import SceneSettings
@@ -31,6 +31,8 @@ def read(path: Path, settings: SceneSettings | None = None, trained: Cameras | N
             f"{path} has no poses, and each machine would estimate different ones. "
             "Run `recon poses` with --output first, and give every machine that scene."
         )
+    if trained and all(name.startswith(TIMED_FRAME) for name in trained):  # a run of an earlier release
+        footage = replace(footage, by_time=True)
     start = time.perf_counter()
     result = estimate_poses(footage, find_masks(footage, settings))
     pose_seconds.set(pose_seconds.get() + time.perf_counter() - start)

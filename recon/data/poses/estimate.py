@@ -80,6 +80,7 @@ def estimate_poses(
         raise InputError(f"{footage} has no poses, and estimating them takes {MIN_PHOTOS} photos. Add more.")
     recipe = {"footage": footage.fingerprint(), **asdict(options)}
     recipe |= {"masks": masks.fingerprint()} if masks.files else {}
+    recipe |= {"spacing": "motion"} if footage.is_video and not footage.by_time else {}
     folder = (
         output or cache_folder() / "poses" / hashlib.sha256(repr((METHOD, recipe)).encode()).hexdigest()[:20]
     )

@@ -48,6 +48,7 @@ UNREADABLE_SUFFIXES = (
     ".psd",
     *panoramas.SUFFIXES,
 )
+TIMED_FRAME = "frame_"  # how the names of frames that are spaced by time begin
 NESTING = 2  # as in DCIM/100MEDIA
 NOT_PHOTOS = re.compile(
     "(?<![a-z])(mask|depth|disparity|confidence|normal|thumb(nail)?|preview|render|sparse|dense)s?(?![a-z])",
@@ -60,6 +61,7 @@ OTHER_WORK = ("config.yaml", "poses.json", "transforms.json", "transforms_train.
 class Footage:
     folder: Path
     files: list[Path]  # photos, or one video
+    by_time: bool = False  # how a video's frames are spaced, if not by motion
 
     @property
     def is_video(self) -> bool:
@@ -75,8 +77,9 @@ class Footage:
     def images(self, video_frames: int) -> Iterator[tuple[str, bytes]]:
         """The name and the file's content of each image."""
         if self.is_video:
-            frames = sharpest_frames(self.files[0], video_frames)
-            return ((f"frame_{stretch:05d}.jpg", _encoded(frame, "JPEG")) for stretch, frame in frames)
+            frames = sharpest_frames(self.files[0], video_frames, self.by_time)
+            prefix = TIMED_FRAME if self.by_time else "view_"
+            return ((f"{prefix}{stretch:05d}.jpg", _encoded(frame, "JPEG")) for stretch, frame in frames)
         refuse_panoramas({path: read_header(path) for path in self.files})
         return (
             _upright(path, path.relative_to(self.folder).as_posix())
