@@ -24,6 +24,7 @@ from recon.data.formats import PROJECTS, read_capture, unposed
 from recon.data.masks import with_masks
 from recon.data.memory import default_cache_bytes
 from recon.data.normalise import depth_range, estimate_up, fit_transform, ranges_in_view
+from recon.data.orientation import QUARTER_TURNS, turned
 from recon.data.parallax import ranges_in_photos
 from recon.data.photos import (
     Header,
@@ -31,6 +32,7 @@ from recon.data.photos import (
     covers_picture,
     load_photo,
     read_header,
+    read_orientation,
     refuse_panoramas,
 )
 from recon.data.pose_check import check_poses
@@ -97,7 +99,7 @@ def load_scene(
         points = points_from_depth(train_views)
         notes.append("Initial points: from the depth maps of the training views")
     notes += builder.notes()
-    up = np.array([0.0, 0.0, 1.0]) if transform.origin else estimate_up(cameras, ranges)
+    up = np.array([0.0, 0.0, 1.0]) if transform.origin else estimate_up(list(map(_upright, train)), ranges)
     return Scene(train_views, test_views, points, transform, up, format_name, (*notes,), builder.cache.budget)
 
 
@@ -114,6 +116,12 @@ def _read(settings: SceneSettings, trained: Cameras) -> tuple[str, Capture]:
     if is_another and (kept := unposed.read_kept(settings, trained)):
         return "photos", kept
     return name, capture
+
+
+def _upright(shot: Shot) -> Camera:
+    """Its camera, turned as EXIF says. Pillow would decode a whole PNG to look for that."""
+    orientation = 1 if shot.photo.suffix.lower() == ".png" else read_orientation(shot.photo)
+    return turned(shot.camera, QUARTER_TURNS.get(orientation, 0))
 
 
 def _checked_headers(capture: Capture) -> dict[Path, Header]:

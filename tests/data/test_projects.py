@@ -7,14 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
 from recon.data import Lens, formats
+from recon.data.orientation import turned
 from recon.errors import InputError
 from tests.data import projects
-from tests.data.captures import CLOUD, assert_cameras, edit_json, load, ring, save, write_photos
+from tests.data.captures import CLOUD, assert_cameras, edit_json, load, ring, save, write_model, write_photos
 from tests.data.projects import PROJECTS, spaced
 
 OFF_CENTRE = [replace(camera, fx=20.0, fy=20.0, cx=9.0, cy=5.5) for camera in ring()]
@@ -212,6 +213,15 @@ def test_namesakes_are_told_apart_by_their_groups_or_refused(tmp_path):
     rewrite(tmp_path / "cameras.xml", '<camera id="1"', '</group><group label="right"><camera id="1"')
     rewrite(tmp_path / "cameras.xml", "</cameras>", "</group></cameras>")
     assert_cameras(load(tmp_path), ring(2))
+
+
+def test_up_follows_exif_where_photos_are_stored_sideways(tmp_path):
+    cameras, names = [turned(camera, 1) for camera in ring()], [f"{i}.jpg" for i in range(4)]
+    write_model(tmp_path / "sparse" / "0", cameras, names)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 8
+    for name in names:
+        save(tmp_path / "images" / name, Image.new("RGB", (12, 16)), exif=exif)
+    np.testing.assert_allclose(load(tmp_path).up, (0, 0, 1), atol=1e-3)
 
 
 def test_the_largest_of_several_models_is_used(tmp_path):
