@@ -78,7 +78,7 @@ def _motions(ffmpeg: Any, path: str, rate: float, expected: int) -> np.ndarray:
     """How far the picture has moved since the frame before: the mean optical flow of thumbnails."""
     import cv2
 
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    flow: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)  # its stubs refuse None
     filters = f"fps={rate:.6f},scale={THUMBNAIL}:{THUMBNAIL}:flags=area"
     with closing(
         ffmpeg.read_frames(path, "gray", output_params=["-vf", filters], bits_per_pixel=8)
