@@ -40,11 +40,11 @@ WEIGHTS = {
         metric_spread=1,
         relative=1,
         sparse=0,  # Gaussians start at a model's points, and gain nothing by being held to them
-        spread=4,
-        normals=0.05,
+        spread=1.25,
+        normals=0.08,
         ground=1,
         share=0.5,
-        spread_limit=0.007,
+        spread_limit=0.01,
     ),
     "voxel": Weights(
         metric=0.3, metric_spread=0.5, relative=0.05, sparse=0.1, spread=0.1, normals=0, ground=0.1
