@@ -10,6 +10,7 @@ from recon.export.meshing import Mesh
 
 COARSER = 2  # than the grid that is asked for
 BLUR = 0.6  # cells
+SCREENING = 0.1  # how firmly the function is held to 0 on the mesh
 ROUNDS = 40
 
 
@@ -34,7 +35,8 @@ def _solved(seen: Mesh, shape: tuple[int, ...]) -> np.ndarray:
         sums = np.bincount(cells, weights, math.prod(shape)).reshape(shape).astype(np.float32)
         return ndimage.gaussian_filter(sums, BLUR)
 
-    holds, target = gathered(centres, np.linalg.norm(normals, axis=1)), np.zeros(shape, np.float32)
+    holds = SCREENING * gathered(centres, np.linalg.norm(normals, axis=1))
+    target = np.zeros(shape, np.float32)
     for step, areas in zip(np.eye(3) / 2, normals.T, strict=True):
         target += 2 * (gathered(centres + step, areas) - gathered(centres - step, areas))
 

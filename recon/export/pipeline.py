@@ -157,13 +157,14 @@ def _write_mesh(whole: Asset, request: Request, placement: Placement, path: Path
     fusion = _fusing(whole, request, placement, stands := closed and request.upright)(request.resolution)
     footing = Footing.of(fusion.levels, whole.ground) if stands else None
     shape = fusion.shape("all" if closed else "holes" if side else "nothing", footing)
-    if footing and is_stl:
+    if is_print := stands and is_stl:
         shape = _in_one_piece(shape)
     most_faces = min(len(shape.faces), request.most_faces or (TEXTURED_FACES if side else len(shape.faces)))
 
     def mesh(share: float) -> tuple[ColoredMesh, bool]:
         faces = max(int(share * most_faces), FEWEST_FACES)
-        surface = fusion.colored((simplified_solid if closed else simplified)(shape, faces))
+        simpler = (simplified_solid if closed else simplified)(shape, faces)
+        surface = fusion.colored(largest_piece(simpler)[0] if is_print else simpler)  # a neck may have parted
         if side:
             surface = textured(surface, whole, photos, max(int(side * math.sqrt(share)), SMALLEST_TEXTURE))
         return surface, faces == FEWEST_FACES
