@@ -198,7 +198,8 @@ def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Itera
         depths.append(probe.depth[probe.depth > 0])
     scale = ColorScale.spanning(torch.cat(depths) if depths else torch.empty(0)).reversed()
     for camera in tqdm(cameras, "Rendering", unit="frame", leave=False, disable=None):
-        pictures, surface = {}, None
+        pictures: dict[str, np.ndarray] = {}
+        surface = None
         if {"color", "alpha"} & {*channels}:
             rendering = source.field.render(camera, source.background)
             pictures |= {"color": to_bytes(rendering.color), "alpha": to_bytes(rendering.alpha)}

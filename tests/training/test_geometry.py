@@ -72,7 +72,7 @@ def test_the_setting_lowers_each_loss_of_the_points_and_keeps_the_picture():
         left = [sum(losses.get(term.name, 0) for losses in last) / strength for term in terms]
         return torch.tensor([*left, novel_psnr(learner.field)])
 
-    means = [sum(trained(strength, seed) for seed in range(3)) / 3 for strength in (1e-6, 4)]
+    means = [sum(trained(strength, seed) for seed in range(3)) / 3 for strength in (1e-6, 8)]
     (watched, plain_psnr), (trained_on, psnr) = (mean.split([2, 1]) for mean in means)
     assert (trained_on < 0.97 * watched).all()
     assert psnr > plain_psnr - 1.5
