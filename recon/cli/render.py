@@ -5,6 +5,7 @@ examples:
   recon render runs/demo-points --path cameras --channels color depth --output tour.mp4
   recon render runs/demo-points --subject --clean --elevation 30 --seconds 10
   recon render runs/demo-points --path camera_path.json --output frames
+  recon render runs/house --panorama --size 4096 2048
   recon render runs/flight --orthophoto --output map.tif
 """
 
@@ -34,10 +35,12 @@ from recon.cli.source import (
 )
 from recon.data import Camera
 from recon.data.camera import fitted
+from recon.data.sphere import Panorama, with_faces_joined
 from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, staging
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, transforms_json
 from recon.export.ownership import begins_with
+from recon.export.panorama import AllAround, level_panorama
 from recon.export.paths import Tour, is_route, retimed
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.export.selection import Selection, selected
@@ -48,6 +51,7 @@ from recon.training.out_of_memory import advice_on_memory
 CHANNELS = ("color", "depth", "alpha", "normals")
 FPS = 30.0
 ORBIT_SECONDS = 6
+PANORAMA_SIZE = 2048, 1024
 ORBIT_FLAGS = ("centre", "radius", "elevation")
 MOST_FRAMES = 99_999
 FRAME_SIGNATURE = rb"\x89PNG.{33}tEXtSoftware\0recon render"
@@ -109,6 +113,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar=("W", "H"),
         help="default: as trained, or the path file's",
     )
+    parser.add_argument(
+        "--panorama",
+        action="store_true",
+        help="level 360° equirectangular frames (default size: {} {})".format(*PANORAMA_SIZE),
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
     add_orthophoto_options(parser)
     add_selection_options(parser)
@@ -131,6 +140,8 @@ def run(args: argparse.Namespace) -> None:
     source = selected(source, Selection.of(source, args.subject, args.clean, args.bounds))
     if source.focus and args.path == "orbit":
         cameras, fps = _cameras(source, args)
+    if args.panorama:
+        cameras = [level_panorama(camera, source.up, *(args.size or PANORAMA_SIZE)) for camera in cameras]
     frames = _frames(source, cameras, args.channels)
     with advice_on_memory(source.memory_advice(cameras[0], "Rendering ran out of memory. Lower --size.")):
         if is_video:
@@ -142,7 +153,9 @@ def run(args: argparse.Namespace) -> None:
 
 def _usual_path(source: Source, args: argparse.Namespace) -> str:
     has_a_middle = args.subject or args.bounds or any(getattr(args, flag) is not None for flag in ORBIT_FLAGS)
-    return "cameras" if is_route(list(source.cameras.values())) and not has_a_middle else "orbit"
+    has_panoramas = len(with_faces_joined(source.cameras)) < len(source.cameras)
+    is_a_place = has_panoramas or is_route(list(source.cameras.values()))
+    return "cameras" if is_a_place and not has_a_middle else "orbit"
 
 
 def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], float]:
@@ -154,7 +167,7 @@ def _cameras(source: Source, args: argparse.Namespace) -> tuple[list[Camera], fl
         return _cameras_from_file(source, args)
     if args.dataparser_transforms:
         raise InputError("--dataparser-transforms goes with a camera-path file. Give one with --path.")
-    trained, fps = list(source.cameras.values()), args.fps or FPS
+    trained, fps = list(with_faces_joined(source.cameras).values()), args.fps or FPS
     framing = source.framing().sized(*args.size) if args.size else source.framing()
     frames = _chosen_frames(args, fps)
     if args.path == "orbit":
@@ -192,19 +205,20 @@ def _cameras_from_file(source: Source, args: argparse.Namespace) -> tuple[list[C
 
 
 def _frames(source: Source, cameras: list[Camera], channels: list[str]) -> Iterator[Frame]:
+    field = AllAround(source.field) if isinstance(cameras[0], Panorama) else source.field
     depths = []  # one scale for the whole path, or its colours would flicker
     for camera in cameras[:: -(-len(cameras) // 12)] if "depth" in channels else []:
-        probe = source.field.render_surface(fitted(camera, 128))
+        probe = field.render_surface(fitted(camera, 128))
         depths.append(probe.depth[probe.depth > 0])
     scale = ColorScale.spanning(torch.cat(depths) if depths else torch.empty(0)).reversed()
     for camera in tqdm(cameras, "Rendering", unit="frame", leave=False, disable=None):
         pictures: dict[str, np.ndarray] = {}
         surface = None
         if {"color", "alpha"} & {*channels}:
-            rendering = source.field.render(camera, source.background)
+            rendering = field.render(camera, source.background)
             pictures |= {"color": to_bytes(rendering.color), "alpha": to_bytes(rendering.alpha)}
         if {"depth", "normals"} & {*channels}:  # the mean depth would lie behind a translucent surface
-            surface = source.field.render_surface(camera)
+            surface = field.render_surface(camera)
             pictures["depth"] = scale.paint(surface.depth, (surface.depth > 0).float(), source.background)
             pictures["normals"] = paint_normals(surface, camera, source.background)
         yield surface, {channel: pictures[channel] for channel in channels}

@@ -47,6 +47,9 @@ class Shot:
     mask_is_empty: bool = False  # rather than ignored
     mask_is_inverted: bool = False  # white marks the masked pixels
     alpha_is_ignored: bool = False  # rather than empty
+    carrier: np.ndarray | None = None  # (h, w) bool: what moves with a 360° camera
+    panorama: "Shot | None" = None  # that it is cut from
+    face: str = ""  # of the cube around that panorama
 
     @property
     def source(self) -> Path:

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from recon.data import panoramas
 from recon.data.camera import Camera
-from recon.data.capture import Capture, Shot, some
+from recon.data.capture import ESTIMATE, Capture, Shot, some
+from recon.data.carrier import without_carrier
 from recon.data.depth.finding import with_depth
 from recon.data.depth.points import points_from_depth, sparse_depth
 from recon.data.depth.reading import read_depth
@@ -30,16 +32,17 @@ from recon.data.photos import (
     Header,
     check_shape,
     covers_picture,
+    find_panoramas,
     load_photo,
     read_header,
     read_orientation,
-    refuse_panoramas,
 )
 from recon.data.pose_check import check_poses
 from recon.data.poses.estimate import read_origin
 from recon.data.poses.trained import Cameras, has_cameras
 from recon.data.scene import DepthMap, PhotoCache, Points, Scene, Similarity, View
 from recon.data.settings import SceneSettings
+from recon.data.sphere import FACES, Panorama, with_faces_joined
 from recon.data.splats import read_splats
 from recon.errors import InputError
 
@@ -59,7 +62,7 @@ def load_scene(
     cameras that it was `trained` with too, photos that have no poses get those.
     """
     given = {name: transform.to_input(one) for name, one in trained.items()} if transform and trained else {}
-    format_name, capture = _read(settings, given)
+    format_name, capture = _read(settings, with_faces_joined(given))
     notes = [f"Poses: {capture.source}", *capture.notes]
     headers = _checked_headers(capture)
     if (
@@ -78,6 +81,11 @@ def load_scene(
         train = [train[i * len(train) // settings.max_train_views] for i in range(settings.max_train_views)]
         if points:
             points, train = _seen_twice(points, train)
+    if settings.mask_meaning != "unused":
+        train = without_carrier(train, notes)
+    if count := sum(isinstance(shot.camera, Panorama) for shot in train + test):
+        notes.append(f"Panoramas: {count}, each as the {len(FACES)} views of a cube")
+        train, test = ([f for shot in split for f in _faces(shot, capture.points)] for split in (train, test))
     train, test = ([_with_depth_range(shot, capture.points) for shot in split] for split in (train, test))
     if settings.points:
         points = read_splats(settings.points).points
@@ -127,8 +135,19 @@ def _upright(shot: Shot) -> Camera:
 def _checked_headers(capture: Capture) -> dict[Path, Header]:
     with tqdm(capture.shots, "Checking photos", leave=False, disable=None, delay=1) as progress:
         headers = {shot.photo: read_header(shot.photo) for shot in progress}
-    refuse_panoramas(headers)
+    flat = {
+        shot.photo: headers[shot.photo] for shot in capture.shots if not isinstance(shot.camera, Panorama)
+    }
+    if found := list(find_panoramas(flat)):
+        raise InputError(
+            f"{len(found)} of {len(headers)} photos are 360° pictures ({some(found)}), but {capture.source} "
+            f"gives them an ordinary lens. Export it with an equirectangular camera. {ESTIMATE}"
+        )
     for shot in capture.shots:
+        if isinstance(shot.camera, Panorama) and not panoramas.is_two_to_one(
+            size := headers[shot.photo].size
+        ):
+            raise panoramas.refusal(f"{shot.photo} has a 360° camera, but is {size[0]} × {size[1]}")
         declared = shot.camera.width, shot.camera.height
         check_shape(shot.photo, headers[shot.photo].size, f"its camera in {capture.source}", declared)
     return headers
@@ -159,6 +178,19 @@ def _split(shots: list[Shot], settings: SceneSettings, source: Path, notes: list
             "Add photos, or set scene.test_every to 0 if the capture has no split of its own."
         )
     return shots
+
+
+def _faces(shot: Shot, points: Points | None) -> Iterator[Shot]:
+    """The views of a panorama, each with those of its points that it shows. Another photo is its own view."""
+    if not isinstance(shot.camera, Panorama):
+        yield shot
+        return
+    for name in FACES:
+        camera, observed = shot.camera.face(name), shot.observed
+        if points and observed is not None:
+            pixels, depths = camera.project(points.positions[torch.tensor(observed)])
+            observed = observed[(camera.contains(pixels) & (depths > 0)).numpy()]
+        yield replace(shot, camera=camera, observed=observed, panorama=shot, face=name)
 
 
 def _view_names(shots: list[Shot]) -> list[str]:
@@ -215,7 +247,9 @@ class _ViewBuilder:
         self.too_wide = 0
 
     def views(self, shots: list[Shot]) -> list[View]:
-        return [self._view(name, shot) for name, shot in zip(_view_names(shots), shots, strict=True)]
+        photos = list(dict.fromkeys(shot.panorama or shot for shot in shots))
+        names = dict(zip(photos, _view_names(photos), strict=True))
+        return [self._view(names[s.panorama or s] + (s.face and f".{s.face}"), s) for s in shots]
 
     def notes(self) -> list[str]:
         def changes(counts: Counter[tuple[Size, Size]]) -> str:
@@ -237,6 +271,9 @@ class _ViewBuilder:
 
     def _view(self, name: str, shot: Shot) -> View:
         header, declared = self.headers[shot.photo], (shot.camera.width, shot.camera.height)
+        if shot.panorama:
+            declared = Panorama.at(np.eye(4), *header.size).face(shot.face).intrinsics[:2]
+            header = replace(header, size=declared)
         factor = self.settings.downscale or math.ceil(max(header.size) / AUTOMATIC_LONG_SIDE)
         size = max(1, int(header.size[0] / factor)), max(1, int(header.size[1] / factor))
         placed = self.transform.to_normalised(shot.camera)
@@ -254,7 +291,14 @@ class _ViewBuilder:
             camera,
             partial(self.cache.get, shot, partial(load_photo, shot, camera)),
             bounds and (bounds[0] * scale, bounds[1] * scale),
-            size[0] * size[1] * (3 + header.has_alpha + bool(shot.mask) + bool(too_wide or shot.rim))
+            size[0]
+            * size[1]
+            * (
+                3
+                + header.has_alpha
+                + bool(shot.mask)
+                + bool(too_wide or shot.rim or shot.carrier is not None)
+            )
             + (shot.depth.nbytes if shot.depth else 0),
             self._depth(shot, camera),
             shot.photo,

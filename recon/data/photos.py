@@ -8,6 +8,7 @@ import io
 import math
 import struct
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,12 +23,13 @@ from scipy.sparse import csr_array
 
 from recon.data import limits, panoramas
 from recon.data.camera import Camera
-from recon.data.capture import Shot, some
+from recon.data.capture import Shot
 from recon.data.deep_tiff import SIGNATURES, DeepTiff
 from recon.data.distorted import Size, undistorted
 from recon.data.files import HEIF_SUFFIXES, marks_movers
 from recon.data.orientation import as_stored, upright
 from recon.data.scene import Photo
+from recon.data.sphere import cut_face, size_for
 from recon.errors import InputError
 from recon.extras import import_extra
 
@@ -53,15 +55,20 @@ def read_header(path: Path) -> Header:
         return Header(size, image.has_transparency_data, panoramas.is_tagged(image))
 
 
-def refuse_panoramas(headers: dict[Path, Header]) -> None:
-    found = [path for path, header in headers.items() if header.is_panorama]
-    wide = [path for path, header in headers.items() if panoramas.is_two_to_one(header.size)]
-    if wide and not found:
-        sample = wide[:: math.ceil(len(wide) / panoramas.SAMPLED)]
-        found = wide if panoramas.look_spherical(map(read_pixels, sample)) else []
-    if found:
-        rest = "" if len(found) == len(headers) else ". Remove them to go on with the others"
-        raise panoramas.refusal(f"{len(found)} of {len(headers)} photos are panoramas ({some(found)}){rest}")
+def find_panoramas(headers: dict[Path, Header]) -> dict[Path, panoramas.Layout]:
+    """A few photos speak for all that have their size, and their tags or lack of them."""
+    groups = defaultdict(list)
+    for path, header in headers.items():
+        if panoramas.is_two_to_one(header.size):
+            groups[header].append(path)
+        elif header.is_panorama:
+            raise panoramas.refusal(f"{path} is only part of a panorama")
+    found: dict[Path, panoramas.Layout] = {}
+    for header, paths in groups.items():
+        sample = paths[:: math.ceil(len(paths) / panoramas.SAMPLED)]
+        if layout := panoramas.layout_of(map(read_pixels, sample), header.is_panorama):
+            found |= dict.fromkeys(paths, layout)
+    return found
 
 
 def read_orientation(path: Path) -> int:
@@ -185,6 +192,8 @@ def check_shape(path: Path, size: Size, other: str, expected: Size) -> None:
 
 def load_photo(shot: Shot, camera: Camera) -> Photo:
     """The photo at the camera's size."""
+    if shot.panorama:
+        return cut_face(_whole_panorama(shot.panorama, size_for(camera)), shot.face, camera)
     size = camera.width, camera.height
     pixels = read_pixels(shot.photo)
     stored = pixels.shape[1], pixels.shape[0]
@@ -197,6 +206,8 @@ def load_photo(shot: Shot, camera: Camera) -> Photo:
         alpha = area_average(read_mask(shot), stored) * (1 if alpha is None else alpha)
     elif shot.mask:
         unwanted.append(read_mask(shot) < 0.5)
+    if shot.carrier is not None:
+        unwanted.append(shot.carrier)
     for region in unwanted:
         masked = torch.from_numpy(area_average(region, size) > 1e-3)  # any part of the pixel
         ignore = masked if ignore is None else masked | ignore
@@ -212,6 +223,13 @@ def load_photo(shot: Shot, camera: Camera) -> Photo:
     elif size != stored:
         pixels = np.stack([_to_bytes(area_average(pixels[..., c], size)) for c in range(3)], -1)
     return Photo(torch.from_numpy(np.ascontiguousarray(pixels)), ignore)
+
+
+@lru_cache(maxsize=2)
+def _whole_panorama(shot: Shot, size: Size) -> Photo:
+    """Averaged down to about that size. One that is near it would only be blurred."""
+    stored = read_header(shot.photo).size
+    return load_photo(shot, shot.camera.resized(*(size if stored[0] > 1.1 * size[0] else stored)))
 
 
 def pixels_without_rays(camera: Camera) -> torch.Tensor | None:

@@ -12,7 +12,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.transform import Rotation
 
-from recon.sfm.graph import camera_of
+from recon.sfm.graph import camera_of, side_of
 from recon.sfm.matching import unit
 
 FEWEST_POINTS = 12
@@ -30,10 +30,10 @@ def agreements(model: Reconstruction, matches: CorrespondenceGraph) -> np.ndarra
     rows = []
     for first, second, count, (here, there) in _pairs(model, matches):
         motion = second.cam_from_world() * first.cam_from_world().inverse()
-        places = camera_of(first).cam_from_img(here), camera_of(second).cam_from_img(there)
-        errors = np.array(
-            pycolmap.compute_squared_sampson_error(*places, pycolmap.essential_matrix_from_pose(motion))
-        )
+        essential = pycolmap.essential_matrix_from_pose(motion)
+        ones, others = camera_of(first).cam_ray_from_img(here), camera_of(second).cam_ray_from_img(there)
+        normals = ones @ essential.T, others @ essential  # of the epipolar planes
+        errors = (others * normals[0]).sum(1) ** 2 / np.square(normals).sum((0, 2)).clip(1e-30)  # Sampson's
         limit = camera_of(first).cam_from_img_threshold(EPIPOLAR_ERROR * _side(first))
         rows.append((first.image_id, second.image_id, count, np.mean(errors < limit**2)))
     return np.array(rows).reshape(-1, 4)
@@ -84,6 +84,9 @@ def only_turns(model: Reconstruction, matches: CorrespondenceGraph) -> bool:
     def miss(images: tuple[Image, Image], points: list[np.ndarray], focal: float) -> float:
         rays = []
         for image, pixels in zip(images, points, strict=True):
+            if camera_of(image).is_spherical():
+                rays.append(camera_of(image).cam_ray_from_img(pixels))
+                continue
             middle = np.array([camera_of(image).width, camera_of(image).height]) / 2
             offsets = (pixels - middle) / _side(image)
             rays.append(unit(np.column_stack([offsets, np.full(len(pixels), focal)])))
@@ -91,7 +94,7 @@ def only_turns(model: Reconstruction, matches: CorrespondenceGraph) -> bool:
         for _ in range(3):  # false matches count for less each time
             turn = Rotation.align_vectors(*rays, 1 / (misses**2 + np.median(misses) ** 2 + 1e-12))[0]
             misses = np.linalg.norm(rays[0] - turn.apply(rays[1]), axis=1)
-        return focal * float(np.median(misses))
+        return (1 / np.pi if camera_of(images[0]).is_spherical() else focal) * float(np.median(misses))
 
     def turns(images: tuple[Image, Image], points: list[np.ndarray]) -> bool:
         least = minimize_scalar(partial(miss, images, points), bounds=FOCALS, options={"xatol": 0.002}).fun
@@ -122,4 +125,4 @@ def _placed_pairs(model: Reconstruction, matches: CorrespondenceGraph) -> list[t
 
 
 def _side(image: Image) -> int:
-    return max(camera_of(image).width, camera_of(image).height)
+    return side_of(camera_of(image))

@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 
 FEWEST_PIXELS, MOST_PIXELS = 150_000, 800_000  # that are searched
+PANORAMA_PIXELS = 3_200_000
+CARRIER = 1 / 6  # of a panorama's rows. They show the tripod, which would match in any two
 ENLARGEMENT = 1.5  # at most
 MOST_FEATURES = 4000
 LAYERS, EDGE_RATIO, SIGMA = 4, 15, 1.3
@@ -26,12 +28,15 @@ class Features:
     colors: np.ndarray  # (N, 3) uint8
 
 
-def find_features(photo: np.ndarray, kept: np.ndarray | None = None) -> Features:
+def find_features(photo: np.ndarray, kept: np.ndarray | None = None, is_panorama: bool = False) -> Features:
     """`photo` is (H, W, 3) uint8. Features lie where `kept`, (H, W) uint8, is not 0."""
     grey = cv2.cvtColor(photo, cv2.COLOR_RGB2GRAY)
+    if is_panorama:
+        kept = np.ones_like(grey) if kept is None else kept.copy()
+        kept[round((1 - CARRIER) * len(grey)) :] = 0
     left, top, right, bottom = _detailed_part(grey, kept)
     part, extent = np.s_[top:bottom, left:right], np.array([right - left, bottom - top])
-    area = np.clip(extent.prod(), FEWEST_PIXELS, MOST_PIXELS)
+    area = np.clip(extent.prod(), FEWEST_PIXELS, PANORAMA_PIXELS if is_panorama else MOST_PIXELS)
     size = (extent * min(ENLARGEMENT, math.sqrt(area / extent.prod()))).round().astype(int).clip(1)
     method = cv2.INTER_AREA if size[0] <= extent[0] else cv2.INTER_CUBIC
     values = cv2.resize(grey[part].astype(np.float32), size, interpolation=method)

@@ -116,7 +116,7 @@ class ViewGraph:
                 here, there = (source.read_keypoints(k + 1)[:, :2] for k in (i, j))
                 matches = source.read_two_view_geometry(i + 1, j + 1).inlier_matches
                 sample = matches[:: len(matches) // SAMPLED_MATCHES + 1]
-                options = _two_view_options(max(one.width, one.height))
+                options = _two_view_options(side_of(one))
                 options.min_E_F_inlier_ratio = 0  # the focal length is rough
                 geometry = pycolmap.estimate_calibrated_two_view_geometry(
                     one, here, other, there, sample, options
@@ -128,7 +128,7 @@ class ViewGraph:
 
     def _geometry(self, pair: Pair, count: int) -> pycolmap.TwoViewGeometry:
         (first, second), (one, other) = map(self.features, pair), (self.cameras[i] for i in pair)
-        side = max(one.width, one.height)
+        side = side_of(one)
         matches = match(first, second, count, side)
         if len(matches) < FEWEST_MATCHES:
             return pycolmap.TwoViewGeometry()
@@ -149,7 +149,8 @@ class ViewGraph:
         with Image.open(Path(self.job.images, photo.name)) as image:
             pixels = np.asarray(image.convert("RGB"))
         kept = cv2.imread(photo.mask, cv2.IMREAD_GRAYSCALE) if use_masks and photo.mask else None
-        np.savez(partial := path.with_suffix(".partial.npz"), **vars(find_features(pixels, kept)))
+        features = find_features(pixels, kept, photo.is_panorama)
+        np.savez(partial := path.with_suffix(".partial.npz"), **vars(features))
         os.replace(partial, path)
 
     def _write_photos(self, database: pycolmap.Database) -> None:
@@ -173,9 +174,12 @@ class ViewGraph:
         """COLMAP knows many cameras' sensors. It rejects a fisheye's matches unless it has a focal length."""
         path = f"lens{Path(photo.name).suffix}"  # a name in ASCII
         shutil.copyfile(Path(self.job.images, photo.name), path)
-        options = pycolmap.ImageReaderOptions(camera_model=self.job.camera_model)
-        camera = pycolmap.infer_camera_from_image(path, options)
+        model = "EQUIRECTANGULAR" if photo.is_panorama else self.job.camera_model
+        camera = pycolmap.infer_camera_from_image(path, pycolmap.ImageReaderOptions(camera_model=model))
         camera.camera_id, focal = photo.lens + 1, photo.focal
+        if photo.is_panorama:
+            camera.has_prior_focal_length = True  # there is none to guess
+            return camera
         if not (focal or camera.has_prior_focal_length) and self.job.camera_model == "OPENCV_FISHEYE":
             focal = math.hypot(camera.width, camera.height) / FISHEYE_DIAGONAL
         if focal:
@@ -186,6 +190,11 @@ class ViewGraph:
 def camera_of(image: pycolmap.Image) -> pycolmap.Camera:
     assert image.camera is not None  # as it is only outside a model
     return image.camera
+
+
+def side_of(camera: pycolmap.Camera) -> int:
+    """The length that tolerances are shares of. A panorama's width spans too much for that."""
+    return camera.height if camera.is_spherical() else max(camera.width, camera.height)
 
 
 def _two_view_options(side: int) -> pycolmap.TwoViewGeometryOptions:

@@ -20,6 +20,7 @@ class Source:
     focal: float | None = None  # in pixels, if EXIF tells
     gps: tuple[float, float, float | None] | None = None  # latitude, longitude and altitude
     mask: str | None = None  # in the work folder; features lie where it is not black
+    is_panorama: bool = False
 
 
 @dataclass(frozen=True)

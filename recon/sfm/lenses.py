@@ -22,7 +22,7 @@ MOST_ASPECT = 0.005  # as rounding a shrunken photo's size gives. More means tha
 def better_lenses(model: Reconstruction) -> tuple[str, Reconstruction] | None:
     """What was found, and the sample with those lenses."""
     tracks = _sampled_points(model)
-    if len(tracks) < POINTS_A_VIEW:
+    if len(tracks) < POINTS_A_VIEW or any(camera.is_spherical() for camera in model.cameras.values()):
         return None
     shared = {key: camera_of(model.image(key)) for key in sorted(model.reg_image_ids())}
     error = _adjusted(model, tracks, shared).compute_mean_reprojection_error()

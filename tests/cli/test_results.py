@@ -112,6 +112,18 @@ def test_a_path_file_and_depth_are_in_the_inputs_frame(recon_command, small_runs
     assert np.isclose(depth, surface.depth / run.transform.scale, rtol=1e-3).mean() > 0.99
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_a_panorama_has_the_ordinary_frame_in_its_middle(recon_command, small_runs, model):
+    options = small_runs(model), "--frames", 1, "--elevation", 0, "--channels", "color", "depth", "normals"
+    recon_command("render", *options, "-o", "flat")
+    recon_command("render", *options, "--panorama", "--size", 384, 192, "-o", "round")
+    flat, round_ = (np.load(f"{name}/depth/00000.npy") for name in ("flat", "round"))
+    middle = round_[76:116, 172:212]
+    assert np.count_nonzero(middle) == np.count_nonzero(round_)
+    assert np.mean((middle > 0) == (flat > 0)) > 0.9
+    assert np.median(middle[middle > 0]) == pytest.approx(np.median(flat[flat > 0]), rel=0.05)
+
+
 def test_render_replaces_frames_only_when_told_to(recon_command, small_runs):
     recon_command("render", small_runs("points"), "--frames", 3, "-o", "out")
     Path("out/color/notes.txt").touch()

@@ -63,7 +63,7 @@ def test_a_camera_survives_plain_values(camera):
     np.testing.assert_allclose(restored.camera_from_world @ camera.world_from_camera, np.eye(4), atol=1e-12)
 
 
-@pytest.mark.parametrize("model", PARAMETERS)
+@pytest.mark.parametrize("model", [model for model in PARAMETERS if model != "EQUIRECTANGULAR"])
 def test_each_lens_model_agrees_with_colmap(model):
     values = {"f": 90, "fx": 90, "fy": 95, "cx": 52, "cy": 31, "p1": 0.004, "p2": -0.007}
     values |= {"k1": -0.12, "k2": 0.05, "k3": 0.02, "k4": 0.03, "k5": -0.01, "k6": 0.004}

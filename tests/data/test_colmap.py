@@ -272,14 +272,13 @@ def test_loading_keeps_pycolmap_and_its_openmp_out_of_the_process(tmp_path):
     assert "torch" in modules and "pycolmap" not in modules
 
 
-@pytest.mark.parametrize(("model", "cause"), [(16, "is not one of .*image_undistorter"), (17, "360°")])
-def test_a_lens_that_pycolmap_4_0_lacks_is_unsupported_and_not_damage(tmp_path, model, cause):
+def test_a_lens_that_pycolmap_4_0_lacks_is_unsupported_and_not_damage(tmp_path):
     captures.write_colmap_binary(tmp_path, ring())
     cameras = tmp_path / "sparse/0/cameras.bin"
     content = bytearray(cameras.read_bytes())
-    content[12] = model  # after the count and the first camera's id
+    content[12] = 16  # after the count and the first camera's id
     cameras.write_bytes(content)
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises(InputError, match=r"is not one of .*image_undistorter"):
         load(tmp_path)
 
 

@@ -270,7 +270,7 @@ def test_metashapes_transform_leads_to_the_users_frame(tmp_path, geocentric):
 @pytest.mark.parametrize(
     ("name", "values", "cause"),
     [
-        ("metashape", {"kind": "spherical"}, "360°"),
+        ("metashape", {"kind": "spherical"}, "360° camera, but is 16 × 12"),
         ("metashape", {"kind": "rpc"}, "model rpc is not supported"),
         ("metashape", {"b2": 1}, "skew"),
         ("metashape", {"kind": "fisheye", "p1": 0.1}, "other lens terms"),
@@ -278,7 +278,7 @@ def test_metashapes_transform_leads_to_the_users_frame(tmp_path, geocentric):
         ("realityscan xmp", {"DistortionModel": "rationalP2D1", "k": SIX}, "rationalP2D1"),
         ("meshroom", {"type": "equidistant_r3"}, "equidistant_r3"),
         ("meshroom", {"undistortionType": "3deradial4"}, "3deradial4"),
-        ("opensfm", {"projection_type": "equirectangular"}, "360°"),
+        ("opensfm", {"projection_type": "equirectangular"}, "360° camera, but is 16 × 12"),
         ("opensfm", {"projection_type": "dual"}, "dual"),
     ],
 )

@@ -90,7 +90,8 @@ def test_lenses(rewrite, keys, lens):
         ({"fl_x": [1]}, "`fl_x` must be a number"),
         ({"fl_x": -5}, "positive"),
         ({"fl_x": 9, "w": math.inf}, "infinity"),
-        ({"fl_x": 9, "camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR"),
+        ({"fl_x": 9, "camera_model": "OMNIDIRECTIONALSTEREO_L"}, "OMNIDIRECTIONALSTEREO_L"),
+        ({"equirectangular": True}, "equal area"),
         (
             {"fl_x": 2400, "w": 4000, "h": 3000, "k1": 0.2, "k2": -0.6, "k3": 0.9, "k4": -0.45},
             "`k4` multiplies",

@@ -17,6 +17,7 @@ from recon.data.formats.colmap import with_distorted_cameras
 from recon.data.normalise import depth_range, fit_transform
 from recon.data.parallel import in_parallel
 from recon.data.settings import SceneSettings
+from recon.data.sphere import Panorama
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,8 @@ def _with_checked_depth(
         if settings.depth_unit or kind != "metric":
             log.warning("scene.depth_kind and scene.depth_unit have no effect without maps. Set scene.depth.")
         return shots
+    if any(isinstance(shot.camera, Panorama) for shot, _ in found):
+        raise InputError("The depth maps of panoramas are not read. Set scene.depth_kind to `unused`.")
     originals = with_distorted_cameras([shot for shot, _ in found], capture.root)
     found = [(shot, file) for shot, (_, file) in zip(originals, found, strict=True)]
     bare = [shot.photo.name for shot, file in zip(shots, files, strict=True) if not (file or shot.is_test)]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.data import panoramas
 from recon.data.camera import Camera, Lens
+from recon.data.sphere import Panorama
 from recon.errors import InputError
 
 # Each model's parameters, in COLMAP's order.
@@ -23,6 +23,7 @@ PARAMETERS = {
     "RADIAL_FISHEYE": "f cx cy k1 k2",
     "SIMPLE_FISHEYE": "f cx cy",
     "FISHEYE": "fx fy cx cy",
+    "EQUIRECTANGULAR": "w h",
 }
 # As binary files number them.
 MODEL_NUMBERS = {
@@ -90,8 +91,6 @@ def sightings(track_lengths: Sequence[int], image_ids: Sequence[int]) -> np.ndar
 
 
 def unposed_camera(model: str, width: int, height: int, parameters: list[float]) -> Camera:
-    if model.upper() in panoramas.CAMERA_MODELS:
-        raise panoramas.refusal(f"the camera model is {model}")
     if model not in PARAMETERS:
         raise InputError(
             f"the camera model {model[:40]} is not one of {', '.join(PARAMETERS)}; "
@@ -100,6 +99,8 @@ def unposed_camera(model: str, width: int, height: int, parameters: list[float])
     names = PARAMETERS[model].split()
     if len(parameters) != len(names):
         raise InputError(f"a {model} camera has {len(names)} parameters, not {len(parameters)}")
+    if model == "EQUIRECTANGULAR":
+        return Panorama.at(np.eye(4), width, height)
     fx, fy, cx, cy, *coefficients = [parameters[0], *parameters] if names[0] == "f" else parameters
     lens = Lens("fisheye" if "FISHEYE" in model else "opencv", tuple(coefficients))
     return Camera(width, height, fx, fy, cx, cy, np.eye(4), lens)

@@ -23,6 +23,7 @@ from recon.data.formats.project import (
     unsupported_lens,
 )
 from recon.data.lens_fit import brown_lens
+from recon.data.sphere import Panorama
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -101,7 +102,10 @@ def _calibration(sensor: Element) -> dict[str, str]:
     return values
 
 
-def _camera(values: dict[str, str], world: np.ndarray, transform: str | None, _: Size) -> Camera:
+def _camera(values: dict[str, str], world: np.ndarray, transform: str | None, size: Size) -> Camera:
+    pose = rigid_pose(world @ numbers(transform, 16, "transform").reshape(4, 4))
+    if values["type"] == "spherical":
+        return Panorama.at(pose, *size)
     if values["type"] not in ("frame", *FISHEYES):
         raise unsupported_lens(values["type"])
     width, height = int(values["width"]), int(values["height"])
@@ -115,7 +119,6 @@ def _camera(values: dict[str, str], world: np.ndarray, transform: str | None, _:
         cx, cy, p1, p2 = cx + width / 2, cy + height / 2, p2, p1
     else:
         raise InputError("its sensor has no calibration. Optimise the cameras, and export them again.")
-    pose = rigid_pose(world @ numbers(transform, 16, "transform").reshape(4, 4))
     camera = Camera(width, height, fx, fy, cx, cy, pose)
     if values["type"] in FISHEYES:
         return replace(camera, lens=Lens("fisheye", tuple(radial)))

@@ -11,6 +11,7 @@ from recon.data.camera import Camera, Lens
 from recon.data.capture import number
 from recon.data.distorted import Size
 from recon.data.formats.project import CameraFile, Cloud, Model, Placed, numbers, pose_at, unsupported_lens
+from recon.data.sphere import Panorama
 
 
 def _parse(document: list[dict[str, Any]], source: Path) -> list[Model]:
@@ -28,6 +29,10 @@ def _parse(document: list[dict[str, Any]], source: Path) -> list[Model]:
 
 def _camera(shot: dict[str, Any], cameras: dict[str, Any], size: Size) -> Camera:
     values = cameras[shot["camera"]]
+    rotation = Rotation.from_rotvec(numbers(shot["rotation"], 3, "rotation")).as_matrix()
+    pose = pose_at(rotation, -rotation.T @ numbers(shot["translation"], 3, "translation"))
+    if values.get("projection_type") in ("spherical", "equirectangular"):
+        return Panorama.at(pose, *size)
     lens = _lens(values)
     width, height = (
         round(number(values, key)) or side for key, side in (("width", size[0]), ("height", size[1]))
@@ -35,8 +40,6 @@ def _camera(shot: dict[str, Any], cameras: dict[str, Any], size: Size) -> Camera
     side = max(width, height)
     fx, fy = (side * number(values, f"focal_{axis}", number(values, "focal")) for axis in "xy")
     cx, cy = width / 2 + side * number(values, "c_x"), height / 2 + side * number(values, "c_y")
-    rotation = Rotation.from_rotvec(numbers(shot["rotation"], 3, "rotation")).as_matrix()
-    pose = pose_at(rotation, -rotation.T @ numbers(shot["translation"], 3, "translation"))
     return Camera(width, height, fx, fy, cx, cy, pose, lens)
 
 

@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 import numpy as np
 import torch
 
-from recon.data import limits, panoramas
+from recon.data import limits
 from recon.data.camera import Camera
 from recon.data.capture import ESTIMATE, Capture, Shot, blaming, report_missing, rigid_pose, some
 from recon.data.distorted import Size
@@ -230,8 +230,6 @@ def pose_at(rotation: np.ndarray, position: np.ndarray) -> np.ndarray:
 
 
 def unsupported_lens(name: object) -> InputError:
-    if str(name).upper() in panoramas.CAMERA_MODELS:
-        return panoramas.refusal(f"the lens model is {name}")
     return InputError(f"the lens model {str(name)[:40]} is not supported. {UNDISTORT}")
 
 

@@ -28,6 +28,7 @@ from recon.data.lens_fit import brown_lens
 from recon.data.photos import read_header
 from recon.data.ply import read_points
 from recon.data.scene import Points
+from recon.data.sphere import Panorama
 from recon.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -168,29 +169,31 @@ def _points(document: dict[str, Any], source: Path, finder: Finder) -> tuple[Poi
 
 def _camera(frame: dict[str, Any], document: dict[str, Any], size: Size) -> Camera:
     values = ChainMap(frame, document)
-    _refuse_panorama(values)  # first, since such a camera needs no focal length
     width, height = number(values, "w", size[0]), number(values, "h", size[1])
+    if "transform_matrix" not in frame:
+        raise InputError("there is no `transform_matrix`")
+    pose = rigid_pose(frame["transform_matrix"]) @ OPENGL_AXES
+    if _is_panorama(values):
+        return Panorama.at(pose, *size)
     for focal_source in (frame, document):
         fx, fy = _focal(focal_source, "x", width), _focal(focal_source, "y", height)
         if fx or fy:
             break
     else:
         raise InputError("there is no focal length: give `fl_x` or `camera_angle_x`")
-    if "transform_matrix" not in frame:
-        raise InputError("there is no `transform_matrix`")
     cx, cy = number(values, "cx", width / 2), number(values, "cy", height / 2)
-    pose = rigid_pose(frame["transform_matrix"]) @ OPENGL_AXES
     camera = Camera(round(width), round(height), fx or fy, fy or fx, cx, cy, pose)
     return replace(camera, lens=_lens(values, camera))
 
 
-def _refuse_panorama(values: Mapping[str, Any]) -> None:
-    for key in ("camera_model", "camera_type"):
-        if str(values.get(key)).strip().upper() in panoramas.CAMERA_MODELS:
-            raise panoramas.refusal(f"`{key}` is {values[key]}")
-    for key in ("latlong", "equirectangular"):
-        if values.get(key):
-            raise panoramas.refusal(f"`{key}` is set")
+def _is_panorama(values: Mapping[str, Any]) -> bool:
+    if values.get("equirectangular"):
+        raise InputError(
+            "instant-ngp's `equirectangular` has rows of equal area, which are not read. For ordinary 360° "
+            "photos, set `latlong` instead."
+        )
+    models = (str(values.get(key)).strip().upper() for key in ("camera_model", "camera_type"))
+    return bool(values.get("latlong")) or any(model in panoramas.CAMERA_MODELS for model in models)
 
 
 def _focal(values: Mapping[str, Any], axis: str, pixels: float) -> float:

@@ -24,8 +24,9 @@ from recon.data import limits
 from recon.data.capture import blaming, number
 from recon.data.files import entries
 from recon.data.formats import colmap_binary
+from recon.data.poses import dual_fisheye
 from recon.data.poses.footage import Footage
-from recon.data.poses.sources import Masks, describe
+from recon.data.poses.sources import Masks, describe, find_layouts
 from recon.errors import InputError
 from recon.kernels.cache import cache_folder
 from recon.sfm.job import DOUBTS_FILE, ORIGIN_FILE, STAGE, STEP, Job
@@ -37,6 +38,7 @@ CAMERA_MODELS = {
     "radial": "SIMPLE_RADIAL",
     "opencv": "OPENCV",
     "fisheye": "OPENCV_FISHEYE",
+    "equirectangular": "EQUIRECTANGULAR",
 }
 METHOD = 2  # part of the name in the cache, so that new runs get no poses that an older one found
 MIN_PHOTOS = 3
@@ -145,6 +147,9 @@ def _estimate(
             for name, content in footage.images(options.video_frames):
                 (work / "images" / name).parent.mkdir(parents=True, exist_ok=True)
                 (work / "images" / name).write_bytes(content)
+            layouts = find_layouts(work / "images", image_names(work / "images"), footage, options.lens)
+            for name in (name for name, layout in layouts.items() if layout == "dual-fisheye"):
+                dual_fisheye.split(work / "images", name)
         except BaseException:
             shutil.rmtree(work)
             raise
@@ -155,11 +160,12 @@ def _estimate(
     names = image_names(images)
     if len(names) < MIN_PHOTOS:
         raise InputError(f"{footage} gave only {len(names)} frames. Use a longer video.")
+    was_split = any(map(dual_fisheye.is_half, set(names) - set(footage.originals())))
     job = Job(
         str(images.absolute()),
         str(work.absolute()),
-        describe(images, names, footage, masks, work),
-        CAMERA_MODELS[options.lens],
+        describe(images, names, footage, masks, work, find_layouts(images, names, footage, options.lens)),
+        CAMERA_MODELS["fisheye" if was_split else options.lens],
         options.matching,
         torch.get_num_threads(),
     )

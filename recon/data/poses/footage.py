@@ -16,7 +16,7 @@ from recon.data import limits, panoramas
 from recon.data.capture import some
 from recon.data.files import VIDEO_SUFFIXES, entries, photo_folders, photos_in
 from recon.data.orientation import upright
-from recon.data.photos import open_image, read_header, read_pixels, refuse_panoramas
+from recon.data.photos import open_image, read_pixels
 from recon.data.poses.video import sharpest_frames
 from recon.errors import InputError
 
@@ -80,7 +80,6 @@ class Footage:
             frames = sharpest_frames(self.files[0], video_frames, self.by_time)
             prefix = TIMED_FRAME if self.by_time else "view_"
             return ((f"{prefix}{stretch:05d}.jpg", _encoded(frame, "JPEG")) for stretch, frame in frames)
-        refuse_panoramas({path: read_header(path) for path in self.files})
         return (
             _upright(path, path.relative_to(self.folder).as_posix())
             for path in tqdm(self.files, "Checking photos", leave=False, disable=None)
@@ -140,7 +139,7 @@ def _with_subfolders(folder: Path, others: set[Path], levels: int) -> Iterator[P
 def _refuse_unstitched(files: list[Path]) -> None:
     for file in files:
         if file.suffix.lower() in panoramas.SUFFIXES:
-            raise panoramas.refusal(f"{file} is from a 360° camera")
+            raise panoramas.refusal(f"{file} is in a 360° camera's own format")
 
 
 def _report_unused(folders: list[Path], photos: list[Path]) -> None:

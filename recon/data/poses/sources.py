@@ -1,7 +1,7 @@
 """Describes each of a scene's images to the program that places it: order, lens, position and mask."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,12 @@ from recon.data.camera import Camera
 from recon.data.capture import Shot
 from recon.data.files import Finder, filled_folder
 from recon.data.masks import NAMES
-from recon.data.photos import read_header, read_mask, read_pixels
+from recon.data.panoramas import Layout, is_two_to_one, refusal
+from recon.data.photos import find_panoramas, read_header, read_mask, read_pixels
+from recon.data.poses import dual_fisheye
 from recon.data.poses.footage import Footage, fingerprint
 from recon.data.poses.tags import Tags, read_tags
+from recon.data.poses.video import is_spherical
 from recon.data.settings import SceneSettings
 from recon.sfm.job import Source
 
@@ -39,14 +42,29 @@ def find_masks(footage: Footage, settings: SceneSettings) -> Masks:
     return Masks(found, settings.mask_color == "white")
 
 
-def describe(images: Path, names: list[str], footage: Footage, masks: Masks, work: Path) -> list[Source]:
+def find_layouts(images: Path, names: list[str], footage: Footage, lens: str) -> dict[str, Layout]:
+    """Of those images that are 360° pictures. Their tags are in the user's files."""
+    originals = footage.originals()
+    files = {name: originals.get(name, images / name) for name in names}
+    headers = {path: read_header(path) for name, path in files.items() if not dual_fisheye.is_half(name)}
+    if lens == "equirectangular" or (footage.is_video and is_spherical(footage.files[0])):
+        if odd := [header.size for header in headers.values() if not is_two_to_one(header.size)]:
+            raise refusal(f"{footage} has pictures of {odd[0][0]} × {odd[0][1]}")
+        headers = {path: replace(header, is_panorama=True) for path, header in headers.items()}
+    found = find_panoramas(headers)
+    return {name: found[path] for name, path in files.items() if path in found}
+
+
+def describe(
+    images: Path, names: list[str], footage: Footage, masks: Masks, work: Path, layouts: dict[str, Layout]
+) -> list[Source]:
     """Photos share a lens if their folder, size, camera and zoom are the same. Masks go into `work`."""
     originals, sources = footage.originals(), []
     lenses: dict[object, int] = {}
     for index, name in enumerate(sorted(names, key=_by_number)):
         photo, original = images / name, originals.get(name)
         header, tags = read_header(photo), read_tags(original) if original else Tags()
-        lens = lenses.setdefault((photo.parent, header.size, tags.lens), len(lenses))
+        lens = lenses.setdefault((photo.parent, header.size, tags.lens, name in layouts), len(lenses))
         kept = read_pixels(photo)[..., 3:] > 127 if header.has_alpha else np.zeros(0)
         picture = Image.fromarray(kept[..., 0]) if kept.size else None
         if original in masks.files:
@@ -54,9 +72,13 @@ def describe(images: Path, names: list[str], footage: Footage, masks: Masks, wor
             mask = masks.files[original]
             shot = Shot(photo, camera, mask=mask, original=original, mask_is_inverted=masks.is_inverted)
             picture = Image.fromarray(read_mask(shot) > 0.5).resize(header.size)
+        if not original and dual_fisheye.is_half(name):
+            picture = Image.fromarray(dual_fisheye.pixels_ahead(header.size))
+            tags = Tags(focal=header.size[1] / dual_fisheye.FIELD_OF_VIEW)
         if picture:
             picture.save(work / f"mask-{index}.png", compress_level=1)
-        sources.append(Source(name, lens, tags.focal, tags.gps, f"mask-{index}.png" if picture else None))
+        mask_name = f"mask-{index}.png" if picture else None
+        sources.append(Source(name, lens, tags.focal, tags.gps, mask_name, name in layouts))
     return sources
 
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import groupby, islice, pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,6 @@ def sharpest_frames(video: Path, count: int, by_time: bool) -> Iterator[tuple[in
         with closing(ffmpeg.read_frames(path)) as probe:
             facts = next(probe)
         limits.check_pixels(facts["size"][0], facts["size"][1], video)
-        if _is_spherical(ffmpeg, path, facts["size"]):
-            raise panoramas.refusal(f"{video} is a 360° video")
         seconds = facts["duration"] or ffmpeg.count_frames_and_secs(path)[1]
         rate = min(facts["fps"] or 30, CANDIDATES * count / max(seconds, 1e-3))
         expected, read = max(1, round(rate * seconds)), 0
@@ -90,17 +88,14 @@ def _motions(ffmpeg: Any, path: str, rate: float, expected: int) -> np.ndarray:
     return np.array([0, *moves]) + LEAST_MOTION
 
 
-def _is_spherical(ffmpeg: Any, path: str, size: tuple[int, int]) -> bool:
-    """By the projection that ffmpeg lists among its side data, or else by a frame of each first second."""
-    listing = subprocess.run([ffmpeg.get_ffmpeg_exe(), "-nostdin", "-i", path], capture_output=True).stderr
-    if re.search(rb"(?im)^\s+spherical[ \w]*: [ \w]*(equirectangular|cubemap)", listing):
-        return True
-    if not panoramas.is_two_to_one(size):
-        return False
-    with closing(ffmpeg.read_frames(path, output_params=["-vf", "fps=1:round=up"])) as stream:
-        width, height = next(stream)["size"]
-        frames = islice(stream, panoramas.SAMPLED)
-        return panoramas.look_spherical(np.frombuffer(f, np.uint8).reshape(height, width, 3) for f in frames)
+def is_spherical(video: Path) -> bool:
+    """By the projection that ffmpeg lists among its side data."""
+    ffmpeg = import_extra("imageio_ffmpeg", "video", f"Reading {video}").get_ffmpeg_exe()
+    listing = subprocess.run([ffmpeg, "-nostdin", "-i", video.absolute()], capture_output=True).stderr
+    found = re.search(rb"(?im)^\s+spherical[ \w]*: ([ \w]*(equirectangular|cubemap))", listing)
+    if found and found[1] != b"equirectangular":
+        raise panoramas.refusal(f"{video} has the projection `{found[1].decode()}`")
+    return bool(found)
 
 
 def _to_srgb(pixel_format: str) -> list[str]:
