@@ -1,8 +1,11 @@
 """The processes that train one scene together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from torch import Tensor
+
+T = TypeVar("T")
 
 
 class Ranks:
@@ -22,6 +25,10 @@ class Ranks:
         Returns the union of all ranks' rows, in the same order on each.
         """
         return rows
+
+    def passed(self, compute: Callable[[], T], source: int, target: int) -> T | None:
+        """The rank `source` computes tensors and plain values, and only `target` gets them."""
+        return compute() if self.rank == source == target else None
 
     def hand_in(self, *running_sums: Tensor) -> None:
         """Moves every rank's part of these sums to rank 0, whose state is the one that is saved."""

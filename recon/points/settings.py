@@ -15,6 +15,11 @@ class PointSettings(Section):
     max_points: int | None = Field(default=None, ge=1, lt=2**31)
     """The point budget. By default it follows the run's steps, the photos' pixels and the device's memory."""
 
+    parts: int | None = Field(default=None, ge=1, le=10_000)
+    """Splits the scene by space, and trains one part at a time; 1 trains it whole. By default a place with
+    750 photos or more has a part for each 375, unless `max_points` or a preset is set. With this setting,
+    `max_points` is the budget of each part."""
+
     sh_degree: int = Field(default=3, ge=0, le=3)
     """The highest band of spherical harmonics; 0 makes colour the same from every side."""
 

@@ -52,6 +52,19 @@ class DistributedRanks(Ranks):
                 tensor.index_copy_(0, union, part)
         return union
 
+    def passed(self, compute: Callable[[], T], source: int, target: int) -> T | None:
+        if source == target or self.rank not in (source, target):
+            return super().passed(compute, source, target)
+        if self.rank == source:
+            torch.save(compute(), buffer := io.BytesIO())
+            dist.send(torch.tensor(buffer.tell()), target)
+            dist.send(torch.frombuffer(buffer.getbuffer(), dtype=torch.uint8), target)
+            self.bytes_sent += buffer.tell()
+            return None
+        dist.recv(length := torch.tensor(0), source)
+        dist.recv(torch.frombuffer(data := bytearray(int(length)), dtype=torch.uint8), source)
+        return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
     def _gather(self, rows: Tensor) -> Tensor:
         """Every rank's rows, one list after another."""
         counts = rows.new_zeros(self.size)

@@ -4,11 +4,12 @@ import logging
 
 from recon.data.sampling import subject_pixels
 from recon.data.scene import View
+from recon.partition.count import extent
 from recon.training.settings import Length, Model, Settings
 
 PRESET_STEPS = {"3dgs": 30_000, "dvgo": 25_000}
 FACTORS: dict[Length, float] = {"quick": 0.35, "normal": 1, "thorough": 3}  # of steps and of minutes
-NORMAL_MINUTES = 10
+NORMAL_MINUTES = 10  # for an ordinary capture
 BASE_STEPS = 3500
 STEPS_A_VIEW: dict[Model, int] = {"points": 40, "voxel": 80}
 USUAL_PIXELS, PIXEL_EXPONENT = 1e6, 0.1
@@ -25,7 +26,7 @@ def with_length(settings: Settings, views: list[View]) -> Settings:
         train = train.model_copy(update={"steps": steps} if steps else {"length": "normal"})
     if train.length is not None and not (train.steps and train.max_minutes):
         steps = train.steps or planned_steps(settings.model, train.length, len(views), subject_pixels(views))
-        minutes = train.max_minutes or FACTORS[train.length] * NORMAL_MINUTES
+        minutes = train.max_minutes or round(FACTORS[train.length] * NORMAL_MINUTES * extent(views), 1)
         train = train.model_copy(update={"steps": steps, "max_minutes": float(minutes)})
         log.info(
             f"A {train.length} run on {len(views):,} photos takes {steps:,} steps, or {minutes:g} minutes if "

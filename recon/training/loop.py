@@ -20,6 +20,7 @@ from recon.data.scene import Scene
 from recon.field.loss import Loss, LossFunction
 from recon.field.protocol import Field, Job, State
 from recon.field.ranks import Ranks
+from recon.partition.learner import PartsLearner, for_other_ranks
 from recon.points.strategy import Strategy
 from recon.training import devices
 from recon.training.checkpoint import Checkpoint, Diverged, save_checkpoint
@@ -219,7 +220,8 @@ class _Trainer:
         )
         orders = agree(self.job.ranks, mine)
         self.position.progress = orders.progress
-        return orders
+        has_finished_part = isinstance(self.learner, PartsLearner) and self.learner.reach(orders.progress)
+        return orders._replace(save=orders.save or has_finished_part)
 
     def _checkpoint(self) -> Checkpoint:
         """Every rank takes part, since a learner may gather what the others have summed."""
@@ -259,7 +261,7 @@ def _open_folder(settings: Settings, resume: bool, ranks: Ranks, cleanup: ExitSt
         resumes = resume or restarted_by_torchrun(settings.folder)
         cleanup.enter_context(claim(settings.folder, resumes, settings.scene.path))
         saved = find_checkpoint(settings) if resumes else None
-        return None if saved is None else saved.to_state()
+        return None if saved is None else replace(saved, learner=for_other_ranks(saved.learner)).to_state()
 
     state = from_first_rank(ranks, lock_and_read)
     return saved if ranks.rank == 0 or state is None else Checkpoint.from_state(state)

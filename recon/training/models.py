@@ -12,6 +12,7 @@ from recon.points import PointLearner
 from recon.points.parts import PRESETS
 from recon.points.strategy import Strategy
 from recon.training.distributed import from_first_rank
+from recon.training.in_parts import in_parts, number_of_parts
 from recon.training.settings import Settings
 
 MODELS = {  # module, field, learner
@@ -40,9 +41,11 @@ def check_strategy(settings: Settings, strategy: object) -> None:
 def make_learner(
     settings: Settings, job: Job, state: State | None = None, strategy: Strategy[Any] | None = None
 ) -> Learner:
-    own = getattr(settings, settings.model)
+    own, count = getattr(settings, settings.model), number_of_parts(settings, job, state)
     if state is None:
         job = _with_first_points(settings, job)
+    if count > 1:
+        return in_parts(settings, job, count, state, strategy)
     if strategy is not None:
         return PointLearner(own, job, state, replace(PRESETS[own.preset](job), strategy=strategy))
     module, _, learner = MODELS[settings.model]

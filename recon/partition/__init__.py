@@ -1,0 +1,1 @@
+"""Training a large scene in parts. docs/large-scenes.md describes it."""
