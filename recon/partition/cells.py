@@ -60,6 +60,8 @@ class Cells:
 
     def holding(self, points: Tensor) -> Tensor:
         """(N,): the number of each point's cell."""
+        if not len(points):
+            return points.new_zeros(0, dtype=torch.int64)
         is_near = camera_distances(points, self.cameras)[:, 0] <= self.reach
         return _sides(points, self.planes.to(points)).where(is_near, FAR)
 

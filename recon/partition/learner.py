@@ -21,7 +21,7 @@ from recon.partition.timetable import Timetable
 from recon.points import Gaussians, PointField, PointLearner
 from recon.points.gaussians import ROW_SHAPES
 
-COARSE_SHARE = 0.2  # of the run
+COARSE_SHARE = 0.1  # of the run
 
 Make = Callable[[Job, State | None], PointLearner]
 

@@ -36,8 +36,8 @@ class TrainSettings(Section):
     """How long and where to train."""
 
     length: Length | None = None
-    """Fills in `steps` to suit the capture, and `max_minutes` with 3.5, 10 or 30, where they are not given.
-    With none of the three, it is `normal`, and a resumed run keeps its length."""
+    """Fills in `steps` to suit the capture, and `max_minutes` with 3.5, 10 or 30, or more for a large place,
+    where they are not given. With none of the three, it is `normal`, and a resumed run keeps its length."""
     steps: int | None = Field(default=None, ge=1, le=10**9)
     """The number of steps. With this alone, a CPU run repeats bit for bit."""
     max_minutes: float | None = Field(default=None, gt=0, le=10**6)

@@ -92,6 +92,7 @@ def together(scene, folder):
     with suppress(KeyboardInterrupt):
         train(own, signal.SIGTERM, strategy=Splitting())
     train(own, resume=True, strategy=Splitting())
+    found["parts"] = in_parts(scene, folder)
     found["corrections"] = surveyed(scene, folder / "surveyed")
     timed = train(settings("points", scene, folder / "timed", train__max_minutes=0.01))
     found["timed"] = timed.step, timed.field.state_dict()
@@ -101,6 +102,17 @@ def together(scene, folder):
     except InputError as error:
         found["refusal"] = str(error)
     return found
+
+
+PARTS = {"points__parts": 3, "train__steps": 20}  # `STOP` comes after the first two parts
+
+
+def in_parts(scene, folder):
+    """The Gaussians that this rank ends with."""
+    for name in ("parts-stopped", "parts"):
+        with suppress(KeyboardInterrupt):
+            train(settings("points", scene, folder / name, **PARTS), signal.SIGTERM)
+    return train(settings("points", scene, folder / "parts", **PARTS), resume=True).field.primitives
 
 
 def killed_once(scene, folder):

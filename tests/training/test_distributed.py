@@ -12,7 +12,7 @@ import torch
 from recon.training.loop import train
 from recon.training.metrics import psnr
 from recon.training.run import load_run
-from tests.training.ranks import OWN_LOSS, STEPS, STOP, settings
+from tests.training.ranks import OWN_LOSS, PARTS, STEPS, STOP, settings
 from tests.training.support import SMALL, differences, stored
 
 pytestmark = pytest.mark.usefixtures("small_recipes")
@@ -133,3 +133,17 @@ def test_a_users_strategy_sees_every_ranks_batches_and_resumes(ranks, folder):
     for run in runs:
         assert stored(run.folder)["learner"]["strategy"]["state"]["batches"] == 2 * 30
         assert run.field.primitives == 150 + 3 * 5
+
+
+def test_ranks_take_a_part_each_and_the_run_resumes_on_two_or_one(ranks, folder, tiny_scene, tmp_path):
+    stopped = shutil.copytree(folder / "parts-stopped", tmp_path / "run")
+    before = stored(stopped)["learner"]
+    assert (before["parts"]["done"] == 1).tolist() == [True, True, False]
+    on_one = train(settings("points", tiny_scene, stopped, **PARTS), resume=True)
+    on_two = load_run(folder / "parts", "cpu")
+    assert [rank["parts"] for rank in ranks] == [on_two.metrics["primitives"], 0]
+    assert agreement(on_one, on_two) > 70
+    after = stored(on_two.folder)["learner"]
+    for part in range(3):
+        old, new = (state["field"]["means"][state["parts"]["owners"] == part] for state in (before, after))
+        assert len(new) and torch.equal(old, new) == (part < 2)
