@@ -34,7 +34,7 @@ class Assembly:
         return cls(device, _joined(coarse, device=device), cells.holding(kept.positions()), kept, seeds)
 
     def start_of(self, part: int, cells: Cells, generator: torch.Generator) -> PointField:
-        """Its cell as it stands, with the points that the coarse model had no room for, and the coarse rest."""
+        """Its cell as it stands, the scene's points in it, and the coarse rest."""
         rest = self.coarse.only(cells.holding(self.coarse.positions()) != part)
         pieces = [self.field.only(self.owners == part), rest]
         inside = cells.holding(self.seeds[:, :3]) == part

@@ -66,7 +66,7 @@ class Cells:
         return _sides(points, self.planes.to(points)).where(is_near, FAR)
 
     def shares(self, points: Tensor, widths: Tensor, cell: int) -> Tensor:
-        """(N,): from 1 inside a cell to 0 outside, within `widths` of its cuts. Over all cells they sum to 1."""
+        """(N,): from 1 inside a cell to 0 outside, within `widths` of its cuts. All cells' sum to 1."""
         shares, planes = (self.holding(points) != FAR).float(), self.planes.to(points)
         while len(planes):
             beyond = (0.5 + 0.5 * (points @ planes[0, :3] - planes[0, 3]) / widths).clamp(0, 1)

@@ -45,7 +45,7 @@ def test_a_strip_is_cut_across_into_equal_cells_that_share_the_views_at_their_bo
     below = cells.holding(torch.tensor([[*camera.position[:2], 0] for camera in flight(1, 30)]).float())
     assert below.unique_consecutive(return_counts=True)[1].tolist() == [10, 10, 10]
     assert cells.views[below, torch.arange(30)].all()
-    assert 10 < cells.views.sum(1).min() and cells.views.sum(1).max() <= 14
+    assert cells.views.sum(1).min() > 10 and cells.views.sum(1).max() <= 14
 
 
 def test_the_horizon_is_in_no_cell(cells):
