@@ -19,11 +19,11 @@ RECORDED = {  # PSNR
     ("points", "horns"): 31.48,
     ("points", "casual/room"): 33.66,
     ("points", "casual/bottle"): 36.10,
-    ("voxel", "lego"): 32.76,
-    ("voxel", "garden"): 27.14,
-    ("voxel", "horns"): 26.67,
-    ("voxel", "casual/room"): 24.83,
-    ("voxel", "casual/bottle"): 33.36,
+    ("voxel", "lego"): 32.40,
+    ("voxel", "garden"): 27.84,
+    ("voxel", "horns"): 27.45,
+    ("voxel", "casual/room"): 30.71,
+    ("voxel", "casual/bottle"): 34.19,
 }
 
 

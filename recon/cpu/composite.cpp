@@ -40,7 +40,7 @@ RECON_CPU_KERNEL(composite, CompositeArgs) {
         for (i64 i = first; i < end; ++i) {
             const float* sample = a.samples.values + i * SAMPLE_SIZE;
             RECON_EACH(part, C::PARTS) sums[part] += sample[SAMPLE_WEIGHT] * C::get(a.features, i, part);
-            add_to_totals(sample, a.step, totals);
+            add_to_totals(sample, totals);
         }
         RECON_EACH(part, C::PARTS) C::set(a.sums, ray, part, sums[part]);
         RECON_EACH(k, RAY_TOTALS) a.totals[ray * RAY_TOTALS + k] = totals[k];
@@ -53,7 +53,8 @@ RECON_CPU_KERNEL(composite_backward, CompositeArgs) {
         typename C::Part target = {}, pull = {};
         for (int c = 0; c < 3 && a.targets; ++c) target[c] = a.targets[4 * ray + c], pull[c] = 2.f * a.targets[4 * ray + 3];
         typename C::Part d_sums[C::PARTS] = {};
-        for (int c = 0; c < a.d_channels; ++c) d_sums[c / C::WIDTH][c % C::WIDTH] = a.d_sums[ray * a.d_channels + c];
+        if (a.d_channels == C::COUNT) RECON_EACH(part, C::PARTS) d_sums[part] = C::get(a.d_sums, ray, part);
+        else for (int c = 0; c < a.d_channels; ++c) d_sums[c / C::WIDTH][c % C::WIDTH] = a.d_sums[ray * a.d_channels + c];
         RayBackward backward;
         for (i64 i = end - 1; i >= first; --i) {
             const float* sample = a.samples.values + i * SAMPLE_SIZE;
@@ -63,11 +64,17 @@ RECON_CPU_KERNEL(composite_backward, CompositeArgs) {
                 products += features * d_sum;
                 C::set(a.d_features, i, part, sample[SAMPLE_WEIGHT] * (part ? d_sum : d_sum + pull * (features - target)));
             }
-            float d_weight = 0.f;
-            RECON_EACH(lane, C::WIDTH) d_weight += products[lane];
-            a.d_log_density[i] = backward.next(sample, d_weight, a.totals + ray * RAY_TOTALS, a.d_totals + ray * RAY_TOTALS, a.step);
+            a.d_log_density[i] = backward.next(sample, C::sum(products), a.totals + ray * RAY_TOTALS, a.d_totals + ray * RAY_TOTALS);
         }
     });
+}
+
+RECON_CPU_KERNEL(premultiply, PremultiplyArgs) {
+    for (i64 ray = 0; ray < a.rays; ++ray) premultiply_ray(a, ray);
+}
+
+RECON_CPU_KERNEL(premultiply_backward, PremultiplyArgs) {
+    for (i64 ray = 0; ray < a.rays; ++ray) premultiply_ray_backward(a, ray);
 }
 
 RECON_CPU_KERNEL(thin, ThinArgs) {

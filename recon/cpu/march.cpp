@@ -1,172 +1,212 @@
 // Finds each ray's samples.
 //
-// One ray is a chain of cache misses, so rays advance in groups, a stage at a time. First a vector holds one point
-// of each ray, to cross empty space. Then it holds a stretch of consecutive samples of one ray.
+// One ray is a chain of cache misses, so a run of rays advances together, in rounds. In each, every ray crosses one brick
+// or one cube of empty space. A round has stages, each of which fetches what the next will read.
 #include <algorithm>
 
 #include "cpu/buffer.h"
+#include "cpu/columns.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 #include "kernels/march.h"
 
 constexpr i64 RUN = 256;
 
-struct Walk {
-    Segment segments[MAX_CHARTS];
-    const Segment *segment, *end;
-    int next_step, samples;
-    i32 ray;
-    float offset, transmittance, path;
-
-    // Moves on from finished segments. Returns whether any is left.
-    bool settle(float step) {
-        for (; segment < end && next_step >= segment->count; ++segment, next_step = 0) path += segment->steps * step;
-        return segment < end;
-    }
-};
-
-struct Stretch {
-    Floats positions, points[3];
-    float log_densities[8][LANES];
-    i32 bricks[LANES], cell_bits[LANES], cells[LANES];
-    u32 occupied;  // the lanes in a brick, and later those in a cell
-};
+static RECON_FN Segment<float> lane_of(const Segment<Floats>& segments, int lane) {
+    float numbers[sizeof(Segment<float>) / 4];
+    RECON_EACH(k, int(sizeof numbers / 4)) numbers[k] = load<float>(reinterpret_cast<const char*>(&segments) + 4 * (k * LANES + lane));
+    return load<Segment<float>>(numbers);
+}
 
 struct Sample {
     i32 place[PLACE_SIZE];
     float value[SAMPLE_SIZE];
 };
 
+struct Walk {
+    Segment<float> segment;
+    float transmittance, path_before;  // the path through its earlier segments
+    u32 charts_left;
+    int samples;
+};
+
+// A round's crossings of bricks.
+struct Visits {
+    static constexpr int ROOM = RUN + LANES;
+    float first[3][ROOM], stride[3][ROOM], first_path[ROOM], spacing[ROOM];
+    i32 samples[ROOM], brick[ROOM], level[ROOM], slab[ROOM], slot[ROOM], masks[2][ROOM];
+    int count;
+};
+
+// Candidates are a round's samples in cells, before their density is known. A vector's eight densities lie together.
+enum CandidateColumn { FRACTIONS, PATHS = 3, LOG_DENSITIES, CANDIDATE_SIZE = LOG_DENSITIES + 8 };
+
+// Rays that go on have the first `count` slots.
+enum SlotColumn { START, UNIT = 3, LENGTH = 6, OFFSET, REACHED, SLOT_SIZE };
+
 struct RunMarcher {
     const MarchArgs a;
-    Buffer<Walk> walks{RUN};
     Buffer<Sample> samples;  // of a run; each ray's are in order, but the rays are interleaved
-    i64 used;
-    Stretch stretches[LANES];
-    int candidates[LANES * LANES + 1], candidate_count;  // each is a stretch × LANES + a lane
+    const i64 room = RUN * i64(most_samples(a) + 1.f) + LANES;
+    Buffer<float> candidates{CANDIDATE_SIZE * room};
+    Buffer<i32> cells{room}, owners{room};  // of the candidates; an owner is a visit
+    i64 first_ray, used;
+    int count, candidate_count;
+    Walk walks[RUN];
+    int rays[RUN];  // by slot
+    alignas(64) float slots[SLOT_SIZE][RUN] = {};
+    Segment<Floats> segments[MAX_CHARTS][RUN / LANES];
+    Visits visits = {};
+
+    explicit RunMarcher(const MarchArgs& a) : a(a) {}
+
+    float* column(int number) const { return candidates.data() + number * room; }
 
     void march(i64 begin, i64 end) {
-        Walk* active[RUN];
-        int count = 0;
-        for (i64 ray = begin; ray < end; ++ray) {
-            Walk& walk = walks[ray - begin];
-            walk.segment = walk.segments, walk.end = walk.segments + ray_segments(a, ray, walk.segments);
-            walk.next_step = walk.samples = 0, walk.ray = i32(ray);
-            walk.offset = a.offsets[ray], walk.transmittance = 1.f, walk.path = 0.f;
-            if (goes_on(walk)) active[count++] = &walk;
-        }
-        used = 0;
+        first_ray = begin, used = 0;
+        start(end);
         while (count) {
-            for (int first = 0; first < count; first += LANES) advance(active + first, lesser(LANES, count - first));
-            count = int(std::remove_if(active, active + count, [&](Walk* walk) { return !goes_on(*walk); }) - active);
+            cross();
+            find_cells();
+            if (a.log_density) gather_densities();
+            add_samples();
+            for (int first = (count - 1) / LANES * LANES; first >= 0; first -= LANES) move_on(first);
         }
     }
 
-    bool goes_on(Walk& walk) const { return walk.transmittance >= a.min_transmittance && walk.settle(a.step); }
-
-    void advance(Walk* const* group, int count) {
-        cross_empty_space(group, count);
-        for (int i = 0; i < count; ++i) find_bricks(*group[i], stretches[i]);
-        candidate_count = 0;
-        for (int i = 0; i < count; ++i) find_cells(i);
-        if (a.log_density) gather_densities();
-        if (samples.size() < used + candidate_count) samples.resize(2 * (used + candidate_count));
-        for (int i = 0; i < count; ++i)
-            if (stretches[i].occupied) add_samples(*group[i], stretches[i]);
+    void start(i64 end) {
+        count = 0;
+        for (int first = 0; first_ray + first < end; first += LANES) {
+            Rows rows;
+            RECON_EACH(lane, LANES) rows.index[lane] = lesser(first_ray + first + lane, end - 1);
+            Floats origin[3], direction[3];
+            load_columns<3>(a.origins, rows, origin), load_columns<3>(a.directions, rows, direction);
+            Ints met = {};
+            for (int chart = 0; chart < a.grid.chart_count; ++chart) {
+                const ChartRay<Floats> line(a.grid.charts + chart * CHART_SIZE, origin, direction, a.near, a.far);
+                if (lane_bits(line.first < line.last)) met |= ((segments[chart][first / LANES] = Segment<Floats>(line)).t[0] < NEVER) & 1 << chart;
+            }
+            for (int ray = first; ray < lesser<i64>(first + LANES, end - first_ray); ++ray) {
+                Walk& walk = walks[ray];
+                walk.transmittance = 1.f, walk.path_before = walk.segment.length = 0.f, walk.charts_left = met[ray - first], walk.samples = 0;
+                if (walk.charts_left) enter_next_segment(ray), seat(ray, count++, 0.f);
+            }
+        }
     }
 
-    // Takes each ray to its next step in a brick, or past its segment's end.
-    void cross_empty_space(Walk* const* group, int count) const {
-        float columns[9][LANES] = {};
-        for (int lane = 0; lane < count; ++lane) {
-            const Walk& walk = *group[lane];
-            RECON_EACH(i, 3) columns[i][lane] = walk.segment->start[i], columns[3 + i][lane] = walk.segment->stride[i];
-            columns[6][lane] = walk.next_step, columns[7][lane] = walk.segment->count, columns[8][lane] = walk.offset;
-        }
-        Floats start[3], stride[3], inverse_stride[3], steps = load(columns[6]);
-        const Floats limits = load(columns[7]), offsets = load(columns[8]);
-        RECON_EACH(i, 3) start[i] = load(columns[i]), stride[i] = load(columns[3 + i]), inverse_stride[i] = 1.f / absolute(stride[i]);
-        for (Ints moving = steps < limits; lane_bits(moving); moving &= steps < limits) {
-            Floats point[3];
-            Ints cell[3];
-            RECON_EACH(i, 3) cell[i] = truncated(point[i] = inside_grid(a.grid, start[i] + (steps + offsets) * stride[i], i));
-            const Ints entries = gathered(a.grid.bricks, brick_index(a.grid, cell));
-            moving &= entries < 0;
-            steps += where(moving, 1.f + empty_steps(point, stride, inverse_stride, to_floats(-entries)));
-        }
-        for (int lane = 0; lane < count; ++lane) group[lane]->next_step = int(steps[lane]);
+    RECON_FN void enter_next_segment(int ray) {
+        Walk& walk = walks[ray];
+        const auto entry_into = [&](int chart) { return segments[chart][ray / LANES].t[0][ray % LANES]; };
+        int nearest = __builtin_ctz(walk.charts_left);
+        for (u32 others = walk.charts_left & (walk.charts_left - 1); others; others &= others - 1)
+            nearest = entry_into(__builtin_ctz(others)) < entry_into(nearest) ? __builtin_ctz(others) : nearest;
+        walk.charts_left ^= 1 << nearest, walk.path_before += walk.segment.length;
+        walk.segment = lane_of(segments[nearest][ray / LANES], ray % LANES);
     }
 
-    void find_bricks(Walk& walk, Stretch& stretch) const {
-        stretch.occupied = 0;
-        if (walk.next_step >= walk.segment->count) return;
-        const Ints steps = lane_indices() + walk.next_step;
-        walk.next_step += LANES;
-        stretch.positions = to_floats(steps) + walk.offset;
-        Ints cell[3];
-        RECON_EACH(i, 3) cell[i] = truncated(stretch.points[i] = grid_coordinate(a.grid, *walk.segment, stretch.positions, i));
-        const Ints entries = gathered(a.grid.bricks, brick_index(a.grid, cell));
-        stretch.occupied = lane_bits((entries >= 0) & (steps < walk.segment->count));
-        store(stretch.bricks, entries & (entries >= 0)), store(stretch.cell_bits, cell_bit(cell));
-        RECON_EACH(pair, LANES / 2) __builtin_prefetch(a.grid.brick_cells + 2 * i64(stretch.bricks[2 * pair]));
+    RECON_FN void seat(int ray, int slot, float reached) {
+        const Segment<float>& segment = walks[ray].segment;
+        RECON_EACH(i, 3) slots[START + i][slot] = segment.start[i], slots[UNIT + i][slot] = segment.unit[i];
+        slots[LENGTH][slot] = segment.length, slots[OFFSET][slot] = a.offsets[first_ray + ray], slots[REACHED][slot] = reached;
+        rays[slot] = ray;
     }
 
-    void find_cells(int number) {
-        Stretch& stretch = stretches[number];
-        int count = candidate_count;
-        u32 occupied = 0;
-        for (u32 lanes = stretch.occupied; lanes; lanes &= lanes - 1) {
-            const int lane = __builtin_ctz(lanes);
-            const u64* record = a.grid.brick_cells + 2 * i64(stretch.bricks[lane]);
-            const u64 up_to_here = record[0] << (63 - stretch.cell_bits[lane]);
-            const i64 found = i64(record[1]) + __builtin_popcountll(up_to_here) - 1;
-            __builtin_prefetch(a.grid.corners + 8 * found, 0, 2);
-            stretch.cells[lane] = i32(found);
-            candidates[count] = number * LANES + lane;
-            count += int(up_to_here >> 63);
-            occupied |= u32(up_to_here >> 63) << lane;
+    // Those in a vector of slots that have finished their segments go to the next, or leave their slot to the last ray.
+    RECON_FN void move_on(int first) {
+        u32 finished = lane_bits((load(slots[REACHED] + first) >= load(slots[LENGTH] + first)) & (lane_indices() < count - first));
+        while (finished) {
+            const int lane = 31 - __builtin_clz(finished), slot = first + lane, ray = rays[slot];
+            finished ^= 1u << lane;
+            if (walks[ray].charts_left && walks[ray].transmittance >= a.min_transmittance) enter_next_segment(ray), seat(ray, slot, 0.f);
+            else --count, seat(rays[count], slot, slots[REACHED][count]);
         }
-        candidate_count = count, stretch.occupied = occupied;
+    }
+
+    void cross() {
+        const MarchArgs a = this->a;  // a copy, which no store can alias
+        int found = 0;
+        for (int first = 0; first < count; first += LANES) {
+            Floats columns[SLOT_SIZE];
+            RECON_EACH(k, SLOT_SIZE) columns[k] = load(slots[k] + first);
+            const Crossing<Floats> crossing(a, columns + START, columns + UNIT, columns[LENGTH], columns[OFFSET], columns[REACHED]);
+            store(slots[REACHED] + first, crossing.exit);
+            const u32 lanes = lane_bits((crossing.samples > 0) & (lane_indices() < count - first));
+            const auto keep = [&](auto* column, auto values) { store_packed(column + found, lanes, values); };
+            RECON_EACH(i, 3) keep(visits.first[i], crossing.first[i]), keep(visits.stride[i], crossing.stride[i]);
+            keep(visits.first_path, crossing.first_path), keep(visits.spacing, crossing.spacing), keep(visits.samples, crossing.samples);
+            keep(visits.brick, crossing.brick), keep(visits.level, crossing.level), keep(visits.slab, crossing.slab);
+            keep(visits.slot, lane_indices() + first);
+            found += count_bits(lanes);
+        }
+        visits.count = found;
+    }
+
+    void find_cells() {
+        for (int i = 0; i < visits.count; ++i) {
+            const u64* brick = a.grid.brick_cells + 2 * i64(visits.brick[i]);
+            visits.masks[0][i] = i32(brick[0]), visits.masks[1][i] = i32(brick[0] >> 32);
+        }
+        int found = 0;
+        for (int first = 0; first < visits.count; first += LANES) {
+            Floats start[3], stride[3], fractions[3];
+            RECON_EACH(i, 3) start[i] = load(visits.first[i] + first), stride[i] = load(visits.stride[i] + first);
+            const Ints own = lane_indices() + first, counts = load<Ints>(visits.samples + first) & (own < visits.count);
+            for (int k = 0; lane_bits(counts > k); ++k) {
+                const Ints bit = cell_bit(start, stride, float(k), fractions);
+                const Ints mask = bit < 32 ? load<Ints>(visits.masks[0] + first) : load<Ints>(visits.masks[1] + first);
+                const u32 lanes = lane_bits((counts > k) & ((mask >> (bit & 31) & 1) != 0));
+                RECON_EACH(i, 3) store_packed(column(FRACTIONS + i) + found, lanes, fractions[i]);
+                store_packed(column(PATHS) + found, lanes, load(visits.first_path + first) + float(k) * load(visits.spacing + first));
+                store_packed(cells.data() + found, lanes, bit), store_packed(owners.data() + found, lanes, own);
+                found += count_bits(lanes);
+            }
+        }
+        for (int i = 0; i < found; ++i) {
+            cells[i] = cell_number(a.grid.brick_cells + 2 * i64(visits.brick[owners[i]]), cells[i]);
+            __builtin_prefetch(a.grid.corners + 8 * i64(cells[i]));
+        }
+        candidate_count = found;
     }
 
     void gather_densities() {
-        const auto corners_of = [&](int i) {
-            const u32 candidate = candidates[lesser(i, candidate_count - 1)];
-            return a.grid.corners + 8 * i64(stretches[candidate / LANES].cells[candidate % LANES]);
-        };
-        for (int i = 0; i < candidate_count; ++i) {
-            const i32 *rows = corners_of(i), *ahead = corners_of(i + 12);
-            RECON_EACH(pair, 4) __builtin_prefetch(a.log_density + ahead[2 * pair]);
-            const u32 candidate = candidates[i];
-            RECON_EACH(corner, 8) stretches[candidate / LANES].log_densities[corner][candidate % LANES] = a.log_density[rows[corner]];
+        const float* __restrict log_density = a.log_density;
+        float* __restrict gathered = column(LOG_DENSITIES);
+        const i32 *corners = a.grid.corners, *cells = this->cells.data();
+        constexpr int AHEAD = 16;
+        for (int i = -AHEAD, count = candidate_count; i < count; ++i) {
+            if (i + AHEAD < count) RECON_EACH(pair, 4) __builtin_prefetch(log_density + corners[8 * i64(cells[i + AHEAD]) + 2 * pair]);
+            if (i < 0) continue;
+            float* lane = gathered + u32(i) / LANES * (8 * LANES) + u32(i) % LANES;
+            RECON_EACH(corner, 8) lane[corner * LANES] = log_density[corners[8 * i64(cells[i]) + corner]];
         }
     }
 
-    void add_samples(Walk& walk, const Stretch& stretch) {
-        Floats columns[SAMPLE_SIZE], alpha = {};
-        RECON_EACH(i, 3) columns[FX + i] = stretch.points[i] - to_floats(truncated(stretch.points[i]));
-        columns[THICKNESS] = Floats{};
-        if (a.log_density) {
-            Floats weights[8], log_density = {};
-            trilinear_weights(columns + FX, weights);
-            RECON_EACH(corner, 8) log_density += weights[corner] * load(stretch.log_densities[corner]);
-            columns[THICKNESS] = step_thickness(log_density, a.step);
-            alpha = alpha_of(columns[THICKNESS]);
+    void add_samples() {
+        if (samples.size() < used + candidate_count) samples.resize(2 * (used + candidate_count));
+        const MarchArgs a = this->a;
+        Sample* sample = samples.data() + used;
+        for (int first = 0; first < candidate_count; first += LANES) {
+            Floats fractions[3], thickness = {};
+            RECON_EACH(i, 3) fractions[i] = load(column(FRACTIONS + i) + first);
+            if (a.log_density) {
+                Floats weights[8], log_density = {};
+                trilinear_weights(fractions, weights);
+                RECON_EACH(corner, 8) log_density += weights[corner] * load(column(LOG_DENSITIES) + 8 * first + corner * LANES);
+                thickness = step_thickness(log_density, a.step);
+            }
+            const Floats alpha = alpha_of(thickness), paths = load(column(PATHS) + first);
+            for (u32 lanes = lane_bits((alpha >= a.min_alpha) & (lane_indices() < candidate_count - first)); lanes; lanes &= lanes - 1) {
+                const int lane = __builtin_ctz(lanes), visit = owners[first + lane], slot = visits.slot[visit];
+                Walk& walk = walks[rays[slot]];
+                const float light = walk.transmittance, left = light * (1.f - alpha[lane]);
+                *sample = {{cells[first + lane], i32(first_ray + rays[slot]), visits.slab[visit], visits.level[visit]},
+                           {fractions[0][lane], fractions[1][lane], fractions[2][lane], light * alpha[lane], left, thickness[lane],
+                            walk.path_before + paths[lane], walk.segment.depth(paths[lane])}};
+                const bool is_lit = light >= a.min_transmittance;
+                sample += is_lit, walk.samples += is_lit, walk.transmittance = left;
+                slots[REACHED][slot] += float(left < a.min_transmittance) * LONGEST_SEGMENT;
+            }
         }
-        columns[PATH] = walk.path + stretch.positions * a.step;
-        columns[SAMPLE_DEPTH] = walk.segment->depth(stretch.positions);
-        const Ints slabs = truncated(stretch.points[0]) >> 2;
-
-        float light = walk.transmittance;
-        Sample *const first = samples.data() + used, *sample = first;
-        for (u32 lanes = stretch.occupied & lane_bits(alpha >= a.min_alpha); lanes && light >= a.min_transmittance; lanes &= lanes - 1, ++sample) {
-            const int lane = __builtin_ctz(lanes);
-            sample->place[CELL] = stretch.cells[lane], sample->place[RAY] = walk.ray, sample->place[SLAB] = slabs[lane];
-            for (int column : {FX, FY, FZ, THICKNESS, PATH, SAMPLE_DEPTH}) sample->value[column] = columns[column][lane];
-            sample->value[SAMPLE_WEIGHT] = light * alpha[lane];
-            sample->value[LIGHT_LEFT] = light *= 1.f - alpha[lane];
-        }
-        walk.transmittance = light, walk.samples += int(sample - first), used += sample - first;
+        used = sample - samples.data();
     }
 };
 
@@ -174,7 +214,7 @@ struct RunMarcher {
 RECON_CPU_KERNEL(march, MarchArgs) {
     *a.pool_used = 0;
     share_runs(a.pool.rays, RUN, [&](Runs& runs) {
-        RunMarcher marcher{a};
+        RunMarcher marcher(a);
         for (i64 begin, end; runs.take(begin, end);) {
             marcher.march(begin, end);
             const i64 first = a.pool.starts[2 * begin] = __atomic_fetch_add(a.pool_used, marcher.used, __ATOMIC_RELAXED);

@@ -12,17 +12,17 @@ RECON_CPU_KERNEL(place_gradients, RayGradientArgs) {
                 __builtin_prefetch(corners_of(i + 24));
                 const i32 *rows = corners_of(i), *ahead = corners_of(i + 8);
                 float corners[8] = {};  // each one's values, times the sample's gradient by them
-                if (a.d_log_density) RECON_EACH(corner, 8) {
+                RECON_EACH(corner, 8) {
                     __builtin_prefetch(a.log_density + ahead[corner]);
                     corners[corner] = a.d_log_density[i] * a.log_density[rows[corner]];
                 }
-                if (a.d_features) RECON_EACH(corner, 8) {
+                RECON_EACH(corner, 8) {
                     C::prefetch(a.table, ahead[corner]);
                     typename C::Part products = {};
                     RECON_EACH(part, C::PARTS) products += C::get(a.d_features, i, part) * C::get(a.table, rows[corner], part);
                     corners[corner] += C::sum(products);
                 }
-                trilinear_slopes(a.samples.values + i * SAMPLE_SIZE + FX, corners, a.d_places + 3 * i);
+                trilinear_slopes(a.samples, i, corners, a.d_places + 3 * i);
             }
         });
     });

@@ -40,21 +40,23 @@ template <class C> static void scatter_slab(const ScatterArgs a, i64 slab) {
         const float* sample = a.samples.values + i * SAMPLE_SIZE;
         float weights[8];
         trilinear_weights(sample + FX, weights);
-        if (a.d_log_density) {
-            __builtin_prefetch(a.d_log_density + next);
-            RECON_EACH(pair, 4) __builtin_prefetch(a.density_gradient + ahead[2 * pair]);
-            const float d_log_density = a.d_log_density[i];
-            RECON_EACH(corner, 8) a.density_gradient[rows[corner]] += weights[corner] * d_log_density;
-            if (a.density_variation != 0.f) {
-                RECON_EACH(pair, 3) __builtin_prefetch(a.log_density + ahead[2 * pair]);
-                add_density_variation(a, rows);
-            }
-            if (a.touched) RECON_EACH(corner, 8) a.touched[rows[corner]] = true;
-            if (a.usage) a.usage[cell] += sample[SAMPLE_WEIGHT] * sample[SAMPLE_WEIGHT];
+        __builtin_prefetch(a.d_log_density + next);
+        RECON_EACH(pair, 4) __builtin_prefetch(a.density_gradient + ahead[2 * pair]);
+        const float d_log_density = a.d_log_density[i];
+        RECON_EACH(corner, 8) a.density_gradient[rows[corner]] += weights[corner] * d_log_density;
+        if (a.density_variation != 0.f) {
+            RECON_EACH(pair, 3) __builtin_prefetch(a.log_density + ahead[2 * pair]);
+            add_density_variation(a, rows);
+        }
+        if (a.touched) RECON_EACH(corner, 8) a.touched[rows[corner]] = true;
+        if (a.tallies) {
+            __builtin_prefetch(a.tallies + TALLY_SIZE * cell_at(position + 8));
+            float tallies[TALLY_SIZE];
+            sample_tallies(a, i, tallies);
+            RECON_EACH(k, TALLY_SIZE) a.tallies[TALLY_SIZE * cell + k] += tallies[k];
         }
         if (!a.d_features) continue;
 
-        if (a.shaded) RECON_EACH(corner, 8) a.shaded[rows[corner]] = true;
         C::prefetch(a.d_features, next);
         RECON_EACH(corner, 8) C::prefetch(a.feature_gradient, ahead[corner]);
         RECON_EACH(part, C::PARTS) {

@@ -97,6 +97,15 @@ RECON_FN u32 lane_bits(Ints mask) {
 #endif
 }
 
+// Writes the lanes whose bits are set one after another, and may write anything in the rest of a vector's length.
+template <class V, class T> RECON_FN void store_packed(T* to, u32 bits, V values) {
+#if defined(RECON_X86) && defined(__AVX512F__)
+    store(to, _mm512_maskz_compress_epi32(__mmask16(bits), (__m512i)values));
+#else
+    RECON_UNROLL for (int lane = 0; lane < LANES; ++lane) *to = values[lane], to += bits >> lane & 1;
+#endif
+}
+
 // Valid for x in [-126, 126]; the relative error is below 3e-7.
 RECON_FN Floats power_of_two_in_range(Floats x) {
     const float rounder = 12582912.f;  // 1.5 · 2²³: adding it leaves the nearest integer in the low bits

@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) composite(const __grid_
         const Sample sample = i < end ? load_row<SAMPLE_SIZE>(a.samples.values, i) : Sample{};
         totals.at[ALPHA] = RayLanes::sum_before(sample.at[SAMPLE_WEIGHT], alpha);
         totals.at[PATH_SUM] = RayLanes::sum_before(sample.at[SAMPLE_WEIGHT] * sample.at[PATH], path_sum);
-        add_to_totals(sample.at, a.step, totals.at);
+        add_to_totals(sample.at, totals.at);
     }
     totals.at[ALPHA] = alpha, totals.at[PATH_SUM] = path_sum;
     totals.at[DEPTH_SUM] = RayLanes::sum(totals.at[DEPTH_SUM]);
@@ -91,8 +91,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) composite_backward(cons
         walk.alpha_behind = RayLanes::sum_before(weight, carried.alpha_behind);
         walk.path_behind = RayLanes::sum_before(weight * sample.at[PATH], carried.path_behind);
         RayBackward trial = walk;  // finds this sample's own share of the loss
-        trial.next(sample.at, d_weight, totals.at, d_totals.at, a.step);
+        trial.next(sample.at, d_weight, totals.at, d_totals.at);
         walk.loss_behind = RayLanes::sum_before(trial.loss_behind, carried.loss_behind);
-        if (i >= first) a.d_log_density[i] = walk.next(sample.at, d_weight, totals.at, d_totals.at, a.step);
+        if (i >= first) a.d_log_density[i] = walk.next(sample.at, d_weight, totals.at, d_totals.at);
     }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) premultiply(const __grid_constant__ PremultiplyArgs a) {
+    if (thread_number() < a.rays) premultiply_ray(a, thread_number());
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) premultiply_backward(const __grid_constant__ PremultiplyArgs a) {
+    if (thread_number() < a.rays) premultiply_ray_backward(a, thread_number());
 }

@@ -9,8 +9,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) place_gradients(const _
     if (i >= samples_in_use(a.samples)) return;
     const auto rows = load_row<8>(a.grid.corners, a.samples.places[i * PLACE_SIZE + CELL]);
     float corners[8] = {};  // each one's values, times the sample's gradient by them
-    if (a.d_log_density) RECON_EACH(corner, 8) corners[corner] = a.d_log_density[i] * a.log_density[rows.at[corner]];
-    const int quads = a.d_features ? int(a.channels / 4) : 0;
+    RECON_EACH(corner, 8) corners[corner] = a.d_log_density[i] * a.log_density[rows.at[corner]];
+    const int quads = int(a.channels / 4);
     for (int quad = 0; quad < quads; ++quad) {
         const auto d_features = load_row<4>(a.d_features, i * quads + quad);
         RECON_EACH(corner, 8) {
@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) place_gradients(const _
             RECON_EACH(c, 4) corners[corner] += d_features.at[c] * values.at[c];
         }
     }
-    trilinear_slopes(load_row<SAMPLE_SIZE>(a.samples.values, i).at + FX, corners, a.d_places + 3 * i);
+    trilinear_slopes(a.samples, i, corners, a.d_places + 3 * i);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 4) ray_gradients(const __grid_constant__ RayGradientArgs a) {

@@ -24,7 +24,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_density(const _
     RECON_EACH(each, 8) weight = each == corner ? weights[each] : weight;  // an index would put them in memory
     atomicAdd(a.density_gradient + row, weight * a.d_log_density[i]);
     if (a.touched) a.touched[row] = true;
-    if (a.usage && corner == 0) atomicAdd(a.usage + cell, sample.at[SAMPLE_WEIGHT] * sample.at[SAMPLE_WEIGHT]);
+    if (a.tallies && corner == 0) {
+        float tallies[TALLY_SIZE];
+        sample_tallies(a, i, tallies);
+        RECON_EACH(k, TALLY_SIZE) atomicAdd(a.tallies + TALLY_SIZE * cell + k, tallies[k]);
+    }
     if (a.density_variation != 0.f && __popc(corner) == 1)
         add_variation(a, a.log_density, a.density_gradient, a.corners[8 * cell], row, a.density_variation);
 }
@@ -40,7 +44,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) scatter_features(const 
     trilinear_weights(load_row<SAMPLE_SIZE>(a.samples.values, i).at + FX, weights);
     const float gradient = a.d_features[thread_number()];
     if (gradient != 0.f) RECON_EACH(corner, 8) atomicAdd(a.feature_gradient + element(corner), weights[corner] * gradient);
-    if (a.shaded && channel == 0) RECON_EACH(corner, 8) a.shaded[corners.at[corner]] = true;
     if (a.feature_variation != 0.f)
         RECON_EACH(axis, 3) add_variation(a, a.table, a.feature_gradient, element(0), element(1 << axis), a.feature_variation);
 }

@@ -41,7 +41,16 @@ RECON_FN float absolute(float x) { return RECON_MATH(fabsf)(x); }
 #ifdef __CUDACC__
 RECON_FN i32 bits_of(float x) { return __float_as_int(x); }
 RECON_FN float from_bits(i32 x) { return __int_as_float(x); }
+RECON_FN int count_bits(u64 x) { return __popcll(x); }
+#else
+RECON_FN int count_bits(u64 x) { return __builtin_popcountll(x); }
 #endif
+
+// What cpu/simd.h has for vectors, for one lane.
+RECON_FN i32 truncated(float x) { return i32(x); }
+RECON_FN float to_floats(i32 x) { return float(x); }
+RECON_FN i32 gathered(const i32* table, i32 index) { return table[index]; }
+RECON_FN u32 lane_bits(bool is_set) { return is_set; }
 
 // `value` in every lane of F.
 template <class F> RECON_FN F constant(float value) { return value - F{}; }

@@ -10,30 +10,31 @@ struct RayGradientArgs {
     const float* directions;
     const float* log_density;
     const float* table;
-    const float* d_log_density;  // (samples), or null
-    const float* d_features;     // (samples, channels), or null
-    const float* d_totals;       // (rays, RAY_TOTALS), read with the density's gradient
+    const float* d_log_density;  // (samples)
+    const float* d_features;     // (samples, channels)
+    const float* d_totals;       // (rays, RAY_TOTALS)
     float* d_places;             // (samples, 3) of scratch
-    float* d_origins;            // (rays, 3), added to
-    float* d_directions;         // (rays, 3), added to
+    float* d_origins;            // (rays, 3)
+    float* d_directions;         // (rays, 3)
     i64 channels;
     float near, far;
 };
 
-// The gradient of the trilinear interpolation of eight corners.
-RECON_FN void trilinear_slopes(const float* fraction, const float* corners, float* slopes) {
+// The gradient of the trilinear interpolation of eight corners, by a sample's place in the grid.
+RECON_FN void trilinear_slopes(const SampleArgs& samples, i64 i, const float* corners, float* slopes) {
+    const float *fraction = samples.values + i * SAMPLE_SIZE + FX, scale = float(1 << samples.places[i * PLACE_SIZE + LEVEL]);
     RECON_EACH(axis, 3) {
         const int along = 4 >> axis, first = 4 >> (axis + 1) % 3, second = 4 >> (axis + 2) % 3;
         const float u = fraction[(axis + 1) % 3], v = fraction[(axis + 2) % 3];
         const auto rise = [&](int corner) { return corners[corner + along] - corners[corner]; };
-        slopes[axis] = (1.f - u) * ((1.f - v) * rise(0) + v * rise(second)) + u * ((1.f - v) * rise(first) + v * rise(first + second));
+        slopes[axis] = scale * ((1.f - u) * ((1.f - v) * rise(0) + v * rise(second)) + u * ((1.f - v) * rise(first) + v * rise(first + second)));
     }
 }
 
 // Takes gradients by places in one chart back to the ray.
 struct ChartBackward {
     const float* chart;
-    ChartRay line;
+    ChartRay<float> line;
     float unit[3], pace;  // a place moves along `unit`, by pace / w² for each unit of depth
 
     RECON_FN ChartBackward(const RayGradientArgs& a, i64 ray, const float* chart)
@@ -61,7 +62,7 @@ struct ChartBackward {
 // points only sideways, and slides along the ray as that entry does.
 RECON_FN void add_ray_gradient(const RayGradientArgs& a, i64 ray) {
     const i64 first = a.samples.starts[ray], end = a.samples.starts[ray + 1];
-    const float d_depth_sum = a.d_log_density ? a.d_totals[ray * RAY_TOTALS + DEPTH_SUM] : 0.f;
+    const float d_depth_sum = a.d_totals[ray * RAY_TOTALS + DEPTH_SUM];
     float sums[6] = {};
     i64 left = end - first;
     for (int chart = 0; chart < a.grid.chart_count && left > 0; ++chart) {
@@ -81,5 +82,5 @@ RECON_FN void add_ray_gradient(const RayGradientArgs& a, i64 ray) {
         RECON_EACH(k, 3) d_place[k] = d_slide * (back.unit[k] - (k == back.line.entry_axis ? 1.f / back.unit[k] : 0.f));
         back.add(back.line.first, d_place, sums);
     }
-    RECON_EACH(k, 3) a.d_origins[3 * ray + k] += sums[k], a.d_directions[3 * ray + k] += sums[3 + k];
+    RECON_EACH(k, 3) a.d_origins[3 * ray + k] = sums[k], a.d_directions[3 * ray + k] = sums[3 + k];
 }

@@ -23,6 +23,7 @@ struct DrawArgs {
     float* colors;               // (rays, 4)
     float* weights;              // (rays)
     float* targets;              // (rays, 4): RGB, and how strongly the ray's samples are drawn to it
+    float* coverage;             // (rays, 2): how many pixels it stands for beside the mean ray, and their area at a depth of 1
     float* offsets;              // (rays) in [0, 1)
     float* backgrounds;          // (rays, 3) of the sky's colours or else random ones, or null
     i64 rays, block_count, seed;
@@ -76,6 +77,9 @@ RECON_FN void write_ray(const DrawArgs& a, i64 ray, i64 block) {
     a.weights[ray] = a.valid[block] >> pixel & 1 ? a.block_weights[block] : 0.f;
     RECON_EACH(c, 4) a.targets[4 * ray + c] = a.colors[4 * ray + c];
     a.targets[4 * ray + 3] = a.targets[4 * ray + 3] * (a.weights[ray] / float(a.rays)) * a.pull;
+    const float chance = float(a.cumulative[block] - (block ? a.cumulative[block - 1] : 0.));
+    a.coverage[2 * ray] = a.weights[ray] > 0.f ? 1.f / chance : 0.f;
+    a.coverage[2 * ray + 1] = a.coverage[2 * ray] * absolute(plane[2] * plane[5] - plane[3] * plane[4]);
     a.offsets[ray] = uniform(a, ray, OFFSET);
     if (a.sky) write_sky(a.sky, a.directions + 3 * ray, a.backgrounds + 3 * ray);
     else if (a.backgrounds) RECON_EACH(c, 3) a.backgrounds[3 * ray + c] = uniform(a, ray, BACKGROUND + c);

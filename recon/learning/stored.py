@@ -23,7 +23,7 @@ def stored_tensor(
         or value.nbytes > value.untyped_storage().nbytes()
     ):
         raise InputError(f"the stored {key} must be a {dtype} tensor of shape {shape}")
-    if not value.isfinite().all():
+    if value.numel() and not torch.stack(value.aminmax()).isfinite().all():
         raise InputError(f"the stored {key} is not finite")
     return value.detach().to(device, copy=True, memory_format=torch.contiguous_format)
 

@@ -148,10 +148,10 @@ def save_checkpoint(checkpoint: Checkpoint, run_folder: Path) -> Path:
     return path
 
 
-def load_checkpoint(path: Path, build: Callable[[Checkpoint], T]) -> T:
+def load_checkpoint(path: Path, build: Callable[[Checkpoint], T], field_only: bool = False) -> T:
     """Reads one file and hands it to `build`, whose complaints about the content also count as damage."""
     try:
-        state = _read(path)
+        state = _read(path, field_only)
         if state["format"] != FORMAT:
             raise ValueError("another program wrote it")
         if state["version"] <= VERSION:
@@ -168,12 +168,12 @@ def load_checkpoint(path: Path, build: Callable[[Checkpoint], T]) -> T:
     )
 
 
-def load_newest(run_folder: Path, build: Callable[[Checkpoint], T]) -> T:
+def load_newest(run_folder: Path, build: Callable[[Checkpoint], T], field_only: bool = False) -> T:
     """Loads the newest checkpoint that is not damaged."""
     failures: list[str] = []
     for path in checkpoint_paths(run_folder).values():
         try:
-            result = load_checkpoint(path, build)
+            result = load_checkpoint(path, build, field_only)
         except Damaged as error:
             failures.append(str(error))
             continue
@@ -185,7 +185,8 @@ def load_newest(run_folder: Path, build: Callable[[Checkpoint], T]) -> T:
     raise InputError(f"{run_folder} has no checkpoints. Give the output folder of `recon train`.")
 
 
-def _read(path: Path) -> State:
+def _read(path: Path, field_only: bool) -> State:
+    """With `field_only`, the file is mapped, so that the rest of the learner never takes memory."""
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size:
             raise ValueError("it declares more data than it holds")
@@ -193,9 +194,12 @@ def _read(path: Path) -> State:
             raise ValueError("a checksum is wrong")
     try:
         with warnings.catch_warnings(action="ignore"):
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            is_mapped = field_only and str(path).isprintable()  # torch maps only names that are UTF-8
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=is_mapped)
     except UnpicklingError:
         raise ValueError("it holds more than tensors and numbers") from None
+    if field_only and state["format"] == FORMAT and state["version"] == VERSION:
+        state["learner"] = {"field": state["learner"]["field"]}
     storages = set()
     for holder, key in _tensors(state):
         tensor = holder[key]
@@ -206,7 +210,8 @@ def _read(path: Path) -> State:
             raise ValueError(f"{key} declares more data than it holds")
         if not _finite(tensor):
             raise ValueError(f"{key} holds NaN or infinity")
-        if storage.data_ptr() in storages:  # or writing to one tensor could change another that was checked
+        # Writing to a tensor must not change another that was checked, and none may keep the file open.
+        if field_only or storage.data_ptr() in storages:
             holder[key] = tensor.clone()
         storages.add(storage.data_ptr())
     return state

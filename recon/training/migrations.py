@@ -1,5 +1,7 @@
 """Brings the state of an older checkpoint up to the present format."""
 
+import torch
+
 from recon.calibration.corrections import Corrections
 from recon.field.protocol import State
 
@@ -11,20 +13,38 @@ def migrated(state: State) -> State:
 
 
 def _from_version_2(state: State) -> State:
+    learner = _point_learner(state) if state["settings"]["model"] == "points" else _voxel_learner(state)
+    return state | {"version": 3, "learner": learner}
+
+
+def _voxel_learner(state: State) -> State:
+    """Version 2 had cells of one size, which changed by a plan, and each voxel counted its own steps."""
+    old, step = state["learner"], state["position"]["step"]
+    cells, lattice = len(old["field"]["cells"]), old["lattice"]
+    if not state["settings"]["optimizer"].get("per_row_steps"):
+        for table in lattice["tables"]["params"].values():
+            table["state"].pop("row_steps", None)
+    return old | {
+        "field": old["field"] | {"levels": torch.zeros(cells, dtype=torch.uint8)},
+        "lattice": lattice | {"tallies": torch.zeros(cells, 4)},
+        "last_change": step,
+        "rays": step * old["batch_rays"] * state["settings"]["train"]["batches_per_step"],
+        "tallied_rays": 0,
+    }
+
+
+def _point_learner(state: State) -> State:
     """Version 2 had no strategies, and kept their state beside the cloud's."""
-    if state["settings"]["model"] != "points":
-        return state | {"version": 3}
     old = state["learner"]
     name, keys, measured = "DefaultStrategy", ["first_count", "ages", "history", "log_scale_limits"], []
     if state["settings"]["points"].get("preset") == "3dgs":
         name, keys, measured = "PublishedStrategy", [], [0, 2]  # the gradients' lengths and the views
     table = old["statistics"]
-    learner = {key: old[key] for key in ("field", "optimizer", "awaiting_harmonics")} | {
+    return {key: old[key] for key in ("field", "optimizer", "awaiting_harmonics")} | {
         "background": old.get("surround", 0),
         "statistics": {"steps": old["gathered"], "table": table, "measured": table[:, measured]},
         "strategy": {"name": name, "state": {key: old[key] for key in ["clones", "splits", "prunes", *keys]}},
     }
-    return state | {"version": 3, "learner": learner}
 
 
 def _from_version_1(state: State) -> State:

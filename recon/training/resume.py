@@ -32,6 +32,7 @@ MAY_CHANGE = (
 )
 # Older checkpoints hold these where a scene file leaves the choice to recon.
 FORMER_DEFAULTS = {"test_every": (None, 8), "mask_meaning": ("auto", "ignore")}
+CHANGED_DEFAULTS = {"points": "antialiased", "voxel": "shading"}
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +59,10 @@ def find_checkpoint(settings: Settings) -> Checkpoint | None:
 
 def as_begun(settings: Settings, saved: Checkpoint) -> Settings:
     """A run keeps the defaults that it began with, and its length unless it is given another."""
-    if settings.model == "points" and "antialiased" not in settings.points.model_fields_set:
-        points = settings.points.model_copy(update={"antialiased": saved.settings.points.antialiased})
-        settings = settings.model_copy(update={"points": points})
+    own, name = getattr(settings, settings.model), CHANGED_DEFAULTS[settings.model]
+    if name not in own.model_fields_set:
+        own = own.model_copy(update={name: getattr(getattr(saved.settings, settings.model), name)})
+        settings = settings.model_copy(update={settings.model: own})
     kept = {
         name: values[1]
         for name, values in FORMER_DEFAULTS.items()

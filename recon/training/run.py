@@ -129,7 +129,9 @@ def load_run(path: str | Path, device: str | torch.device = "auto") -> Run:
             checkpoint = replace(checkpoint, settings=_moved_to(folder.resolve(), checkpoint.settings))
         return Run.of(checkpoint, field, folder)
 
-    return load_newest(folder, build) if path.is_dir() else load_checkpoint(path, build)
+    if path.is_dir():
+        return load_newest(folder, build, field_only=True)
+    return load_checkpoint(path, build, field_only=True)
 
 
 def _ground_of(corrections: Corrections) -> Ground | None:

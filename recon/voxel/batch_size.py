@@ -30,7 +30,7 @@ class BatchRule(Protocol):
     def factor(self, job: Job) -> int:
         """How many times a CPU's batch."""
 
-    def wanted(self, rays: int, samples: int, factor: int, voxels: int, is_fine: bool) -> int:
+    def wanted(self, rays: int, samples: int, factor: int, voxels: int) -> int:
         """The rays of a batch, given that the recent `rays` took these `samples`."""
 
 
@@ -39,8 +39,7 @@ class SampleBudget:
     """Batches of a steady number of samples."""
 
     first_rays: int = 1024
-    coarse_samples: int = 60_000
-    samples: int = 30_000  # at least
+    samples: int = 32_000  # at least
     samples_a_voxel: float = 0.07  # a larger grid needs larger batches for its voxels to share them
     ray_cost: int = 2  # in samples
     most_batch_factor: int = 16
@@ -52,9 +51,8 @@ class SampleBudget:
         factor = math.sqrt(least_usable_bytes(job) / GPU_BATCH_BYTES)
         return min(max(round(factor), 1), self.most_batch_factor)
 
-    def wanted(self, rays: int, samples: int, factor: int, voxels: int, is_fine: bool) -> int:
-        least = self.samples if is_fine else self.coarse_samples
-        budget = max(least * factor, self.samples_a_voxel * voxels)
+    def wanted(self, rays: int, samples: int, factor: int, voxels: int) -> int:
+        budget = max(self.samples * factor, self.samples_a_voxel * voxels)
         return round(budget * rays / max(samples + self.ray_cost * rays, 1))
 
 
@@ -77,11 +75,11 @@ class BatchSize:
     def rays(self) -> int:
         return min(max(self.wanted, LEAST_RAYS), MOST_RAYS)
 
-    def before_step(self, step: int, voxels: int, is_fine: bool) -> None:
+    def before_step(self, step: int, voxels: int) -> None:
         if is_due(step, INTERVAL):
             self._exchange_recent(self._job.ranks.sum)
             rays, samples = self._recent_rays, self._recent_samples
-            wanted = self._rule.wanted(rays, samples, self.factor, voxels, is_fine)
+            wanted = self._rule.wanted(rays, samples, self.factor, voxels)
             is_crowded = self.room is not None and samples * self.rays > FULLEST_ROOM * self.room * rays
             if is_crowded or abs(wanted - self.wanted) > TOLERANCE * wanted:
                 self.wanted = wanted

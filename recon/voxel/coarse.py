@@ -28,8 +28,8 @@ class CoarseSurface:
         wanted = STEPS * math.sqrt(expected_batches(job, 0, 0) / SHORT_RUN) / job.batches_of_all_ranks
         steps = min(math.ceil(wanted), MOST_STEPS)
         log.info("Seeding points from %d steps of a coarse voxel grid", steps)
-        recipe = replace(Recipe(), timeline=None, sampling=RaySampling(random_background_until=1))
-        learner = VoxelLearner(VoxelSettings(resolution=recipe.size.coarse_resolution), job, recipe=recipe)
+        recipe = replace(Recipe(), schedule=None, sampling=RaySampling(random_background_until=1))
+        learner = VoxelLearner(VoxelSettings(), job, recipe=recipe)
         for step in range(steps):
             learner.step(step, step / steps)
         values = replace(learner.field.values, stepping=recipe.marching.stepping(MIN_ALPHA))

@@ -100,10 +100,54 @@ class Composite:
             sums=self.sums,
             totals=self.totals,
             channels=self._features.shape[1],
-            step=self._samples.step,
             **{
                 name: cuda.aligned(each) if isinstance(each, Tensor) else each
                 for name, each in members.items()
             },
         )
         launch("composite", kernel, arguments, threads=self._samples.rays * _RAY_LANES)
+
+
+def _reference_premultiplied(shades: Tensor, totals: Tensor, workspace: Workspace) -> Tensor:
+    return shades[:, :3] * totals[:, s.ALPHA, None]
+
+
+@with_twin(_reference_premultiplied)
+def premultiplied(shades: Tensor, totals: Tensor, workspace: Workspace) -> Tensor:
+    """(R, 3) from the (R, 4) colours of rays that are shaded once."""
+    color = workspace.take("premultiplied", len(shades), 3)
+    arguments = pack(
+        "PremultiplyArgs", shades.device, shades=shades, totals=totals, color=color, rays=len(shades)
+    )
+    launch("composite", "premultiply", arguments, threads=len(shades))
+    return color
+
+
+def _reference_premultiplied_backward(
+    shades: Tensor, totals: Tensor, d_color: Tensor, d_totals: Tensor, workspace: Workspace
+) -> tuple[Tensor, Tensor]:
+    d_totals = d_totals.clone()
+    d_totals[:, s.ALPHA] += (d_color * shades[:, :3]).sum(1)
+    return torch.nn.functional.pad(d_color * totals[:, s.ALPHA, None], (0, 1)), d_totals
+
+
+@with_twin(_reference_premultiplied_backward)
+def premultiplied_backward(
+    shades: Tensor, totals: Tensor, d_color: Tensor, d_totals: Tensor, workspace: Workspace
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the shades and of the totals."""
+    d_shades, d_all_totals = (
+        workspace.take("d_shades", *shades.shape),
+        workspace.take("d_all_totals", *totals.shape),
+    )
+    given = {"shades": shades, "totals": totals, "d_color": d_color.contiguous(), "d_totals": d_totals}
+    arguments = pack(
+        "PremultiplyArgs",
+        shades.device,
+        **given,
+        d_shades=d_shades,
+        d_all_totals=d_all_totals,
+        rays=len(shades),
+    )
+    launch("composite", "premultiply_backward", arguments, threads=len(shades))
+    return d_shades, d_all_totals

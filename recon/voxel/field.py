@@ -18,14 +18,15 @@ from recon.kernels.subclasses import check_plain
 from recon.kernels.workspace import Workspace
 from recon.learning.stored import stored_tensor
 from recon.voxel import samples as s
-from recon.voxel.grid import CORNERS, Grid
+from recon.voxel.grid import Grid
 from recon.voxel.inpainting import inpainted
 from recon.voxel.marching import march
 from recon.voxel.own_grid import VoxelGrid
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks
-from recon.voxel.space import Space, chart_parts
+from recon.voxel.space import Space
 from recon.voxel.surface import surface_along
+from recon.voxel.tree import CORNERS
 from recon.voxel.values import GridValues, RayPass
 
 WEIGHING_SIDE = 256  # of the pictures in which contributions are measured
@@ -109,6 +110,7 @@ class VoxelField:
         return {
             "space": values.grid.space.state_dict(),
             "cells": values.grid.cells.short(),
+            "levels": values.grid.levels.to(torch.uint8),
             "log_density": values.log_density.detach(),
             "features": values.features.detach(),
             "network": values.network.detach(),
@@ -123,14 +125,17 @@ class VoxelField:
     def from_state(cls, state: State, device: torch.device) -> Self:
         cells = stored_tensor(state, "cells", (None, 3), device, torch.int16).int()
         space = Space.from_state(state.get("space", {}))
-        if ((cells < 0) | (cells >= space.cells.to(device))).any():
+        levels = stored_tensor(state, "levels", (len(cells),), device, torch.uint8).int()
+        if (levels > space.deepest).any() or (
+            (cells < 0) | (cells >> levels[:, None] >= space.cells.to(device))
+        ).any():
             raise InputError("the stored grid has cells outside itself")
         stepping = Stepping(
             *stored_tensor(state, "stepping", (3,), space.cells.device, torch.float64).tolist()
         )
         if stepping.step < 0.05:
             raise InputError(f"the stored step of {stepping.step} cells is too short")
-        grid = Grid(space, cells)
+        grid = Grid.of_cells(space, cells, levels)
         tensors = [
             stored_tensor(state, name, (None, None), device)
             for name in ("log_density", "features", "network")
@@ -189,14 +194,8 @@ class _March(torch.autograd.Function):
 
 def _row_positions(grid: Grid) -> Tensor:
     owners, corners = grid.row_owners()
-    cells = grid.cells[owners]
-    places = torch.nn.functional.pad((cells + cells.new_tensor(CORNERS)[corners]).float(), (0, 1), value=1)
-    found = torch.empty_like(places[:, :3])
-    for matrix, low, high in zip(*chart_parts(grid.charts), strict=True):
-        owned = ((cells >= low) & (cells < high)).all(1)
-        world = places[owned] @ matrix.cpu().double().inverse().T.to(places)
-        found[owned] = world[:, :3] / world[:, 3:].clamp_min(1e-6)  # the outermost corners are at infinity
-    return found
+    cells, scale = grid.cells[owners], 2 ** grid.levels[owners, None]
+    return grid.world_points((cells + cells.new_tensor(CORNERS)[corners]) / scale, grid.cell_charts[owners])
 
 
 def _centred(origins: Tensor, directions: Tensor) -> Rays:

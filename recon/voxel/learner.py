@@ -21,7 +21,7 @@ class VoxelLearner:
         self, settings: VoxelSettings, job: Job, state: State | None = None, recipe: Recipe | None = None
     ) -> None:
         recipe = recipe or (DVGO if settings.preset == "dvgo" else Recipe())
-        settings = settings.model_copy(update={"voxel_rate": recipe.voxel_rate or settings.voxel_rate})
+        settings = settings.model_copy(update=recipe.settings)
         self._settings, self._job = settings, job
         self._workspace, self._replays = Workspace(job.device), Replays(job)
         self._size = BatchSize(job, recipe.batch, state, self._replays.forget)
@@ -46,16 +46,16 @@ class VoxelLearner:
             trainer.step(is_fine or self._settings.voxel_rate != "coarse", self._job.ranks, self._workspace)
             return losses
 
-        is_steady = is_fine and self._size.room is not None and self._settings.shading == "samples"
+        is_steady = is_fine and self._size.room is not None and self._settings.shading != "harmonics"
         kind = self._batches.background.behind_rays(progress) is None if is_steady else None
         return self._replays.take(kind, progress, descend)
 
     def _prepare(self, step: int, progress: float) -> None:
         """Sets all that varies from step to step."""
         grid, size, batches = self._grid, self._size, expected_batches(self._job, step, progress)
-        size.before_step(step, grid.trainer.grid.rows, grid.is_fine)
+        size.before_step(step, grid.trainer.grid.rows)
         self._batches.before_step(step, progress, grid.recipe.sampling)
-        if grid.before_step(progress, batches, size.wanted * self._job.batches_of_all_ranks):
+        if grid.before_step(step, progress, batches, size.wanted * self._job.batches_of_all_ranks):
             size.measure_anew()
         grid.trainer.scale_rates(grid.recipe.decay.factor(progress, batches, grid.is_fine))
 

@@ -20,13 +20,12 @@ from recon.voxel.samples import Rays, Samples, Stepping
 class Marching:
     """How training steps along its rays. Alphas are those of one step."""
 
-    step: float = 1.0  # in cells
+    step: float = 1.3  # in cells
     render_step: float = 0.5  # of a training step, whose coarseness the rays' random offsets average out
-    initial_alpha: float = 1e-4  # of the coarse grid
     coarse_min_alpha: float = 1e-5
-    min_alpha: float = 0.005
+    min_alpha: float = 0.01
     min_transmittance: float = 0.01
-    sure_weight: float = 0.15  # a lighter sample only sometimes gives its colour a gradient
+    sure_weight: float = 0.12  # a lighter sample only sometimes gets a gradient
 
     def stepping(self, min_alpha: float) -> Stepping:
         return Stepping(self.step, min_alpha, self.min_transmittance)
@@ -77,9 +76,7 @@ def _march_on_cuda(
     starts = take("starts", rays + 1, dtype=torch.int64)
 
     def march_into(samples: Arguments) -> None:
-        launch(
-            "march", "march", pack("MarchArgs", device, **members, samples=samples), threads=rays * cuda.WARP
-        )
+        launch("march", "march", pack("MarchArgs", device, **members, samples=samples), threads=rays)
 
     march_into(pack("SampleArgs", device, starts=starts, rays=rays))
     if room is None:

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from recon.kernels.subclasses import check_plain
-from recon.voxel.grid import CORNERS, Grid
+from recon.voxel.grid import Grid
 from recon.voxel.samples import Stepping
 from recon.voxel.shading import CHANNELS, WIDTHS
 from recon.voxel.space import BRICK, Space, box_frame
+from recon.voxel.tree import CORNERS
 from recon.voxel.values import GridValues
 
 _SHADINGS: dict[tuple[int, ...], str] = {(3,): "diffuse", (9, 3): "harmonics"}
@@ -58,7 +59,7 @@ class VoxelGrid:
             )
         self._check_tensors(log_density.device)
         self._stepping = Stepping(step, min_alpha, min_transmittance)
-        self._grid = Grid(
+        self._grid = Grid.of_cells(
             _space(sides, low, high, near, far), occupied.to(log_density.device).nonzero().int()
         )
         self._number_rows_as_the_tensors_do()

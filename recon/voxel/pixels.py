@@ -35,7 +35,7 @@ CONTRAST_ERROR, PLAIN_ERROR = 0.03, 5e-5  # its first is the one times its squar
 class RaySampling:
     """Rays are drawn with a chance of error^draw_exponent, and weighted by that chance^−correction."""
 
-    draw_exponent: float = 0.6
+    draw_exponent: float = 0.7
     correction: float = 0.3
     random_background_until: float = 0.2  # behind photos with alpha
 
@@ -49,6 +49,9 @@ class DrawnRays(RayBatch):
     offsets: Tensor  # (R,) in [0, 1): where in its first step a ray's first sample lies
     blocks: Tensor  # (R,)
     targets: Tensor  # (R, 4), of the per-point colour loss: see `Composite`
+    coverage: (
+        Tensor  # (R, 2): how many pixels it stands for beside the mean ray, and their area at a depth of 1
+    )
 
 
 class PixelPool:
@@ -115,8 +118,21 @@ class PixelPool:
             background = sky_colors(background, directions)
         centres, origins = planes[:, 3] + inside, poses[..., 3].contiguous()
         targets = torch.cat([colors[:, :3], (colors[:, 3] * weights * (pull / count))[:, None]], 1)
+        chances = self._cumulative.diff(prepend=self._cumulative.new_zeros(1))[blocks.cpu()].to(weights)
+        area = (planes[:, 1, 0] * planes[:, 2, 1] - planes[:, 1, 1] * planes[:, 2, 0]).abs()
+        coverage = torch.stack([torch.ones_like(area), area], 1) * ((weights > 0) / chances)[:, None]
         return DrawnRays(
-            views, centres, origins, directions, colors, weights, background, offsets, blocks, targets
+            views,
+            centres,
+            origins,
+            directions,
+            colors,
+            weights,
+            background,
+            offsets,
+            blocks,
+            targets,
+            coverage,
         )
 
     @with_twin(_reference_draw, like=lambda pool, *_, **__: pool._errors)
@@ -131,7 +147,7 @@ class PixelPool:
             new(count, 3) if background is None or sky is not None else background,
         )
         (origins, directions), (views, blocks) = new(2, count, 3), new(2, count, dtype=torch.int64)
-        centres, (colors, targets), weights = new(count, 2), new(2, count, 4), new(count)
+        (centres, coverage), (colors, targets), weights = new(2, count, 2), new(2, count, 4), new(count)
         arguments = pack(
             "DrawArgs",
             offsets.device,
@@ -150,6 +166,7 @@ class PixelPool:
             colors=colors,
             weights=weights,
             targets=targets,
+            coverage=coverage,
             offsets=offsets,
             sky=sky,
             backgrounds=None if backgrounds is background else backgrounds,
@@ -160,7 +177,17 @@ class PixelPool:
         )
         launch("rays", "draw_rays", arguments, threads=count)
         return DrawnRays(
-            views, centres, origins, directions, colors, weights, backgrounds, offsets, blocks, targets
+            views,
+            centres,
+            origins,
+            directions,
+            colors,
+            weights,
+            backgrounds,
+            offsets,
+            blocks,
+            targets,
+            coverage,
         )
 
     def _reference_record(self, batch: DrawnRays, errors: Tensor) -> None:

@@ -9,9 +9,10 @@ from recon.voxel.marching import Marching
 from recon.voxel.pixels import RaySampling
 from recon.voxel.rates import Rates
 from recon.voxel.recipe import Recipe
+from recon.voxel.refining import Refining
 from recon.voxel.regularizers import Regularizers
-from recon.voxel.sizes import GridSize
-from recon.voxel.timeline import Timeline
+from recon.voxel.schedule import Schedule
+from recon.voxel.start import Start
 from recon.voxel.work import Work
 
 COARSE_SHARE = 0.2
@@ -24,7 +25,7 @@ class FixedRays:
     def factor(self, job: Job) -> int:
         return 1
 
-    def wanted(self, rays: int, samples: int, factor: int, voxels: int, is_fine: bool) -> int:
+    def wanted(self, rays: int, samples: int, factor: int, voxels: int) -> int:
         return self.first_rays
 
 
@@ -40,17 +41,17 @@ class ExponentialDecay:
 
 
 DVGO = Recipe(
-    # Neither the photos nor a budget limit the grid.
-    size=GridSize(
-        coarse_resolution=100, resolution=160, cells_a_pixel=160, layers=160, surface_share=0, width=64
+    start=Start(coarse_resolution=100, fog_density=1e-6, point_density=1e-6, far_density=1e-6),
+    # Nothing else limits the two halvings, which give an object the cells of a tight grid of 160³.
+    schedule=Schedule(
+        coarse_steps=math.inf, coarse_share=COARSE_SHARE, first_change=math.inf, cells=math.inf
     ),
-    timeline=Timeline(coarse_share=COARSE_SHARE, full_size_at=0.2, replan_ratio=math.inf),
+    refining=Refining(least_density=2e-5, least_width=0, least_pixels=0, deepest=2),
     batch=FixedRays(8192),
-    sampling=RaySampling(draw_exponent=0.0, random_background_until=0.0),
+    sampling=RaySampling(draw_exponent=0.0, correction=1.0, random_background_until=0.0),
     marching=Marching(
         step=0.5,
         render_step=1.0,
-        initial_alpha=1e-6,
         coarse_min_alpha=1e-7,
         min_alpha=1e-4,
         min_transmittance=1e-3,
@@ -58,9 +59,9 @@ DVGO = Recipe(
     ),
     regularizers=Regularizers(
         entropy=1e-3,
+        point_color=1e-2,
         distortion=0.0,
         density_variation=0.0,
-        object_density_variation=0.0,
         feature_variation=0.0,
     ),
     rates=Rates(
@@ -73,6 +74,5 @@ DVGO = Recipe(
         voxel_beta2=0.99,
     ),
     decay=ExponentialDecay(),
-    voxel_rate="coarse",
-    short_run=None,
+    settings={"voxel_rate": "coarse", "shading": "samples"},
 )

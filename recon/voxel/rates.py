@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
+from torch import Tensor
+
 from recon.learning.schedule import ramp
+from recon.voxel.counts import Sight
 from recon.voxel.work import SHORT_RUN, Work
 
 
@@ -11,12 +14,20 @@ from recon.voxel.work import SHORT_RUN, Work
 class Rates:
     coarse_density_rate: float = 0.4
     coarse_feature_rate: float = 0.2
-    density_rate: float = 0.42
-    feature_rate: float = 0.09
-    network_rate: float = 0.012
-    beta1: float = 0.6
+    density_rate: float = 0.65
+    feature_rate: float = 0.11
+    network_rate: float = 0.007
+    beta1: float = 0.55
     beta2: float = 0.99
-    voxel_beta2: float = 0.94  # in the fine stage, where a gradient changes with its voxel's density
+    voxel_beta2: float = 0.93  # in the fine stage, where a gradient changes with its voxel's density
+    view_exponent: float = 0.1
+    pixel_exponent: float = -0.15
+
+    def multipliers(self, sight: Sight) -> Tensor:
+        """(bricks,). A voxel that few pixels show gets few steps, and needs larger ones.
+        One that few views see is less sure of its place."""
+        logs = self.view_exponent * sight.views.log1p() + self.pixel_exponent * (sight.pixels + 2).log()
+        return (logs - logs.mean()).exp()
 
 
 class Decay(Protocol):
@@ -30,7 +41,7 @@ class Decay(Protocol):
 class LinearDecay:
     """The fine stage's rates fall in a line from `decay_from`, to nothing at the end."""
 
-    decay_from: float = 0.3
+    decay_from: float = 0.5
     full_rate_batches: float = SHORT_RUN / 2  # a longer run has lower rates,
     length_exponent: float = 0.15  # by this power of its length
 

@@ -12,59 +12,63 @@ from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.samples import Rays, Samples
 
+Pair = tuple[Tensor, Tensor]
 
-class RayGradient:
-    """Sums `d_origins` and `d_directions`. How the distortion depends on a chart's length is left out."""
 
-    def __init__(
-        self, grid: Grid, log_density: Tensor, table: Tensor, rays: Rays, workspace: Workspace
-    ) -> None:
-        self._grid, self._log_density, self._table = grid, log_density.detach(), table.detach()
-        self._rays, self._workspace = rays, workspace
-        self.d_origins, self.d_directions = rays.origins.new_zeros(2, *rays.origins.shape)
+@torch.enable_grad()
+def _reference_ray_gradients(
+    grid: Grid,
+    tables: Pair,
+    rays: Rays,
+    samples: Samples,
+    gradients: Pair,
+    d_totals: Tensor,
+    workspace: Workspace,
+) -> Pair:
+    leaves = [tensor.detach().requires_grad_() for tensor in (rays.origins, rays.directions)]
+    cells, ray = samples.places[:, s.CELL], samples.places[:, s.RAY]
+    fractions, depths = reference.follow_rays(grid, samples, *leaves)
+    log_density, features = (reference.interpolate(grid, cells, fractions, table) for table in tables)
+    loss = log_density[:, 0] @ gradients[0] + (features * gradients[1]).sum()
+    loss += (samples.values[:, s.SAMPLE_WEIGHT] * depths) @ d_totals[ray, s.DEPTH_SUM]
+    d_origins, d_directions = torch.autograd.grad(loss, leaves)
+    return d_origins, d_directions
 
-    @torch.enable_grad()
-    def _reference_add(
-        self, samples: Samples, d_log_density: Tensor | None, d_features: Tensor | None, d_totals: Tensor
-    ) -> None:
-        leaves = [tensor.detach().requires_grad_() for tensor in (self._rays.origins, self._rays.directions)]
-        cells, ray = samples.places[:, s.CELL], samples.places[:, s.RAY]
-        fractions, depths = reference.follow_rays(self._grid, samples, *leaves)
-        loss = depths.new_zeros(())
-        if d_log_density is not None:
-            loss += (
-                reference.interpolate(self._grid, cells, fractions, self._log_density)[:, 0] @ d_log_density
-            )
-            loss += (samples.values[:, s.SAMPLE_WEIGHT] * depths) @ d_totals[ray, s.DEPTH_SUM]
-        if d_features is not None:
-            loss += (reference.interpolate(self._grid, cells, fractions, self._table) * d_features).sum()
-        d_origins, d_directions = torch.autograd.grad(loss, leaves)
-        self.d_origins += d_origins
-        self.d_directions += d_directions
 
-    @with_twin(_reference_add)
-    def add(
-        self, samples: Samples, d_log_density: Tensor | None, d_features: Tensor | None, d_totals: Tensor
-    ) -> None:
-        """Either gradient may be left out. That of the samples' depths is added with the density's."""
-        arguments = pack(
-            "RayGradientArgs",
-            self._grid.device,
-            grid=self._grid.arguments,
-            samples=samples.arguments,
-            origins=self._rays.origins,
-            directions=self._rays.directions,
-            log_density=self._log_density,
-            table=cuda.aligned(self._table),
-            d_log_density=d_log_density,
-            d_features=d_features,
-            d_totals=d_totals,
-            d_places=self._workspace.take("d_places", len(samples), 3),
-            d_origins=self.d_origins,
-            d_directions=self.d_directions,
-            channels=self._table.shape[1],
-            near=self._grid.space.near,
-            far=self._grid.space.far,
-        )
-        launch("ray_gradient", "place_gradients", arguments, threads=len(samples))
-        launch("ray_gradient", "ray_gradients", arguments, threads=samples.rays)
+@with_twin(_reference_ray_gradients, like=lambda grid, tables, *_: tables[0])
+def ray_gradients(
+    grid: Grid,
+    tables: Pair,
+    rays: Rays,
+    samples: Samples,
+    gradients: Pair,
+    d_totals: Tensor,
+    workspace: Workspace,
+) -> Pair:
+    """`tables` and the samples' `gradients` are of the log density and the features.
+
+    How the distortion depends on a chart's length is left out.
+    """
+    d_origins, d_directions = rays.origins.new_empty(2, *rays.origins.shape)
+    arguments = pack(
+        "RayGradientArgs",
+        grid.device,
+        grid=grid.arguments,
+        samples=samples.arguments,
+        origins=rays.origins,
+        directions=rays.directions,
+        log_density=tables[0],
+        table=cuda.aligned(tables[1]),
+        d_log_density=gradients[0],
+        d_features=gradients[1],
+        d_totals=d_totals,
+        d_places=workspace.take("d_places", len(samples), 3),
+        d_origins=d_origins,
+        d_directions=d_directions,
+        channels=tables[1].shape[1],
+        near=grid.space.near,
+        far=grid.space.far,
+    )
+    launch("ray_gradient", "place_gradients", arguments, threads=len(samples))
+    launch("ray_gradient", "ray_gradients", arguments, threads=samples.rays)
+    return d_origins, d_directions

@@ -7,35 +7,25 @@ from recon.voxel.batch_size import BatchRule, SampleBudget
 from recon.voxel.marching import Marching
 from recon.voxel.pixels import RaySampling
 from recon.voxel.rates import Decay, LinearDecay, Rates
+from recon.voxel.refining import Refining
 from recon.voxel.regularizers import Regularizers
-from recon.voxel.settings import VoxelRate
-from recon.voxel.sizes import GridSize
-from recon.voxel.timeline import Timeline
-from recon.voxel.work import SHORT_RUN, Work
+from recon.voxel.schedule import Schedule
+from recon.voxel.start import Start
+from recon.voxel.work import Work
 
 
 @dataclass(frozen=True)
 class Recipe:
-    size: GridSize = field(default_factory=GridSize)
-    timeline: Timeline | None = field(default_factory=Timeline)  # None stays on the coarse grid
+    start: Start = field(default_factory=Start)
+    schedule: Schedule | None = field(default_factory=Schedule)  # None stays on the first grid
+    refining: Refining = field(default_factory=Refining)
     batch: BatchRule = field(default_factory=SampleBudget)
     sampling: RaySampling = field(default_factory=RaySampling)
     marching: Marching = field(default_factory=Marching)
     regularizers: Regularizers = field(default_factory=Regularizers)
     rates: Rates = field(default_factory=Rates)
     decay: Decay = field(default_factory=LinearDecay)
-    voxel_rate: VoxelRate | None = None  # in the place of the setting
-    short_run: int | None = SHORT_RUN  # the batches that the parts are made for; None is any number
+    settings: dict[str, str] = field(default_factory=dict)  # in the place of the user's
 
-    def for_work(self, batches: float, batch_factor: int, pixels: int) -> Self:
-        if self.short_run is None:
-            return self
-        work = Work(batches, batch_factor, pixels, self.short_run)
-        return replace(
-            self,
-            size=self.size.for_work(work),
-            timeline=None if self.timeline is None else self.timeline.for_work(work),
-            sampling=self.sampling.for_work(work),
-            regularizers=self.regularizers.for_work(work),
-            decay=self.decay.for_work(work),
-        )
+    def for_work(self, work: Work) -> Self:
+        return replace(self, sampling=self.sampling.for_work(work), decay=self.decay.for_work(work))

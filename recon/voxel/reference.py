@@ -1,13 +1,16 @@
 """Ray marching as plain PyTorch formulas: the oracle for the kernels."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from recon.kernels.harmonics import harmonics
 from recon.voxel import samples as s
-from recon.voxel.grid import CORNERS, Grid
+from recon.voxel.grid import Grid
 from recon.voxel.samples import Rays, Samples, Stepping
-from recon.voxel.space import chart_parts
+from recon.voxel.space import BRICK, chart_parts
+from recon.voxel.tree import CORNERS
 
 
 def trilinear_weights(fractions: Tensor) -> Tensor:
@@ -34,98 +37,141 @@ def _clearance(homogeneous: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return torch.cat([point - low * w, high * w - point], 1)
 
 
+def _in_charts(charts: Tensor, origins: Tensor, directions: Tensor) -> tuple[Tensor, ...]:
+    """Each ray as base + t·slope in its own chart, and the clearances of those two."""
+    matrix, low, high = chart_parts(charts)
+    base = (matrix[..., :3] * origins[:, None]).sum(2) + matrix[..., 3]
+    slope = (matrix[..., :3] * directions[:, None]).sum(2)
+    return base, slope, _clearance(base, low, high), _clearance(slope, low, high)
+
+
 def _entry(at_zero: Tensor, rate: Tensor, near: float) -> Tensor:
     return torch.where(rate > 0, -at_zero / torch.where(rate > 0, rate, 1), 0).amax(1).clamp(min=near)
 
 
-def _points_in_chart(grid: Grid, rays: Rays, chart: Tensor, step: float) -> tuple[Tensor, ...]:
-    """Evenly spaced grid points along each ray's part in one chart: their ray, place, depth and path so far;
-    and for each ray, that part's first depth and length."""
-    matrix, low, high = chart_parts(chart)
-    base, slope = rays.origins @ matrix[:, :3].T + matrix[:, 3], rays.directions @ matrix[:, :3].T
-    at_zero, rate = _clearance(base, low, high), _clearance(slope, low, high)
+class _Segments(NamedTuple):
+    """The parts of rays in charts, each ray's from near to far."""
+
+    ray: Tensor
+    start: Tensor  # (N, 3), in cells of level 0
+    unit: Tensor
+    length: Tensor
+    depths: Tensor  # (N, 2), at the ends
+    ws: Tensor
+
+
+def _segments(grid: Grid, rays: Rays) -> _Segments:
+    charts = grid.charts.to(rays.origins.dtype).repeat(len(rays.origins), 1)
+    ray = torch.arange(len(rays.origins), device=grid.device).repeat_interleave(len(grid.charts))
+    base, slope, at_zero, rate = _in_charts(charts, rays.origins[ray], rays.directions[ray])
     first = _entry(at_zero, rate, grid.space.near)
     last = torch.where(rate < 0, -at_zero / rate, torch.inf).amin(1).clamp(max=grid.space.far)
-    meets = (first < last) & ((rate != 0) | (at_zero >= 0)).all(1)
     depths = torch.stack([first, last], 1)
     ends = base[:, None] + depths[:, :, None] * slope[:, None]
-    points = ends[..., :3] / ends[..., 3:]
-    lengths = torch.where(meets, (points[:, 1] - points[:, 0]).norm(dim=1), 0)
+    start, end = (ends[..., :3] / ends[..., 3:]).unbind(1)
+    length = (end - start).norm(dim=1)
+    meets = (
+        (first < last) & ((rate != 0) | (at_zero >= 0)).all(1) & (length > 0) & (length < s.LONGEST_SEGMENT)
+    )
+    met = meets.nonzero()[:, 0]
+    met = met[_by_group(ray[met], first[met])]
+    columns = ray, start, (end - start) / length[:, None], length, depths, ends[..., 3]
+    return _Segments(*(column[met] for column in columns))
 
-    lengths = torch.where(lengths < 1e6 * step, lengths, 0)  # not finite, or absurd
-    counts = (lengths / step - rays.offsets).ceil().clamp(min=0).long()
-    ray = torch.repeat_interleave(counts)
-    path = (
-        torch.arange(len(ray), device=ray.device) - (counts.cumsum(0) - counts)[ray] + rays.offsets[ray]
-    ) * step
-    shares = torch.stack([1 - path / lengths[ray], path / lengths[ray]], 1)
-    perspective = shares / ends[ray, :, 3]
-    depth = (perspective * depths[ray]).sum(1) / perspective.sum(1)
-    return ray, (shares[:, :, None] * points[ray]).sum(1), depth, path, first, lengths
+
+def _by_group(groups: Tensor, values: Tensor) -> Tensor:
+    order = values.argsort(stable=True)
+    return order[groups[order].argsort(stable=True)]
+
+
+def _crossings(grid: Grid, segments: _Segments) -> tuple[Tensor, ...]:
+    """The ways of segments through bricks: their segment and brick, and where they begin and end."""
+    going = torch.arange(len(segments.ray), device=grid.device)
+    path, limit = torch.zeros_like(segments.length), grid.space.cells.to(segments.start) - grid.nudge
+    found = [(going[:0], going[:0], path[:0], path[:0])]
+    while len(going):
+        start, unit, length = segments.start[going], segments.unit[going], segments.length[going]
+        place = start + path[:, None] * unit + torch.where(unit < 0, -grid.nudge, grid.nudge)
+        place = place.clamp(min=0).minimum(limit)
+        brick, level = grid.tree.find(place / BRICK)
+        side = BRICK / 2 ** level[:, None]
+        low, reach = side * (place / side).floor(), side * (-1 - brick[:, None]).clamp(min=0)
+        ahead = torch.where(unit < 0, start - low + reach, low + side + reach - start)
+        leaving = (ahead / unit.abs()).nan_to_num(torch.inf).amin(1).minimum(length)
+        is_inside, goes_on = (brick >= 0) & (leaving > path), (leaving > path) & (leaving < length)
+        found.append((going[is_inside], brick[is_inside], path[is_inside], leaving[is_inside]))
+        going, path = going[goes_on], leaving[goes_on]
+    return tuple(map(torch.cat, zip(*found, strict=True)))
 
 
 def march(grid: Grid, log_density: Tensor | None, rays: Rays, stepping: Stepping) -> Samples:
-    parts = [
-        _points_in_chart(grid, rays, chart.to(rays.origins.dtype), stepping.step) for chart in grid.charts
-    ]
-    firsts, lengths = (torch.stack([part[column] for part in parts]) for column in (4, 5))
-    earlier = ((firsts[None] < firsts[:, None]) * lengths).sum(1)
-    ray, points, depth = (torch.cat([part[column] for part in parts]) for column in range(3))
-    path = torch.cat([part[3] + before[part[0]] for part, before in zip(parts, earlier, strict=True)])
-    order = path.argsort(stable=True)
-    order = order[ray[order].argsort(stable=True)]
+    """On each level, samples lie at (k + offset) steps of that level's cells from their segment's start."""
+    segments = _segments(grid, rays)
+    segment, brick, entering, leaving = _crossings(grid, segments)
+    offset, spacing = (
+        rays.offsets[segments.ray[segment]],
+        entering.new_tensor(stepping.step) / 2 ** grid.bricks[brick, 3],
+    )
+    before, until = ((path / spacing - offset).ceil() for path in (entering, leaving))
+    counts = (until - before).clamp(max=s.BRICK_DIAGONAL / stepping.step + 1).long()
+    crossing = torch.repeat_interleave(counts)
+    number = torch.arange(len(crossing), device=grid.device) - (counts.cumsum(0) - counts)[crossing]
+    path = (number + (before + offset)[crossing]) * spacing[crossing]
+    order = _by_group(segment[crossing], path)
+    segment, brick, path = segment[crossing[order]], brick[crossing[order]], path[order]
 
-    points = points.clamp(min=0).minimum(grid.space.cells.to(points) - 1e-3)
-    cells = grid.find(points.int())
-    order = order[cells[order] >= 0]
-    thickness = torch.zeros_like(depth)
+    (low, level), ray = grid.bricks[brick].split(3, 1), segments.ray[segment]
+    places = (segments.start[segment] + path[:, None] * segments.unit[segment]) * 2**level - BRICK * low
+    places = places.clamp(0, s.BRICK_END)
+    cells, thickness = grid.cell_numbers(brick, places.int()), torch.zeros_like(path)
+    kept = (cells >= 0).nonzero()[:, 0]
     if log_density is not None:
-        thickness[order] = step_thickness(
-            interpolate(grid, cells[order], points[order].frac(), log_density)[:, 0], stepping.step
-        )
-    order = order[-torch.expm1(-thickness[order]) >= stepping.min_alpha]
-    order = order[(-sum_before(thickness[order], ray[order])).exp() >= stepping.min_transmittance]
+        interpolated = interpolate(grid, cells[kept], places[kept].frac(), log_density)[:, 0]
+        thickness[kept] = step_thickness(interpolated, stepping.step)
+    kept = kept[-torch.expm1(-thickness[kept]) >= stepping.min_alpha]
+    kept = kept[(-sum_before(thickness[kept], ray[kept])).exp() >= stepping.min_transmittance]
 
-    ray, points, thickness = ray[order], points[order], thickness[order]
-    light_left = (-sum_before(thickness, ray) - thickness).exp()
+    ray, segment, path, thickness, level = (
+        ray[kept],
+        segment[kept],
+        path[kept],
+        thickness[kept],
+        level[kept, 0],
+    )
+    shares = torch.stack([segments.length[segment] - path, path], 1) / segments.ws[segment]
     values = [
-        *points.frac().T,
+        *places[kept].frac().T,
         sample_weights(thickness, ray),
-        light_left,
+        (-sum_before(thickness, ray) - thickness).exp(),
         thickness,
-        path[order],
-        depth[order],
+        sum_before(segments.length, segments.ray)[segment] + path,
+        (shares * segments.depths[segment]).sum(1) / shares.sum(1),
     ]
+    slabs = (grid.space.size[0] << level) + low[kept, 0]
     starts = torch.searchsorted(ray, torch.arange(len(rays.origins) + 1, device=ray.device))
     return Samples(
-        torch.stack([cells[order], ray, points[:, 0] // 4], 1).int(),
-        torch.stack(values, 1),
-        starts,
-        stepping.step,
+        torch.stack([cells[kept], ray, slabs, level], 1).int(), torch.stack(values, 1), starts, stepping.step
     )
-
-
-def owning_charts(grid: Grid, cells: Tensor) -> Tensor:
-    """(N, 3) cells to the numbers of their charts."""
-    _, lows, highs = chart_parts(grid.charts)
-    return ((cells[:, None] >= lows) & (cells[:, None] < highs)).all(2).int().argmax(1)
 
 
 def follow_rays(grid: Grid, samples: Samples, origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     """The samples' fractions and depths as functions of their rays. Each keeps its distance, in cells, from
     where its ray enters its chart."""
-    cells, ray = grid.cells[samples.places[:, s.CELL]], samples.places[:, s.RAY]
-    matrix, low, high = chart_parts(grid.charts[owning_charts(grid, cells)].to(origins.dtype))
-    base = (matrix[..., :3] * origins[ray, None]).sum(2) + matrix[..., 3]
-    slope = (matrix[..., :3] * directions[ray, None]).sum(2)
-    first = _entry(_clearance(base, low, high), _clearance(slope, low, high), grid.space.near)
+    cell, ray, scale = (
+        samples.places[:, s.CELL],
+        samples.places[:, s.RAY],
+        2 ** samples.places[:, s.LEVEL, None],
+    )
+    cells, charts = grid.cells[cell], grid.charts[grid.cell_charts[cell]].to(origins.dtype)
+    base, slope, at_zero, rate = _in_charts(charts, origins[ray], directions[ray])
+    first = _entry(at_zero, rate, grid.space.near)
     (base, base_w), (slope, slope_w) = base.split(3, 1), slope.split(3, 1)
     start = (base + first[:, None] * slope) / (base_w + first[:, None] * slope_w)
     unit = torch.nn.functional.normalize(slope * base_w - base * slope_w, dim=1)
-    distance = ((cells + samples.values[:, :3] - start) * unit).sum(1, keepdim=True).detach()
+    distance = (((cells + samples.values[:, :3]) / scale - start) * unit).sum(1, keepdim=True).detach()
     places = start + distance * unit
     depths = ((places * base_w - base) * unit).sum(1) / ((slope - places * slope_w) * unit).sum(1)
-    return places - cells, depths
+    return places * scale - cells, depths
 
 
 def step_thickness(log_density: Tensor, step: float) -> Tensor:
@@ -145,7 +191,7 @@ def composite(samples: Samples, weights: Tensor, features: Tensor) -> tuple[Tens
             torch.ones_like(path),
             samples.values[:, s.SAMPLE_DEPTH],
             path,
-            2 * spread + weights * samples.step / 3,
+            2 * spread,
         ],
         1,
     )

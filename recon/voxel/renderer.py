@@ -1,5 +1,7 @@
 """The voxel field's parts in a step: its batch, its render, its loss and the way back to its gradients."""
 
+from dataclasses import replace
+
 from torch import Tensor
 
 from recon.field.loss import FusedResult
@@ -38,7 +40,8 @@ class GridRenderer:
         def backward(given: RenderGradients) -> None:
             assert given.d_totals is not None and given.errors is not None
             priors = batch.targets, recipe.regularizers.variation(values, self._views)
-            found = ray_pass.backward(given.d_color, given.d_totals.contiguous(), trainer.sinks, *priors)
+            sinks = replace(trainer.sinks, errors=given.errors, coverage=batch.coverage)
+            found = ray_pass.backward(given.d_color, given.d_totals.contiguous(), sinks, *priors)
             if found.network is not None:
                 trainer.add_gradient("network", found.network)
             self._batches.pool.record(batch, given.errors)

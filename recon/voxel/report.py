@@ -1,17 +1,20 @@
 """What TensorBoard shows of a grid in training."""
 
+import torch
 from torch import Tensor
 
 from recon.field.protocol import Report
 from recon.voxel.grid import Grid
 from recon.voxel.trainer import GridTrainer
 
+SLICE_SIDE = 256  # in pixels; smaller cells are not told apart
+
 
 def grid_report(trainer: GridTrainer, batch_rays: int) -> Report:
     rates = trainer.tables.rates() | trainer.network.rates()
     report = Report({f"rates/{name}": rate for name, rate in rates.items()})
     report.scalars["voxels/rays_a_batch"] = batch_rays
-    report.scalars["voxels/resolution"] = float(trainer.grid.space.cells.max())
+    report.scalars["voxels/resolution"] = float(trainer.grid.space.cells.max()) * 2**trainer.grid.tree.deepest
     if (multipliers := trainer.tables.multipliers("density")) is not None:
         report.histograms["voxels/multipliers"] = multipliers
     if trainer.counts is not None:
@@ -23,10 +26,11 @@ def grid_report(trainer: GridTrainer, batch_rays: int) -> Report:
 def _count_slices(grid: Grid, counts: Tensor) -> dict[str, Tensor]:
     """The middle slice along each axis."""
     size, slices = grid.space.cells.tolist(), {}
+    zoom = max(min(SLICE_SIDE // max(size), 2**grid.tree.deepest), 1)
+    across = [(torch.arange(zoom * side, device=grid.device) + 0.5) / zoom for side in size]
     for axis, name in enumerate("xyz"):
-        others = [other for other in range(3) if other != axis]
-        chosen = (grid.cells[:, axis] == size[axis] // 2).nonzero()[:, 0]
-        picture = counts.new_zeros(size[others[0]], size[others[1]])
-        picture[grid.cells[chosen][:, others].unbind(1)] = counts[grid.corners[chosen, 0], 0] / counts.max()
-        slices[f"view_counts/{name}"] = picture.T.flip(0)
+        lines = [line[len(line) // 2, None] if other == axis else line for other, line in enumerate(across)]
+        cells = grid.find(torch.cartesian_prod(*lines))
+        picture = counts[grid.corners[cells, 0], 0] * (cells >= 0) / counts.max()
+        slices[f"view_counts/{name}"] = picture.view(*map(len, lines)).squeeze(axis).T.flip(0)
     return slices

@@ -1,115 +1,83 @@
-"""New grids from old: pruning, tighter bounds and upsampling."""
+"""A new grid from an old one: cells are dropped, and bricks are split into eight."""
 
-import math
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
-from recon.voxel.grid import CORNERS, Grid, dilated
-from recon.voxel.reference import trilinear_weights
-from recon.voxel.space import Space, box_frame, size_for
-
-Resampler = Callable[[Tensor], Tensor]  # from (old rows, C) to (new rows, C)
-
-
-def pruned(grid: Grid, keep: Tensor) -> tuple[Grid, Tensor]:
-    """The grid of the cells in the mask, and the old row of each of its rows."""
-    new = Grid(grid.space, grid.cells[keep])
-    cells, corners = new.row_owners()
-    return new, grid.corners[keep][cells, corners].long()
+from recon.voxel.grid import BRICK_CORNERS, Grid, brick_order, corner_slots, corners_of
+from recon.voxel.space import BRICK
+from recon.voxel.tree import CORNERS
 
 
-def fitted(grid: Grid, occupied: Tensor, usage: Tensor, resolution: float) -> tuple[Grid, Resampler, float]:
-    """A grid of this resolution around the occupied cells, with its resampler and its cells' length in
-    old ones."""
-    space, old_size = grid.space, grid.space.cells.double()
-    mask = torch.zeros(*space.cells.tolist(), dtype=torch.bool, device=grid.device)
-    mask[grid.cells[occupied].unbind(1)] = True
-    low, high = torch.zeros(3, dtype=torch.float64), old_size
-    if space.kind == "bounded":
-        low = (grid.cells[occupied].amin(0).cpu() - 1.0).double().clamp(min=0)
-        high = (grid.cells[occupied].amax(0).cpu() + 2.0).double().minimum(old_size)
-        resolution *= min(float(((high - low) / _core_sides(grid, usage)).prod()) ** (1 / 3), 2)
-    frame = box_frame(2 * low / old_size - 1, 2 * high / old_size - 1) @ space.frame
-    new_space: Space = replace(space, frame=frame, size=size_for(space.kind, high - low, resolution))
+@dataclass(frozen=True)
+class Resampling:
+    grid: Grid
+    sources: Tensor  # (rows,): each one's old row, or any if it is among the `halved`
+    halved: Tensor  # (M,): the rows that only new cells have
+    between: Tensor  # (M, 8): the old rows that each of those lies in the middle of
 
-    scale, offset = ((high - low) / new_space.cells).float().to(grid.device), low.float().to(grid.device)
-    cells = new_space.all_cells().to(grid.device)
-    parents = ((cells + 0.5) * scale + offset).int()
-    new = Grid(new_space, cells[dilated(mask)[parents.unbind(1)] & (grid.find(parents) >= 0)])
-    return new, _resampler(grid, new, scale, offset), float(scale.mean())
-
-
-def _core_sides(grid: Grid, usage: Tensor) -> Tensor:
-    """The sides of the box that holds nearly all that rays hit. A stray cell far away must not coarsen
-    the grid."""
-    sides = []
-    for axis in range(3):
-        shares = grid.cells[:, axis].cpu().bincount(usage.cpu().double() + 1e-12).cumsum(0)
-        sides.append(((shares > 1e-3 * shares[-1]) & (shares < (1 - 1e-3) * shares[-1])).sum() + 3)
-    return torch.stack(sides)
+    def __call__(self, table: Tensor) -> Tensor:
+        """(old rows, C) to (rows, C)."""
+        result = table.index_select(0, self.sources)
+        return result.index_copy_(0, self.halved, embedding_bag(self.between, table, mode="mean"))
 
 
 def with_neighbours(grid: Grid, cells: Tensor) -> Tensor:
-    """Grows a mask of cells by those that share a corner with it."""
-    rows = torch.zeros(grid.rows, dtype=torch.bool, device=grid.device)
-    for corner in grid.corners[cells].T:
-        rows[corner] = True
-    return torch.cat([rows[corners].any(1) for corners in grid.corners.split(1 << 18)])
+    """Grows a mask like `grid.present` by the cells that share a corner with it."""
+    rows = torch.zeros(grid.rows + 1, dtype=torch.bool, device=grid.device)
+    rows[((grid.brick_rows + 1) * corners_of(cells)).view(-1)] = True
+    near = rows.index_select(0, grid.brick_rows.view(-1) + 1).view(-1, BRICK + 1, BRICK + 1, BRICK + 1)
+    for axis in (1, 2, 3):
+        near = near.narrow(axis, 0, BRICK) | near.narrow(axis, 1, BRICK)
+    return near.reshape(-1, BRICK**3) & grid.present
 
 
-def upsampled(
-    grid: Grid, log_density: Tensor, usage: Tensor, min_log_density: float, most: int, factor: float = 2
-) -> tuple[Grid, Resampler, float]:
-    """A grid that is finer by a factor from 1 to 2, with its resampler and its cells' length in old ones.
-
-    A new cell is judged by the eighth of an old one that holds its centre. Those in which the density passes
-    a minimum are kept, and of those the `most` most used.
-    """
-    space, corners = grid.space.refined(factor), torch.tensor(CORNERS, dtype=torch.int32, device=grid.device)
-    scale = (grid.space.cells / space.cells).to(grid.device)
-    weights = trilinear_weights((corners[:, None] + corners).flatten(0, 1) / 2).T
-    peaks = torch.cat(
-        [(log_density[rows, 0] @ weights).view(-1, 8, 8).amax(2) for rows in grid.corners.split(1 << 17)]
-    )
-    children = [_cells_by_half(int(count), length) for count, length in zip(space.cells, scale, strict=True)]
-    for axis, by_half in enumerate(children):
-        peaks[(by_half < 0)[2 * grid.cells[:, axis, None] + corners[:, axis]]] = -math.inf
-    parents, eighths = (peaks >= min(min_log_density, float(peaks.max()))).nonzero().unbind(1)
-    if len(parents) > most:
-        opacity = (peaks[parents, eighths] - math.log(factor)).sigmoid()
-        best = (usage[parents] * opacity).topk(most, sorted=False).indices
-        parents, eighths = parents[best], eighths[best]
-    halves = 2 * grid.cells[parents] + corners[eighths]
-    new = Grid(space, torch.stack([by_half[halves[:, axis]] for axis, by_half in enumerate(children)], 1))
-    return new, _resampler(grid, new, scale, corners.new_zeros(3)), float(scale.mean())
-
-
-def _cells_by_half(count: int, length: Tensor) -> Tensor:
-    """Along one axis, the new cell whose centre lies in each half of an old cell, or -1."""
-    cells = torch.arange(count, dtype=torch.int32, device=length.device)
-    by_half = cells.new_full((2 * count,), -1)
-    by_half[((cells + 0.5) * length * 2).int()] = cells
-    return by_half
-
-
-def _resampler(old: Grid, new: Grid, scale: Tensor, offset: Tensor) -> Resampler:
-    """Trilinear, where old coordinates are new ones × scale + offset and each new cell's centre lies in
-    an old cell."""
-    cells, corners = new.row_owners()
-    steps, run = torch.tensor(CORNERS, device=old.device), 1 << 18
-    rows = cells.new_empty(new.rows, 8)
-    weights = torch.empty(new.rows, 8, device=old.device)
-    for first in range(0, new.rows, run):
-        part = slice(first, first + run)
-        owners = new.cells[cells[part]]
-        parents = ((owners + 0.5) * scale + offset).int()
-        rows[part] = old.corners[old.find(parents)]
-        weights[part] = trilinear_weights(
-            ((owners + steps[corners[part]]) * scale + offset - parents).clamp(0, 1)
+def children(grid: Grid, bricks: Tensor, cells: Tensor, log_density: Tensor, least: float) -> Tensor:
+    """(B, 8, 64): the eighths of these bricks' (B, 64) `cells` in which the log density reaches `least`."""
+    corners = log_density[:, 0][grid.brick_rows[bricks]].view(-1, BRICK + 1, BRICK + 1, BRICK + 1)
+    corners, present = corners.permute(1, 2, 3, 0).contiguous(), cells.T.reshape(BRICK, BRICK, BRICK, -1)
+    for axis in range(3):
+        middles = (corners.narrow(axis, 0, BRICK) + corners.narrow(axis, 1, BRICK)) / 2
+        pairs = torch.stack([corners.narrow(axis, 0, BRICK), middles], axis + 1).flatten(axis, axis + 1)
+        corners, present = (
+            torch.cat([pairs, corners.narrow(axis, BRICK, 1)], axis),
+            present.repeat_interleave(2, axis),
         )
-    return lambda table: torch.nn.functional.embedding_bag(
-        rows, table, mode="sum", per_sample_weights=weights
-    )
+    dense = corners >= least
+    for axis in range(3):
+        dense = dense.narrow(axis, 0, 2 * BRICK) | dense.narrow(axis, 1, 2 * BRICK)
+    halves = (dense & present).view(2, BRICK, 2, BRICK, 2, BRICK, len(bricks))
+    return halves.permute(6, 0, 2, 4, 1, 3, 5).reshape(len(bricks), 8, BRICK**3)
+
+
+def pruned(grid: Grid, kept: Tensor) -> Resampling:
+    return resampled(grid, kept, kept.new_zeros(0, dtype=torch.int64), kept.new_zeros(0, 8, BRICK**3))
+
+
+def resampled(grid: Grid, kept: Tensor, split: Tensor, eighths: Tensor) -> Resampling:
+    """Keeps the cells in a mask like `grid.present`, but gives the bricks in `split` their `eighths`."""
+    whole = kept.any(1).index_fill_(0, split, False).nonzero()[:, 0]
+    parents, octants = eighths.any(2).nonzero().unbind(1)
+    offsets, present = grid.bricks.new_tensor(CORNERS), torch.cat([kept[whole], eighths[parents, octants]])
+    parents = split[parents]
+    halves = torch.cat([2 * grid.bricks[parents, :3] + offsets[octants], grid.bricks[parents, 3:] + 1], 1)
+    bricks = torch.cat([grid.bricks[whole], halves])
+    order = brick_order(bricks)
+    new = Grid(grid.space, bricks[order], present[order])
+    whole_rows, half_rows = new.brick_rows[order.argsort()].split([len(whole), len(halves)])
+
+    # Unused corners write to a spare last row. A row that an old cell has keeps its values.
+    sources = bricks.new_full((new.rows + 1,), -1)
+    sources[whole_rows] = grid.brick_rows[whole]
+    halved = (sources[:-1] < 0).nonzero()[:, 0]
+    owners = torch.empty_like(sources)
+    owners[half_rows.view(-1)] = torch.arange(half_rows.numel(), dtype=torch.int32, device=grid.device)
+    owners = owners[halved]
+    half, corner = owners // len(BRICK_CORNERS), owners % len(BRICK_CORNERS)
+    doubled = BRICK * offsets[:, None] + BRICK_CORNERS.to(offsets)
+    around = corner_slots((doubled[:, :, None] + offsets) >> 1)  # by octant and corner
+    slots = around[octants[half], corner].add_(parents[half, None].int() * len(BRICK_CORNERS))
+    between = grid.brick_rows.view(-1).index_select(0, slots.view(-1)).view(-1, 8)
+    return Resampling(new, sources[:-1].clamp_(min=0), halved, between)

@@ -20,9 +20,10 @@ class Sinks:
 
     density_gradient: Tensor  # (rows, 1)
     feature_gradient: Tensor | None = None  # (rows, C)
-    touched: Tensor | None = None  # (rows,) bool: the rows given a density gradient
-    shaded: Tensor | None = None  # (rows,) bool: those given a feature gradient
-    usage: Tensor | None = None  # (cells,): the sum of its samples' squared weights
+    touched: Tensor | None = None  # (rows,) bool
+    tallies: Tensor | None = None  # (cells, TALLY_SIZE), which need the rays' `errors` and `coverage`
+    errors: Tensor | None = None  # (R,)
+    coverage: Tensor | None = None  # (R, 2)
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,19 @@ class Variation:
         return replace(self, **weights)
 
 
+def _tallies(samples: Samples, sinks: Sinks) -> Tensor:
+    assert sinks.errors is not None and sinks.coverage is not None
+    ray, (weights, depths) = samples.places[:, s.RAY], samples.values[:, [s.SAMPLE_WEIGHT, s.SAMPLE_DEPTH]].T
+    errors, (pixels, areas) = sinks.errors[ray].nan_to_num(0, 0, 0), sinks.coverage[ray].T
+    return weights[:, None] * torch.stack(
+        [torch.ones_like(weights), pixels * errors, pixels, areas * depths.square()], 1
+    )
+
+
 def _reference_scatter(
     grid: Grid,
     samples: Samples,
-    d_log_density: Tensor | None,
+    d_log_density: Tensor,
     d_features: Tensor | None,
     sinks: Sinks,
     workspace: Workspace,
@@ -55,36 +65,36 @@ def _reference_scatter(
     rows, weights = grid.corners[cells].flatten(), reference.trilinear_weights(samples.values[:, :3])
     slope = torch.func.grad(reference.total_variation, 2)
 
-    def add(total: Tensor, gradient: Tensor, mask: Tensor | None) -> None:
+    def add(total: Tensor, gradient: Tensor) -> None:
         total.index_add_(0, rows, (weights[:, :, None] * gradient[:, None]).flatten(0, 1))
-        if mask is not None:
-            mask[rows] = True
 
-    if d_log_density is not None:
-        add(sinks.density_gradient, d_log_density[:, None], sinks.touched)
-        if sinks.usage is not None:
-            sinks.usage.index_add_(0, cells, samples.values[:, s.SAMPLE_WEIGHT].square())
-        if variation:
-            slopes = slope(grid, cells, variation.log_density)
-            sinks.density_gradient.add_(slopes, alpha=variation.density_variation)
+    add(sinks.density_gradient, d_log_density[:, None])
+    if variation:
+        sinks.density_gradient.add_(
+            slope(grid, cells, variation.log_density), alpha=variation.density_variation
+        )
+    if sinks.touched is not None:
+        sinks.touched[rows] = True
+    if sinks.tallies is not None:
+        sinks.tallies.index_add_(0, cells, _tallies(samples, sinks))
     if d_features is not None and sinks.feature_gradient is not None:
-        add(sinks.feature_gradient, d_features, sinks.shaded)
+        add(sinks.feature_gradient, d_features)
         if variation:
-            slopes = slope(grid, cells, variation.table)
-            sinks.feature_gradient.add_(slopes, alpha=variation.feature_variation)
+            sinks.feature_gradient.add_(
+                slope(grid, cells, variation.table), alpha=variation.feature_variation
+            )
 
 
 @with_twin(_reference_scatter, like=lambda grid, samples, *_, **__: samples.values)
 def scatter(
     grid: Grid,
     samples: Samples,
-    d_log_density: Tensor | None,
+    d_log_density: Tensor,
     d_features: Tensor | None,
     sinks: Sinks,
     workspace: Workspace,
     variation: Variation | None = None,
 ) -> None:
-    """Either gradient may be left out, and its table's variation and tallies with it."""
     on_cuda = backend_for(samples.values) == "cuda"
     if variation and not on_cuda:  # a GPU divides by a count that only it knows
         variation = variation.shared_among(len(samples))
@@ -99,12 +109,11 @@ def scatter(
     }
     if on_cuda:
         arguments = pack("ScatterArgs", grid.device, **members)
-        if d_log_density is not None:
-            launch("scatter", "scatter_density", arguments, threads=8 * len(samples))
+        launch("scatter", "scatter_density", arguments, threads=8 * len(samples))
         if d_features is not None:
             launch("scatter", "scatter_features", arguments, threads=d_features.numel())
         return
-    slabs, slices = grid.space.size[0], torch.get_num_threads()
+    slabs, slices = grid.space.size[0] << grid.tree.deepest + 1, torch.get_num_threads()
     arguments = pack(
         "ScatterArgs",
         grid.device,

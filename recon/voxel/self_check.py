@@ -16,6 +16,7 @@ from recon.voxel import samples as s
 from recon.voxel.grid import Grid
 from recon.voxel.marching import Room
 from recon.voxel.pixels import PixelPool, RaySampling
+from recon.voxel.resampling import children, resampled
 from recon.voxel.samples import Rays, Stepping
 from recon.voxel.scatter import Sinks, Variation
 from recon.voxel.shading import CHANNELS, initial_network
@@ -23,7 +24,7 @@ from recon.voxel.space import Space, box_frame
 from recon.voxel.values import GridValues, RayPass
 
 _RAYS = 37  # more than one block
-_PASSES = (("diffuse", 32, 0.0), ("harmonics", 32, 0.0), ("samples", 32, 0.15), ("rays", 64, 0.0))
+_PASSES = (("diffuse", 32, 0.0), ("harmonics", 32, 0.0), ("samples", 32, 0.15), ("rays", 64, 0.15))
 
 
 @self_check("ray marcher", tolerance=1e-3)
@@ -33,8 +34,11 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
 
     half = torch.full((3,), 0.5, dtype=torch.float64)
     space = Space("unbounded", box_frame(-half, half), 0.1, 50.0, (3, 3, 6))
-    cells = space.all_cells()
-    grid = Grid(space, cells[torch.rand(len(cells), generator=generator) < 0.6].to(device))
+    grid = Grid.of_cells(space, space.all_cells().to(device))
+    for _ in range(2):
+        present, split = normal(*grid.present.shape) < 0.7, (normal(len(grid.bricks)) > 1).nonzero()[:, 0]
+        halves = children(grid, split, grid.present[split], normal(grid.rows, 1), 0.0)
+        grid = resampled(grid, grid.present & present, split, halves).grid
     origins = normal(_RAYS, 3)
     rays = Rays(origins, 0.2 * normal(_RAYS, 3) - origins, normal(_RAYS).sigmoid())
 
@@ -45,10 +49,10 @@ def _march_and_scatter(device: torch.device, generator: torch.Generator) -> dict
         values = GridValues(grid, log_density, features, network, shading, Stepping(0.4, 0.01, 0.02))
         workspace = Workspace(grid.device)
         touched = log_density.new_zeros(grid.rows, dtype=torch.bool)
-        usage = log_density.new_zeros(len(grid.cells))
+        tallies = log_density.new_zeros(len(grid), s.TALLY_SIZE)
         gradients = torch.zeros_like(log_density), torch.zeros_like(features)
-        sinks = Sinks(*gradients, touched, touched.clone(), usage)
-        room = Room(50 * _RAYS, torch.ones_like(rays.offsets), origins.new_zeros(1, dtype=torch.int64))
+        sinks = Sinks(*gradients, touched, tallies, normal(_RAYS), normal(_RAYS, 2))
+        room = Room(100 * _RAYS, torch.ones_like(rays.offsets), origins.new_zeros(1, dtype=torch.int64))
         ray_pass = RayPass(
             values, rays, workspace, True, sure_weight, by_rays=True, room=room if sure_weight else None
         )

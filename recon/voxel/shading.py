@@ -40,14 +40,6 @@ def initial_network(width: int, generator: torch.Generator) -> Tensor:
     )
 
 
-def widened(network: Tensor, width: int, generator: torch.Generator) -> Tensor:
-    """The same function, with new units that no old one listens to yet."""
-    old, wide = network.shape[1], initial_network(width, generator).to(network)
-    wide[:, :old], wide[-4:] = 0, 0
-    wide[: 32 + old, :old], wide[-4:, :old] = network[:-4], network[-4:]
-    return wide
-
-
 def shade_diffuse(features: Tensor) -> Shaded:
     colors = features.sigmoid()
     return colors, lambda d_colors: ShadingGradients(torch.ops.aten.sigmoid_backward(d_colors, colors))

@@ -1,6 +1,6 @@
 """How the scene maps to the grid: through projective charts, which keep rays straight."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Self, get_args
 
 import torch
@@ -14,13 +14,16 @@ from recon.voxel import samples as s
 Kind = Literal["bounded", "forward", "unbounded"]
 BRICK = 4  # cells along a brick's side
 MAX_BRICKS = 2**30
+MOST_CELLS = 2**15  # along a side, on any level
 OUTER = 0.5  # how far all that lies outside an unbounded scene's box reaches, in half sides of the box
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
     kind: Kind
-    frame: Tensor  # (4, 4) float64: from the world to the box [-1, 1]³; a perspective if the scene is forward
+    frame: (
+        Tensor  # (4, 4) float64: from the world to the box [-1, 1]³; a perspective in a stored forward grid
+    )
     near: float
     far: float
     size: tuple[int, ...]  # in bricks; multiples of 3 if the scene is unbounded
@@ -29,9 +32,10 @@ class Space:
     def cells(self) -> Tensor:
         return torch.tensor(self.size) * BRICK
 
-    def refined(self, factor: float) -> Self:
-        shape = self.cells.double()
-        return replace(self, size=size_for(self.kind, shape, factor * float(shape.prod()) ** (1 / 3)))
+    @property
+    def deepest(self) -> int:
+        """The last level that a grid may have."""
+        return (MOST_CELLS // (BRICK * max(self.size))).bit_length() - 1
 
     def charts(self) -> Tensor:
         """(charts, CHART_SIZE): each one's matrix from the world to the grid, and its box of cells.
@@ -91,6 +95,12 @@ def chart_parts(charts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The matrices (..., 4, 4) of charts, and the low and high corners (..., 3) of their boxes."""
     matrices, low, high = charts.tensor_split([s.CHART_LOW, s.CHART_HIGH], -1)
     return matrices.unflatten(-1, (4, 4)), low, high
+
+
+def owning_charts(charts: Tensor, places: Tensor) -> Tensor:
+    """(N, 3) places, in cells of level 0, to the numbers of their charts."""
+    _, lows, highs = chart_parts(charts)
+    return ((places[:, None] >= lows) & (places[:, None] < highs)).all(2).int().argmax(1)
 
 
 def box_frame(low: Tensor, high: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from recon.voxel import samples as s
 from recon.voxel.grid import Grid
-from recon.voxel.reference import owning_charts
 from recon.voxel.samples import Rays, Samples
 from recon.voxel.space import chart_parts
 
@@ -27,7 +26,7 @@ def surface_along(grid: Grid, log_density: Tensor, rays: Rays, samples: Samples)
     values, (cell, ray) = samples.values[chosen], samples.places[chosen][:, [s.CELL, s.RAY]].T
     directions, is_skin = rays.directions[ray], is_skin[chosen]
     points = rays.origins[ray] + values[:, s.SAMPLE_DEPTH, None] * directions
-    jacobians = _grid_jacobians(grid, grid.cells[cell], points)
+    jacobians = _grid_jacobians(grid, cell, points) * 2 ** samples.places[chosen, s.LEVEL, None, None]
 
     # A sample stands for the step around it, in which light falls off exponentially.
     light = values[:, s.LIGHT_LEFT] + values[:, s.SAMPLE_WEIGHT]
@@ -45,8 +44,8 @@ def surface_along(grid: Grid, log_density: Tensor, rays: Rays, samples: Samples)
 
 
 def _grid_jacobians(grid: Grid, cells: Tensor, points: Tensor) -> Tensor:
-    """(N, 3, 3): the place in the grid by the point in the world."""
-    matrices = chart_parts(grid.charts)[0].to(points.dtype)[owning_charts(grid, cells)]
+    """(N, 3, 3): the place in cells of level 0 by the point in the world."""
+    matrices = chart_parts(grid.charts)[0].to(points.dtype)[grid.cell_charts[cells]]
     place, w = ((matrices[..., :3] * points[:, None]).sum(2) + matrices[..., 3])[..., None].split(3, 1)
     return (matrices[:, :3, :3] - place / w * matrices[:, 3:, :3]) / w
 

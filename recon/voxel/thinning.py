@@ -1,8 +1,9 @@
-"""Picks the samples whose colours are worth a gradient.
+"""Picks the samples that are worth a gradient.
 
 Most samples add little to their ray, yet each would cost as much in the backward pass and the optimizer. So
-one lighter than `sure_weight` is kept with a chance of weight / sure_weight, and its gradient is divided by
-that chance. Marks are spaced evenly along each ray's light, and a sample is kept if it absorbs one.
+one lighter than `sure_weight` is kept with a chance of weight / sure_weight, and its weight and gradients
+are divided by that chance. Marks are spaced evenly along each ray's light, and a sample is kept if it absorbs
+one.
 """
 
 from dataclasses import dataclass
@@ -23,25 +24,40 @@ class Thinned:
     """On a GPU the tables keep their length, and `samples.starts` says how much of them is in use."""
 
     samples: Samples
+    d_log_density: Tensor
     gradients: Tensor
     features: Tensor
 
 
 def _reference_thin(
-    samples: Samples, gradients: Tensor, features: Tensor, sure_weight: float, workspace: Workspace
+    samples: Samples,
+    d_log_density: Tensor,
+    gradients: Tensor,
+    features: Tensor,
+    sure_weight: float,
+    workspace: Workspace,
 ) -> Thinned:
     marks = 1 / sure_weight
     chances = samples.values[:, s.SAMPLE_WEIGHT] * marks
     phases = (samples.places[:, s.RAY] * 159 & 255) / 256
     kept = ((samples.values[:, s.LIGHT_LEFT] * marks + phases).frac() + chances >= 1).nonzero()[:, 0]
     starts = torch.searchsorted(kept, samples.starts)
-    thinned = Samples(samples.places[kept], samples.values[kept], starts, samples.step)
-    return Thinned(thinned, gradients[kept] / chances[kept, None].clamp(max=1), features[kept])
+    thinned, gains = (
+        Samples(samples.places[kept], samples.values[kept], starts, samples.step),
+        1 / chances[kept].clamp(max=1),
+    )
+    thinned.values[:, s.SAMPLE_WEIGHT] *= gains
+    return Thinned(thinned, d_log_density[kept] * gains, gradients[kept] * gains[:, None], features[kept])
 
 
 @with_twin(_reference_thin)
 def thin(
-    samples: Samples, gradients: Tensor, features: Tensor, sure_weight: float, workspace: Workspace
+    samples: Samples,
+    d_log_density: Tensor,
+    gradients: Tensor,
+    features: Tensor,
+    sure_weight: float,
+    workspace: Workspace,
 ) -> Thinned:
     """The kept rows of both tables, whose widths are multiples of four; that of `features` may be 0."""
     backend, take, count = backend_for(samples.values), workspace.take, len(samples)
@@ -52,6 +68,7 @@ def thin(
     )
     room = Thinned(
         Samples(places, values, starts, samples.step),
+        take("thin_d_log_density", count),
         take("thin_gradients", *gradients.shape),
         take("thin_features", *features.shape),
     )
@@ -60,6 +77,8 @@ def thin(
         workspace.device,
         samples=samples.arguments,
         thinned=room.samples.arguments,
+        d_log_density=d_log_density,
+        kept_d_log_density=room.d_log_density,
         gradients=gradients,
         features=features,
         kept_gradients=room.gradients,
@@ -76,6 +95,5 @@ def thin(
         return room
     launch("composite", "thin", arguments)
     kept = slice(int(starts[-1]))
-    return Thinned(
-        Samples(places[kept], values[kept], starts, samples.step), room.gradients[kept], room.features[kept]
-    )
+    tables = (table[kept] for table in (room.d_log_density, room.gradients, room.features))
+    return Thinned(Samples(places[kept], values[kept], starts, samples.step), *tables)

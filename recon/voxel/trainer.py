@@ -14,8 +14,9 @@ from recon.kernels.workspace import Workspace
 from recon.learning.optimizer import FieldOptimizer
 from recon.learning.stored import stored_tensor
 from recon.learning.touched import add_to_rows, take_touched
+from recon.voxel import samples as s
 from recon.voxel.rates import Rates
-from recon.voxel.resampling import pruned, upsampled
+from recon.voxel.resampling import Resampling, pruned
 from recon.voxel.scatter import Sinks
 from recon.voxel.values import GridValues
 
@@ -23,15 +24,14 @@ EMPTY = -20.0  # a log density
 TABLES = ("density", "features")
 EPS = 1e-12
 DENSITY_TAPER = (0.4, -4.0, 0.7)  # faint voxels move faster
-FAINTEST_KEPT = 0.2  # of `min_alpha`, when cells are halved
 
 
 class GridTrainer:
     def __init__(
         self, values: GridValues, settings: OptimizerSettings, rates: Rates, tapers: bool = False
     ) -> None:
-        self._rates, self.grid = rates, values.grid
-        self._shading, self._stepping = values.shading, values.stepping
+        self.grid = values.grid
+        self.shading, self._stepping = values.shading, values.stepping
         self._uses_network, coarse = values.shading in ("samples", "rays"), values.shading == "diffuse"
         table_rates = {
             "density": rates.coarse_density_rate if coarse else rates.density_rate,
@@ -42,34 +42,26 @@ class GridTrainer:
             "features": zeros_like(values.features).copy_(values.features),
         }
         betas = rates.beta1, rates.beta2 if coarse else rates.voxel_beta2
-        table_settings, self._network_settings = _divided(settings)
-        self.tables = FieldOptimizer(
-            tables, table_rates, table_settings, "MaskedAdam", betas=betas, eps=EPS, per_row_steps=True
-        )
+        table_settings, network_settings = _divided(settings)
+        self.tables = FieldOptimizer(tables, table_rates, table_settings, "MaskedAdam", betas=betas, eps=EPS)
         if tapers and not coarse:
             self.tables.set_taper("density", DENSITY_TAPER)
-        self.set_network(values.network)
-        self._d_network: Tensor | None = None
-        self.counts: Tensor | None = None  # (rows, 1)
-        self._start_tallies()
-
-    def set_network(self, weights: Tensor) -> None:
-        """Its optimizer starts afresh."""
-        rates = self._rates
         self.network = FieldOptimizer(
-            {"network": weights},
+            {"network": values.network},
             {"network": rates.network_rate},
-            self._network_settings,
+            network_settings,
             "MaskedAdam",
             betas=(rates.beta1, rates.beta2),
             eps=EPS,
         )
-        self._network_rows = torch.arange(len(weights), device=self.grid.device)
+        self._network_rows = torch.arange(len(values.network), device=self.grid.device)
+        self._d_network: Tensor | None = None
+        self.counts: Tensor | None = None  # (rows, 1)
+        self._start_tallies()
 
     def _start_tallies(self) -> None:
-        self.usage = torch.zeros(len(self.grid.cells), device=self.grid.device)
+        self.tallies = torch.zeros(len(self.grid), s.TALLY_SIZE, device=self.grid.device)
         self._touched = torch.zeros(self.grid.rows, dtype=torch.bool, device=self.grid.device)
-        self._shaded = torch.zeros_like(self._touched)
 
     @property
     def values(self) -> GridValues:
@@ -79,14 +71,14 @@ class GridTrainer:
             density,
             features,
             self.network.params["network"].detach(),
-            self._shading,
+            self.shading,
             self._stepping,
         )
 
     @property
     def sinks(self) -> Sinks:
         density, features = self._gradients()
-        return Sinks(density, features, self._touched, self._shaded, self.usage)
+        return Sinks(density, features, self._touched, self.tallies)
 
     def _gradients(self) -> list[Tensor]:
         return [param.grad for param in self.tables.params.values() if param.grad is not None]
@@ -97,8 +89,7 @@ class GridTrainer:
     def add_gradient(self, name: str, gradient: Tensor) -> None:
         """The network rests while the shading does not use it."""
         if name in TABLES:
-            index = TABLES.index(name)
-            add_to_rows(self._gradients()[index], (self._touched, self._shaded)[index], gradient)
+            add_to_rows(self._gradients()[TABLES.index(name)], self._touched, gradient)
         elif self._uses_network:
             self._d_network = gradient if self._d_network is None else self._d_network + gradient
 
@@ -110,40 +101,26 @@ class GridTrainer:
 
     def step(self, masked: bool, ranks: Ranks, workspace: Workspace) -> None:
         """Steps the voxels that the batch touched or, unmasked, all of them."""
-        for name, mask, gradient in zip(
-            TABLES, (self._touched, self._shaded), self._gradients(), strict=True
-        ):
-            rows = ranks.sum_rows(take_touched(mask, workspace), [gradient])
-            self.tables.step({name: rows if masked else torch.arange(self.grid.rows, device=rows.device)})
+        rows = ranks.sum_rows(take_touched(self._touched, workspace), self._gradients())
+        self.tables.step(
+            dict.fromkeys(TABLES, rows if masked else torch.arange(self.grid.rows, device=rows.device))
+        )
         d_network, self._d_network = self._d_network, None
         if d_network is not None:
             ranks.sum(d_network)
             self.network.params["network"].grad = d_network
             self.network.step({"network": self._network_rows})
 
-    def set_counts(self, counts: Tensor, exponent: float = 1.0) -> None:
-        self.counts = counts
-        self.tables.set_view_counts(TABLES, counts**exponent)
-
     def freeze(self, frozen: Tensor) -> None:
         """Empties the rows in the mask, and drops the cells that have no other corner."""
         self.values.log_density[frozen] = EMPTY
-        self.prune(~frozen[self.grid.corners].all(1))
+        self.resample(pruned(self.grid, self.grid.in_bricks(~frozen[self.grid.corners].all(1))))
 
-    def prune(self, keep: Tensor) -> None:
-        self.grid, rows = pruned(self.grid, keep)
-        self.tables.select(rows, keep_gradients=False)
-        self.counts = None if self.counts is None else self.counts[rows]
-        self._start_tallies()
-
-    def upsample(self, usage: Tensor, most: int, factor: float = 2) -> None:
-        faintest = math.log(FAINTEST_KEPT * self._stepping.min_alpha / self._stepping.step)
-        self.grid, resample, length = upsampled(
-            self.grid, self.values.log_density, usage, faintest, most, factor
-        )
-        self.tables.resample(resample)
-        self.values.log_density.add_(math.log(length))  # density is per cell length
-        self.counts = None if self.counts is None else resample(self.counts)
+    def resample(self, resampling: Resampling) -> None:
+        self.grid = resampling.grid
+        self.tables.resample(resampling)
+        self.values.log_density[resampling.halved] -= math.log(2)  # density is per cell length
+        self.counts = None if self.counts is None else resampling(self.counts)
         self._start_tallies()
 
     def state_dict(self) -> State:
@@ -151,11 +128,11 @@ class GridTrainer:
             "tables": self.tables.state_dict(),
             "network": self.network.state_dict(),
             "counts": self.counts,
-            "usage": self.usage,
+            "tallies": self.tallies,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.usage = stored_tensor(state, "usage", self.usage.shape, self.grid.device)
+        self.tallies = stored_tensor(state, "tallies", self.tallies.shape, self.grid.device)
         self.tables.load_state_dict(state.get("tables", {}))
         self.network.load_state_dict(state.get("network", {}))
         if state.get("counts") is not None:

@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-import torch
 from torch import Tensor
 
 from recon.kernels.workspace import Workspace
-from recon.voxel import samples as s
-from recon.voxel.compositing import Composite, interpolate
+from recon.voxel.compositing import Composite, interpolate, premultiplied, premultiplied_backward
 from recon.voxel.grid import Grid
 from recon.voxel.marching import Room, march
-from recon.voxel.ray_gradient import RayGradient
+from recon.voxel.ray_gradient import ray_gradients
 from recon.voxel.samples import Rays, Samples, Stepping
 from recon.voxel.scatter import Sinks, Variation, scatter
 from recon.voxel.shading import (
@@ -57,7 +55,7 @@ class PassGradients(NamedTuple):
 class RayPass:
     """Each ray's `color` (R, 3), premultiplied by alpha, and its `totals`. Both live in the workspace.
 
-    With a `sure_weight`, the colours' gradient is estimated from some of the samples: see `thinning`.
+    With a `sure_weight`, the grid's gradient is estimated from some of the samples: see `thinning`.
     """
 
     def __init__(
@@ -85,7 +83,7 @@ class RayPass:
             self._colors, self._shade_backward = self._shade(
                 self._composite.sums, None, "both" if training else "forward"
             )
-            self.color = self._colors[:, :3] * self._composite.totals[:, s.ALPHA, None]
+            self.color = premultiplied(self._colors, self._composite.totals, workspace)
         self.totals = self._composite.totals
 
     def _shade(self, features: Tensor, samples: Samples | None, passes: Passes) -> Shaded:
@@ -106,39 +104,34 @@ class RayPass:
     ) -> PassGradients:
         """Adds the grid's gradients to `sinks`, and returns the others. `targets` is as for `Composite`."""
         values, samples, workspace = self._values, self.samples, self._workspace
-        to_rays = None
-        if self._directions.requires_grad:
-            to_rays = RayGradient(values.grid, values.log_density, values.features, self._rays, workspace)
-
-        def send(samples: Samples, d_log_density: Tensor | None, d_features: Tensor | None) -> None:
-            scatter(values.grid, samples, d_log_density, d_features, sinks, workspace, variation)
-            if to_rays is not None:
-                to_rays.add(samples, d_log_density, d_features, d_totals)
-
         if self._shades_samples:
             d_values, d_log_density = self._composite.backward(d_color, d_totals, targets)
         else:
-            d_padded = torch.nn.functional.pad(d_color, (0, 1)).contiguous()
-            d_totals = d_totals.clone()
-            d_totals[:, s.ALPHA] += (d_padded * self._colors).sum(1)
-            shading = self._shade_backward(d_padded * self.totals[:, s.ALPHA, None])
+            d_shades, d_totals = premultiplied_backward(
+                self._colors, self.totals, d_color, d_totals, workspace
+            )
+            shading = self._shade_backward(d_shades)
             d_values, d_log_density = self._composite.backward(shading.features, d_totals)
 
-        shade_backward, unsent = self._shade_backward, d_log_density if not self._sure_weight else None
+        shade_backward = self._shade_backward
         if self._sure_weight:
-            send(samples, d_log_density, None)
             reshaded = self._features if self._shades_samples else self._features[:, :0]
-            few = thin(samples, d_values, reshaded, self._sure_weight, workspace)
-            samples, d_values = few.samples, few.gradients
+            few = thin(samples, d_log_density, d_values, reshaded, self._sure_weight, workspace)
+            samples, d_log_density, d_values = few.samples, few.d_log_density, few.gradients
             if self._shades_samples:
                 _, shade_backward = self._shade(few.features, samples, "backward")
         if self._shades_samples:
             shading = shade_backward(d_values)
             d_values = shading.features
-        send(samples, unsent, d_values.contiguous())
+        gradients = d_log_density, d_values.contiguous()
+        scatter(values.grid, samples, *gradients, sinks, workspace, variation)
 
-        if to_rays is None:
+        if not self._directions.requires_grad:
             return PassGradients(shading.network)
+        tables = values.log_density.detach(), values.features.detach()
+        d_origins, d_directions = ray_gradients(
+            values.grid, tables, self._rays, samples, gradients, d_totals, workspace
+        )
         if shading.directions is not None:
-            to_rays.d_directions += shading.directions
-        return PassGradients(shading.network, to_rays.d_origins, to_rays.d_directions)
+            d_directions += shading.directions
+        return PassGradients(shading.network, d_origins, d_directions)

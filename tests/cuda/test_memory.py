@@ -10,7 +10,7 @@ from recon.errors import InputError
 from recon.field.protocol import Job
 from recon.points.budget import BYTES_A_POINT, Budget, BudgetRule
 from recon.voxel import VoxelLearner, VoxelSettings
-from recon.voxel.sizes import GridBudget, pool_turns
+from recon.voxel.sizes import cell_bytes, most_cells, pool_turns
 from tests.cuda.pretend import CPU, GPU, pretend_gpu
 from tests.cuda.test_replay import MODELS, learner_of
 from tests.emulator import emulate
@@ -23,8 +23,7 @@ VIEWS, PIXELS, STEPS = 2000, 12e6, 10**7  # so much that memory is the limit
 
 @pytest.fixture
 def job(monkeypatch):
-    for module in ("points.budget", "voxel.sizes"):
-        monkeypatch.setattr(f"recon.{module}.subject_pixels", lambda _: PIXELS)
+    monkeypatch.setattr("recon.points.budget.subject_pixels", lambda _: PIXELS)
     scene = ball_scene(1)
     return Job(replace(scene, train=scene.train * VIEWS), device=GPU, steps=STEPS)
 
@@ -33,8 +32,8 @@ def job(monkeypatch):
 def test_a_large_job_fits_the_card_and_uses_a_fair_part_of_it(job, gigabytes):
     with pretend_gpu(free=gigabytes * GIB):
         points = Budget(job, None, BudgetRule()).for_length(STEPS / 3000) * BYTES_A_POINT
-        budget, factor = GridBudget(VoxelSettings(), job), voxel_recipe().batch.factor(job)
-        grid = budget.bytes_for(budget.under(voxel_recipe().for_work(STEPS, factor, VIEWS * PIXELS).size))
+        factor = voxel_recipe().batch.factor(job)
+        grid = most_cells(VoxelSettings(), job) * cell_bytes(VoxelSettings())
         pool = 4 * VIEWS * PIXELS / pool_turns(job, VIEWS * PIXELS)
     assert factor == {4: 4, 8: 6, 80: 16}[gigabytes]
     assert 0.2 < pool / (gigabytes * GIB) <= 0.25
@@ -50,7 +49,7 @@ def test_a_set_size_is_held_to_what_is_free(job):
 @pytest.mark.parametrize("caches", [(3000, 10**6), (10**6, 3000)])
 def test_a_run_resumes_where_the_pool_has_another_size(caches, monkeypatch):
     monkeypatch.setattr("recon.voxel.turns.INTERVAL", 1)
-    scene, recipe = ball_scene(6), voxel_recipe(coarse_resolution=8, coarse_samples=2000)
+    scene, recipe = ball_scene(6), voxel_recipe(coarse_resolution=8, samples=2000)
     first, second = (Job(replace(scene, cache_bytes=size), steps=1000) for size in caches)
     learner = VoxelLearner(VoxelSettings(), first, recipe=recipe)
     for step in range(3):

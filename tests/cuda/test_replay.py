@@ -41,8 +41,8 @@ def learner_of(model, device, **changes):
         strategy = DefaultStrategy(interval=20, bounds=Bounds(interval=3))
         parts = Parts(images=ImageSchedule(first_side=10), strategy=strategy, usual_batches=STEPS)
         return PointLearner(PointSettings(max_points=150, start="random"), job, parts=parts)
-    sizes = {"coarse_resolution": 8, "samples": 600, "coarse_samples": 600, "first_rays": 96}
-    recipe = voxel_recipe(**sizes, short_run=STEPS, most_batch_factor=1, initial_alpha=0.01, later_prunes=())
+    sizes = {"coarse_resolution": 8, "samples": 600, "first_rays": 96}
+    recipe = voxel_recipe(**sizes, most_batch_factor=1, fog_density=0.01, interval=2)
     return VoxelLearner(
         VoxelSettings(resolution=16), job, recipe=voxel_recipe(recipe, random_background_until=0.6)
     )
@@ -55,7 +55,7 @@ def overflow(learner):
         learner.descent.renderer.pairs.size = 10
     else:
         learner._replays.forget()
-        learner._size.room = int(learner._size.room * 0.4)
+        learner._size.room = int(learner._size.room * 0.2)
 
 
 def fit(model, device, overflow_at=None):

@@ -41,9 +41,11 @@ LEARNERS = {
         recipe=voxel_recipe(
             coarse_resolution=8,
             samples=2000,
-            coarse_samples=2000,
             most_batch_factor=1,
-            initial_alpha=0.01,
+            fog_density=0.01,
+            least_width=0,
+            least_pixels=0,
+            interval=1.6,
         ),
     ),
 }

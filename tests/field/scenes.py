@@ -11,7 +11,7 @@ from recon.training.metrics import psnr
 from tests.voxel.recipes import voxel_recipe
 
 WHITE = (1.0, 1.0, 1.0)
-SMALL_GRID = voxel_recipe(coarse_resolution=12, samples=4000, coarse_samples=4000)
+SMALL_GRID = voxel_recipe(coarse_resolution=12, samples=4000)
 
 
 def ball_view(index, size=24, lens=None):

@@ -60,8 +60,8 @@ def test_a_loss_on_parameters_steps_its_rows_though_no_ray_meets_them(learner_fo
     state = learner_for(scene).state_dict() | {"batch_rays": 64}
     learner = learner_for(Scene(hidden), state=state, losses=(Loss("rows", raises_even_rows),))
     for step in range(11):  # the points' harmonics take every tenth
-        learner.step(step, 0.3)
-    for name, before in seen[1].items():  # the first step has fitted the fine grid
+        learner.step(step, 0.6)
+    for name, before in seen[1].items():  # the first step has ended the coarse stage
         moved = (seen[-1][name] - before).flatten(1)
         assert (moved[::2] > 0).all() and (moved[1::2] == 0).all(1).any(), name
 

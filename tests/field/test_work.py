@@ -8,8 +8,7 @@ from recon.field.protocol import Job
 from recon.learning.schedule import expected_batches
 from recon.points.budget import BYTES_A_POINT, Budget, BudgetRule
 from recon.voxel.recipe import Recipe as VoxelRecipe
-from recon.voxel.settings import VoxelSettings
-from recon.voxel.sizes import GridBudget
+from recon.voxel.work import Work
 from tests.field.scenes import ball_scene
 
 LENGTHS = (1000, 10_000, 100_000, 1_000_000)
@@ -48,24 +47,9 @@ def test_the_point_budget_rises_to_millions_and_stops_at_half_the_memory(job, mo
     assert budgets(2) == [min(budget, 2**30 // BYTES_A_POINT) for budget in roomy]
 
 
-def test_the_grid_gets_finer_and_stays_within_the_memory(job, monkeypatch):
-    def resolutions(gigabytes):
-        with_memory(monkeypatch, gigabytes)
-        budget = GridBudget(VoxelSettings(), job)
-        sizes = [budget.under(VoxelRecipe().for_work(batches, 1, 10**8).size) for batches in LENGTHS]
-        budget.check(sizes[-1])
-        return [size.resolution for size in sizes]
-
-    roomy, tight = resolutions(80), resolutions(2)
-    assert roomy == sorted(set(roomy)) and tight[0] == roomy[0] and tight[-1] < roomy[-1] / 2
-
-
-def test_the_coarse_stage_takes_hundreds_of_steps_on_any_device():
-    for batches in LENGTHS:
-        assert 100 < batches * VoxelRecipe().for_work(batches, 8, 10**8).timeline.coarse_share < 1500
-
-
 def test_a_grid_that_slows_a_timed_run_down_keeps_the_rates_of_the_steps_that_it_takes():
-    planned, as_taken = (VoxelRecipe().for_work(batches, 1, 10**6).decay for batches in (90_000, 15_000))
+    planned, as_taken = (
+        VoxelRecipe().for_work(Work(batches, 1, 10**6)).decay for batches in (90_000, 15_000)
+    )
     rate = planned.factor(0.2, 15_000, is_fine=True)
     assert rate == as_taken.factor(0.2, 15_000, is_fine=True) > planned.factor(0.2, 90_000, is_fine=True)

@@ -23,7 +23,7 @@ def use_parts(monkeypatch, **parts):
 def shrink_recipes(monkeypatch):
     """Brings densification and upsampling within reach of a few cheap steps."""
     use_parts(monkeypatch, strategy=DefaultStrategy(interval=25))
-    voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000, coarse_samples=3000)
+    voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000)
     monkeypatch.setattr("recon.voxel.coarse.Recipe", voxel)
     monkeypatch.setattr("recon.voxel.learner.Recipe", voxel)
 

@@ -50,9 +50,8 @@ def test_points_start_on_the_ground_and_draw_it_all_along(scene):
         assert seen.alpha.median() > 0.5
 
 
-@pytest.mark.parametrize("kind", ["forward", "unbounded"])
-def test_voxels_start_above_the_ground(scene, kind):
-    space = find_space(scene, VoxelSettings(kind=kind), WHITE, 16)
+def test_voxels_start_above_the_ground(scene):
+    space = find_space(scene, VoxelSettings(), True, 16)
     assert space.near / scene.transform.scale < ALTITUDE / 2
 
 

@@ -62,15 +62,8 @@ def test_test_photos_and_previews_leave_no_trace_in_the_model(
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configure, monkeypatch, model):
-    voxel = partial(voxel_recipe, coarse_resolution=8, samples=3000, coarse_samples=3000, short_run=40)
-    limited_by_steps = partial(
-        voxel,
-        resolution=16,
-        cells_a_pixel=10,
-        surface_share=0,
-        full_rate_batches=20,
-        rays_between_events=1000,
-    )
+    sizes = {"coarse_resolution": 8, "samples": 3000, "cells": 20_000}
+    limited_by_steps = partial(voxel_recipe, **sizes, least_width=0, least_pixels=0, full_rate_batches=20)
     use_parts(
         monkeypatch,
         strategy=DefaultStrategy(interval=5),
@@ -91,23 +84,15 @@ def test_a_lengthened_run_warms_up_and_grows_to_the_size_of_a_fresh_one(configur
     assert longer["primitives"] > 0.8 * fresh["primitives"]
 
 
-def test_a_lengthened_run_widens_its_network_as_a_fresh_one_does(configure, monkeypatch):
-    small = {"coarse_resolution": 8, "samples": 3000, "coarse_samples": 3000, "rays_between_events": 1000}
-    monkeypatch.setattr("recon.voxel.learner.Recipe", partial(voxel_recipe, **small, wide_from=100))
-    short = train(configure(model="voxel", train__steps=40))
-    short_psnr = short.metrics["psnr"]
-    longer = train(configure(model="voxel", train__steps=160), resume=True)
-    fresh = train(configure("fresh", model="voxel", train__steps=160))
-    assert [run.field.values.network.shape[1] for run in (short, longer, fresh)] == [32, 64, 64]
-    assert longer.metrics["psnr"] > short_psnr
-
-
 def prepare_to_resume(name, state, folder):
     path = checkpoint_path(folder, state["position"]["step"])
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(state, path)
     settings = dotted(load_run(FIXTURES / f"{name}.pt", "cpu").settings)
-    del settings["points.antialiased"]  # as in a scene file that leaves it to the default
+    del (
+        settings["points.antialiased"],
+        settings["voxel.shading"],
+    )  # as in a scene file that leaves them to the default
     return load_settings(None, settings | {"scene.path": FIXTURES / "scene", "output": folder})
 
 

@@ -32,7 +32,7 @@ def short_intervals(monkeypatch):
         return replace(published, initializer=initializer, strategy=strategy)
 
     monkeypatch.setitem(parts.PRESETS, "3dgs", quick)
-    small = voxel_recipe(DVGO, coarse_resolution=8, first_rays=256, initial_alpha=1e-2)
+    small = voxel_recipe(DVGO, coarse_resolution=8, first_rays=256, fog_density=1e-2)
     monkeypatch.setattr("recon.voxel.learner.DVGO", small)
 
 

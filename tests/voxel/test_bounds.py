@@ -8,7 +8,7 @@ from recon.data.scene import Photo, Scene, View
 from recon.voxel import VoxelSettings
 from recon.voxel.bounds import find_space
 from recon.voxel.pixels import PixelPool, RaySampling
-from tests.field.scenes import WHITE, ball_scene
+from tests.field.scenes import ball_scene
 
 
 def opaque(camera):
@@ -27,16 +27,27 @@ SCENES = {
 }
 
 
-@pytest.mark.parametrize("kind", SCENES)
-def test_the_kind_is_found_and_the_grid_holds_the_centre(kind):
-    space = find_space(SCENES[kind], VoxelSettings(), WHITE, 16)
-    assert space.kind == kind
-    assert (space.frame[:3, 3] / space.frame[3, 3]).abs().max() < 1
+WALK = Scene(
+    [opaque(Camera.look_at((y, y, 0), (y + 1, y + 1, 0), (0, 0, 1), 24, 16, 40)) for y in range(-4, 4)]
+)
 
 
-def test_a_walk_that_looks_ahead_is_not_forward_facing():
-    cameras = [Camera.look_at((0, y, 0), (0, y + 1, 0), (0, 0, 1), 24, 16, 40) for y in (-2, -1, 0, 1)]
-    assert find_space(Scene(list(map(opaque, cameras))), VoxelSettings(), WHITE, 16).kind == "unbounded"
+@pytest.mark.parametrize(
+    "scene", [SCENES["unbounded"], SCENES["forward"], WALK], ids=["orbit", "wall", "walk"]
+)
+def test_one_kind_of_space_holds_the_cameras_in_its_box(scene):
+    space = find_space(scene, VoxelSettings(), True, 24)
+    positions = torch.tensor([[*view.camera.position, 1] for view in scene.train])
+    assert space.kind == "unbounded" and (positions @ space.frame.T).abs().max() < 1 + 1e-9
+
+
+def test_a_walk_has_a_narrow_box_along_its_way():
+    assert sorted(find_space(WALK, VoxelSettings(), True, 48).size) == [6, 6, 36]
+
+
+def test_an_object_has_only_a_box_around_itself():
+    space = find_space(SCENES["bounded"], VoxelSettings(), False, 16)
+    assert space.kind == "bounded" and space.frame[0, 0] > 1 and not space.frame[:3, 3].any()
 
 
 def test_settings_override_the_bounds_found_in_the_inputs_units():
@@ -44,7 +55,7 @@ def test_settings_override_the_bounds_found_in_the_inputs_units():
         SCENES["bounded"], transform=replace(SCENES["bounded"].transform, centre=(10, 0, 0), scale=0.5)
     )
     settings = VoxelSettings(kind="unbounded", bounds=((9, -1, -1), (12, 1, 1)), near=1, far=8)
-    space = find_space(scene, settings, WHITE, 16)
+    space = find_space(scene, settings, False, 16)
     assert (space.kind, space.near, space.far) == ("unbounded", 0.5, 4)
     assert (space.frame @ torch.tensor([1, 0.5, -0.5, 1]).double()).tolist() == pytest.approx([1, 1, -1, 1])
 

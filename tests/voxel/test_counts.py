@@ -6,14 +6,19 @@ from recon.data.scene import Photo, Scene, View
 from recon.errors import InputError
 from recon.field.optimizer_settings import OptimizerSettings
 from recon.field.protocol import Job
-from recon.field.ranks import Ranks
+from recon.kernels.workspace import Workspace
 from recon.voxel import VoxelLearner, VoxelSettings
-from recon.voxel.counts import count_views
+from recon.voxel import samples as s
+from recon.voxel.counts import Sight
 from recon.voxel.grid import Grid
+from recon.voxel.marching import march
+from recon.voxel.pixels import PixelPool, RaySampling
 from recon.voxel.rates import Rates
+from recon.voxel.samples import Rays, Stepping
+from recon.voxel.scatter import Sinks, scatter
 from recon.voxel.space import Space, box_frame
 from recon.voxel.trainer import EMPTY
-from tests.voxel.grids import row_positions
+from tests.voxel.grids import row_positions, with_split
 from tests.voxel.recipes import voxel_recipe
 
 # A cube of 8³ cells from -1 to 1. From far below, each camera sees all of it left of one of these x.
@@ -31,15 +36,17 @@ def counts_by_hand(x):
     return sum((x - 0.25 < edge).float() for edge in EDGES)
 
 
+def grey_view(camera):
+    return View.from_photo(
+        str(camera.width), camera, Photo(torch.full((camera.height, camera.width, 3), 90, dtype=torch.uint8))
+    )
+
+
 def learner_of_the_cube(**settings):
-    cameras = map(camera_up_to, EDGES)
-    views = [
-        View.from_photo(str(i), c, Photo(torch.full((c.height, c.width, 3), 90, dtype=torch.uint8)))
-        for i, c in enumerate(cameras)
-    ]
+    views = [grey_view(camera_up_to(edge)) for edge in EDGES]
     settings = VoxelSettings(kind="bounded", bounds=((-1, -1, -1), (1, 1, 1)), resolution=8, **settings)
     job = Job(Scene(views), steps=10, optimizer=OptimizerSettings(eps=1e-20))  # faint fog has tiny gradients
-    return VoxelLearner(settings, job, recipe=voxel_recipe(coarse_samples=2000))
+    return VoxelLearner(settings, job, recipe=voxel_recipe(samples=2000))
 
 
 def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(backend):
@@ -57,14 +64,33 @@ def test_rates_are_the_view_counts_and_voxels_of_two_views_are_frozen_empty(back
         assert float(moved[counts == count].max()) == pytest.approx(count / 6, rel=1e-2)
 
 
-def test_a_view_does_not_count_behind_a_wall(backend):
+def test_rays_tell_how_many_views_see_a_wall_how_finely_and_that_none_sees_behind_it(backend):
     space = Space("bounded", box_frame(-torch.ones(3).double(), torch.ones(3).double()), 0.1, 1e3, (2, 2, 2))
-    grid = Grid(space, space.all_cells())
-    z = row_positions(grid)[:, 2:]
-    counts = count_views(
-        grid, [camera_up_to(1.5)] * 2, Ranks(), torch.where((z == 3) | (z == 4), 5.0, EMPTY), rays_a_cell=4
+    grid = Grid.of_cells(space, space.all_cells())
+    grid = with_split(grid, torch.tensor([0])).grid
+    log_density = torch.where(row_positions(grid)[:, 2:] >= 1, 5.0, EMPTY)
+    views = [grey_view(camera_up_to(1.5))] * 3
+    batch = PixelPool(views, range(3), grid.device, RaySampling()).draw(3000, 0, torch.ones(3))
+    workspace, tallies = Workspace(grid.device), torch.zeros(len(grid), s.TALLY_SIZE)
+    samples = march(
+        grid,
+        log_density,
+        Rays(batch.origins, batch.directions, batch.offsets),
+        Stepping(0.5, 0.01, 0.01),
+        workspace,
     )
-    assert (counts[z <= 2] == 2).all() and not counts[z >= 5].any()
+    sinks = Sinks(
+        torch.zeros_like(log_density), None, None, tallies, torch.full((3000,), 0.5), batch.coverage
+    )
+    scatter(grid, samples, torch.zeros(len(samples)), None, sinks, workspace)
+
+    sight, in_front = Sight.of(grid, tallies, 3 * 96**2 / 3000), grid.bricks[:, 2] == 0
+    width = 8 / 2 ** grid.bricks[in_front, 3]  # a cell of level 0 is 0.25 wide, at 32 pixels a unit
+    torch.testing.assert_close(sight.width[in_front], width, rtol=0.01, atol=0)
+    torch.testing.assert_close(sight.views[in_front], torch.full_like(width, 3), rtol=0.25, atol=0)
+    assert sight.views[~in_front].max() < 0.05 and sight.error.sum() == pytest.approx(
+        0.5 * 3000 * 4 / 9, rel=0.05
+    )
 
 
 def test_a_grid_that_too_few_views_see_is_a_clear_error():

@@ -48,16 +48,22 @@ def test_a_training_pass_matches_the_reference(backend, shading, width, sure_wei
     d_totals = d_totals * torch.tensor([1, 0.1, 0, 0.1])
 
     def run():
-        touched, usage = torch.zeros(values.grid.rows, dtype=torch.bool), torch.zeros(len(values.grid.cells))
+        touched = torch.zeros(values.grid.rows, dtype=torch.bool)
+        tallies = torch.zeros(len(values.grid), s.TALLY_SIZE)
         gradients = torch.zeros_like(values.log_density), torch.zeros_like(values.features)
-        sinks = Sinks(*gradients, touched, touched.clone(), usage)
+        sinks = Sinks(*gradients, touched, tallies, targets[:, 0].abs(), targets[:, 1:3].abs())
         ray_pass = RayPass(values, rays, workspace(), training=True, sure_weight=sure_weight, by_rays=True)
         variation = Variation(values.log_density, values.features, 8.0, 4.0)
         found = ray_pass.backward(d_color, d_totals, sinks, targets.contiguous(), variation)
         rows = take_touched(touched, workspace())
-        assert not touched.any() and not sinks.feature_gradient[~sinks.shaded].any()
-        results = [ray_pass.color, *ray_pass.totals.T, sinks.density_gradient, sinks.feature_gradient, usage]
-        results.append(sinks.shaded.float())
+        assert not touched.any() and not sinks.feature_gradient.index_fill(0, rows[rows >= 0], 0).any()
+        results = [
+            ray_pass.color,
+            *ray_pass.totals.T,
+            sinks.density_gradient,
+            sinks.feature_gradient,
+            *tallies.T,
+        ]
         return rows[rows >= 0], results + [gradient for gradient in found if gradient is not None]
 
     rows, actual = run()
@@ -117,6 +123,28 @@ def test_ray_gradients_match_the_reference(native_backend, kind):
             assert_near(found, expected)
 
 
+@pytest.mark.parametrize("top_entries", [0, 10**4], ids=["all branches", "dense"])
+def test_the_tree_leads_to_every_step_that_lies_in_a_cell_of_its_level(top_entries, monkeypatch):
+    monkeypatch.setattr("recon.voxel.tree.TOP_ENTRIES_A_BRICK", top_entries)
+    grid, rays = random_values().grid, random_rays(60)
+    assert (grid.tree.top_level, grid.tree.deepest) == (2 if top_entries else 0, 2)
+    cells = {
+        (*cell, level): number
+        for number, (cell, level) in enumerate(zip(grid.cells.tolist(), grid.levels.tolist(), strict=True))
+    }
+    expected = []
+    for ray, start, unit, length, *_ in zip(*reference._segments(grid, rays), strict=True):
+        for level in range(3):
+            paths = torch.arange(float(rays.offsets[ray]), float(length) * 2**level)
+            found = (
+                cells.get((*cell, level))
+                for cell in (start * 2**level + paths[:, None] * unit).int().tolist()
+            )
+            expected += [[cell, int(ray)] for cell in found if cell is not None]
+    samples = march(grid, None, rays, Stepping(1, 0, 0), workspace())
+    assert len(expected) > 100 and sorted(samples.places[:, [s.CELL, s.RAY]].tolist()) == sorted(expected)
+
+
 def test_the_distortion_is_the_double_sum():
     values = random_values()
     samples = reference.march(values.grid, values.log_density, random_rays(20), values.stepping)
@@ -127,12 +155,12 @@ def test_the_distortion_is_the_double_sum():
     )
     pairs = (ray[:, None] == ray) * weights[:, None] * weights * (path[:, None] - path).abs()
     totals = reference.composite(samples, weights, weights[:, None])[1]
-    assert_near(totals[:, s.DISTORTION].sum(), pairs.sum() + weights.square().sum() * samples.step / 3)
+    assert_near(totals[:, s.DISTORTION].sum(), pairs.sum())
 
 
 def test_even_fog_follows_beer_and_lambert(backend):
     space = make_space()
-    grid = Grid(space, space.all_cells())
+    grid = Grid.of_cells(space, space.all_cells())
     features = torch.tensor([0.0, 30, -30, 0]).repeat(grid.rows, 1)
     values = GridValues(
         grid,
@@ -155,6 +183,7 @@ def test_a_samples_depth_leads_back_to_its_cell(kind):
     world = rays.origins[ray] + samples.values[:, s.SAMPLE_DEPTH, None] * rays.directions[ray]
     mapped = torch.nn.functional.pad(world, (0, 1), value=1) @ values.grid.charts[:, :16].view(-1, 4, 4).mT
     places = values.grid.cells[samples.places[:, s.CELL]] + samples.values[:, :3]
+    places /= 2 ** samples.places[:, s.LEVEL, None]
     assert (mapped[..., :3] / mapped[..., 3:] - places).norm(dim=2).amin(0).max() < 0.01
 
 
@@ -169,12 +198,12 @@ def test_nothing_gives_the_background_and_zero_gradients(backend, brick_share, c
 
 def test_broken_rays_stay_inside_the_grid(backend):
     values = random_values("unbounded")
-    numbers = torch.tensor([0.0, 1.0, math.nan, math.inf, -1e30])
+    numbers = torch.tensor([0.0, 1.0, 3e6, math.nan, math.inf, -1e30])
     vectors = torch.cartesian_prod(numbers, numbers, numbers)
     samples = march(
         values.grid,
         values.log_density,
-        Rays(vectors.flip(0), vectors, torch.zeros(125)),
+        Rays(vectors.flip(0), vectors, torch.zeros(len(vectors))),
         values.stepping,
         workspace(),
     )

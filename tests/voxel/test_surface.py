@@ -8,10 +8,9 @@ import torch
 from recon.data.camera import Camera
 from recon.voxel import VoxelField
 from recon.voxel.grid import Grid
-from recon.voxel.reference import owning_charts
 from recon.voxel.samples import Stepping
-from recon.voxel.space import chart_parts
-from tests.voxel.grids import make_space, random_values, row_positions
+from recon.voxel.space import chart_parts, owning_charts
+from tests.voxel.grids import make_space, random_values, row_positions, with_split
 
 CAMERA = Camera.look_at((0.05, 0.1, -0.9), (0, 0.05, 0), (0, 1, 0), 9, 8, 15)
 NORMAL = torch.nn.functional.normalize(torch.tensor([0.3, -0.4, -1.0]), dim=0)
@@ -19,14 +18,14 @@ NORMAL = torch.nn.functional.normalize(torch.tensor([0.3, -0.4, -1.0]), dim=0)
 
 def wall(kind, haze=-20.0):
     """Through the origin. Its log density rises by 100 for each unit of length."""
-    space = make_space(kind, (9, 9, 9))
+    space = make_space(kind, (6, 6, 6))
     cells = space.all_cells()
-    grid = Grid(space, cells)
-    grid = Grid(space, cells[owning_charts(grid, cells) == 0])
+    grid = Grid.of_cells(space, cells[owning_charts(space.charts(), cells) == 0])
+    grid = with_split(grid, torch.arange(len(grid.bricks))).grid
     places = torch.nn.functional.pad(row_positions(grid).float(), (0, 1), value=1)
     points = places @ chart_parts(grid.charts)[0][0].inverse().T
     log_density = (-100 * (points[:, :3] / points[:, 3:]) @ NORMAL).clamp(haze, 50)[:, None]
-    small = random_values(shading="diffuse", size=(1, 1, 1))
+    small = random_values(shading="diffuse", size=(1, 1, 1), splits=0)
     features, stepping = torch.zeros(grid.rows, 4), Stepping(0.25, 1e-4, 1e-3)
     return VoxelField(
         replace(small, grid=grid, log_density=log_density, features=features, stepping=stepping)
@@ -48,7 +47,7 @@ def test_a_slanted_wall_is_flat_to_far_under_a_step_and_has_its_normal(backend, 
 
 
 def test_haze_moves_the_mean_depth_and_not_the_surface(backend):
-    field = wall("bounded", haze=-4.6)
+    field = wall("bounded", haze=-4.9)
     assert heights(field.render(CAMERA, (0, 0, 0)).depth).min() > 0.03
     assert heights(field.render_surface(CAMERA).depth).abs().max() < 0.015
 

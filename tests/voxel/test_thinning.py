@@ -17,9 +17,9 @@ CPU = torch.device("cpu")
 def thinned(samples):
     """The numbers of the kept samples, their gains, and the samples themselves."""
     numbers = torch.arange(len(samples), dtype=torch.float32)[:, None].repeat(1, 4)
-    few = thin(samples, torch.ones(len(samples), 8), numbers, 0.25, Workspace(CPU))
+    few = thin(samples, torch.ones(len(samples)), torch.ones(len(samples), 8), numbers, 0.25, Workspace(CPU))
     used = slice(few.samples.starts[-1])
-    tables = few.gradients, few.samples.values, few.samples.places
+    tables = few.d_log_density, few.gradients, few.samples.values, few.samples.places
     return few.features[used, 3].long(), *(table[used] for table in tables), few.samples.starts
 
 
@@ -55,6 +55,5 @@ def test_the_gradient_is_right_on_average(shading):
         ray_pass.backward(torch.ones(21 * 256, 3), torch.zeros(21 * 256, s.RAY_TOTALS), sinks)
         return sinks.density_gradient, sinks.feature_gradient
 
-    (density, features), (exact_density, exact_features) = gradients(0.25), gradients(0)
-    assert torch.equal(density, exact_density)
-    assert 0 < (features - exact_features).norm() < 0.02 * exact_features.norm()
+    for estimate, exact in zip(gradients(0.25), gradients(0), strict=True):
+        assert 0 < (estimate - exact).norm() < 0.02 * exact.norm()
