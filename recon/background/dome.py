@@ -1,16 +1,21 @@
-"""The background as a sphere of round splats, so that every export and viewer has it."""
+"""The background as a sphere or a floor of round splats, so that every export and viewer has it."""
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.linalg import null_space
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from recon.background.sky import sky_colors
-from recon.data.normalise import capture_radius
-from recon.data.scene import View
+from recon.data.covering import covering_views
+from recon.data.normalise import all_look_down, capture_radius, middle_depth
+from recon.data.sampling import spread_views
+from recon.data.scene import Scene, View
 from recon.matching.images import stereo_image
 
 MOST = 400
@@ -31,19 +36,47 @@ def sky_dome(sky: Tensor, views: list[View], most: int) -> Dome:
 
 @dataclass(frozen=True)
 class PhotoDome:
-    """In the colours that the photos show in like directions. It fills the holes in new views."""
+    """In the colours that the photos show nearby. It fills the holes in new views."""
 
     least_budget: int = 4000  # a smaller one has no points to spare
     sharpness: float = 30  # a photo's pixel colours the dome within about the root of 2 over this
     side: int = 24  # of the shrunken photos
+    views: int = 32
+    margin: float = 0.5  # of the floor around what the photos show, in typical depths
 
-    def around(self, views: list[View]) -> Dome:
-        images = [stereo_image(view, self.side) for view in views]
-        seen = torch.cat([normalize(image.directions[image.solid]) for image in images])
-        colors = torch.cat([image.color.permute(1, 2, 0)[image.solid] for image in images])
+    def behind(self, scene: Scene) -> Dome:
+        """Photos that all look down differ by their place and not by their direction. They get a floor."""
+        ranges = [view.depth_range for view in scene.train if view.depth_range]
+        if ranges and all_look_down([view.camera for view in scene.train], scene.up):
+            return self._floor(scene.train, scene.up, float(np.median(list(map(middle_depth, ranges)))))
+        return self._around(scene.train)
+
+    def _around(self, views: list[View]) -> Dome:
+        _, seen, colors = self._pixels(spread_views(views, self.views))
         directions, radius, size = _sphere(views, MOST)
-        positions = radius * directions
-        return Dome(positions, size, (self.sharpness * normalize(positions) @ seen.T).softmax(1) @ colors)
+        return Dome(radius * directions, size, (self.sharpness * directions @ seen.T).softmax(1) @ colors)
+
+    def _floor(self, views: list[View], up: np.ndarray, depth: float) -> Dome:
+        """A level grid, a typical `depth` under the lowest ground, coloured by the rays that land near."""
+        origins, directions, colors = (t.numpy() for t in self._pixels(covering_views(views, self.views)))
+        level = min(v.camera.position @ up - v.depth_range[1] for v in views if v.depth_range) - depth
+        axes = null_space(up[None])
+        landed = (origins + directions * ((level - origins @ up) / (directions @ up))[:, None]) @ axes
+        low, high = landed.min(0) - self.margin * depth, landed.max(0) + self.margin * depth
+        spacing = math.sqrt((high - low).prod() / MOST)
+        grid = np.mgrid[low[0] : high[0] : spacing, low[1] : high[1] : spacing].reshape(2, -1).T
+        nearest = KDTree(landed).query(grid, range(1, len(landed) // MOST + 2))[1]
+        size = WIDTH * spacing
+        # Splats are sorted by their centres, so a large one must lie deep to stay behind a slanting view.
+        positions = grid @ axes.T + (level - max(2 * size - depth, 0)) * up
+        return Dome(torch.from_numpy(positions).float(), size, torch.from_numpy(colors[nearest].mean(1)))
+
+    def _pixels(self, views: list[View]) -> tuple[Tensor, Tensor, Tensor]:
+        """(N, 3) each: origins, unit directions and colours."""
+        images = [stereo_image(view, self.side) for view in views]
+        origins = torch.cat([image.camera.rays()[0][image.solid] for image in images])
+        directions = torch.cat([normalize(image.directions[image.solid]) for image in images])
+        return origins, directions, torch.cat([image.color.permute(1, 2, 0)[image.solid] for image in images])
 
 
 def _sphere(views: list[View], most: int) -> tuple[Tensor, float, float]:

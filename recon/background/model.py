@@ -34,7 +34,7 @@ class Background:
         self.sky = None if sky is None else sky.to(job.device)
         self._fixed = torch.tensor(job.background, device=job.device) if self.sky is None else self.sky
 
-    @property
+    @cached_property
     def has_gaps(self) -> bool:
         """Whether the scene fills its photos, and they are few enough to leave parts of it unseen."""
         return self.kind == "none" and are_few(self._job.scene.train)

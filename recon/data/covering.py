@@ -51,8 +51,12 @@ def targets(cameras: Sequence[Camera], depths: np.ndarray) -> np.ndarray:
     return poses[:, :3, 3] + depths[:, None] * poses[:, :3, 2]
 
 
+def typical_depths(views: list[View]) -> np.ndarray:
+    return np.array([middle_depth(view.depth_range) if view.depth_range else 1.0 for view in views])
+
+
 def covering_views(views: list[View], usual: int, times: int = 1) -> list[View]:
     """Up to `usual` views, evenly spaced, which is enough around one subject, and more where it is not."""
-    depths = np.array([middle_depth(view.depth_range) if view.depth_range else 1.0 for view in views])
+    depths = typical_depths(views)
     first = range(0, len(views), math.ceil(len(views) / usual) or 1)
     return [views[number] for number in covering([view.camera for view in views], depths, first, times)]

@@ -14,6 +14,7 @@ BASELINES_AWAY = 4.0  # where parallel cameras are taken to look, when nothing e
 UNIT_LIMITS = 0.5, 1.5  # in typical depths
 CLOSE_UP_LIMIT = 12  # the largest unit, in depths of the closest views, which near planes must not cut
 WIDE = 1.5
+LEAST_DESCENT = 0.3  # the sine of a ray's angle below the horizon
 MEASURED_VIEWS, POINTS_A_VIEW, MOST_POINTS, CELLS = 128, 50, 200_000, 8
 LEAST_TRAVEL, LONG_TRAVEL = 0.4**2 / 12, 4**2 / 12  # variances along tracks of 0.4 and 4 depths
 
@@ -57,6 +58,12 @@ def capture_radius(cameras: Sequence[Camera]) -> float:
 def is_wide(cameras: Sequence[Camera]) -> bool:
     """Whether normalised cameras reach well beyond what one of them sees, as a flight or a walk does."""
     return capture_radius(cameras) > WIDE
+
+
+def all_look_down(cameras: Sequence[Camera], up: np.ndarray) -> bool:
+    """Whether they show nothing but ground, as those of a survey flight do."""
+    rays = (camera.resized(8, 8).rays()[1].numpy() for camera in cameras)
+    return all((-some @ up > LEAST_DESCENT * np.linalg.norm(some, axis=2)).all() for some in rays)
 
 
 def middle_depth(bounds: DepthRange) -> float:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from recon.data.normalise import capture_radius, is_wide
+from recon.data.normalise import all_look_down, capture_radius, is_wide
 from recon.data.sampling import spread_views
 from recon.data.scene import Points, Scene, View
 from recon.init.model import joined
@@ -26,7 +26,7 @@ def with_distant_points(points: Points, scene: Scene) -> Points:
     """
     cameras, found = [view.camera for view in scene.train], []
     depth = DEPTH * capture_radius(cameras)
-    lowest = LOWEST if is_wide(cameras) else -math.inf
+    lowest = LOWEST if is_wide(cameras) or all_look_down(cameras, scene.up) else -math.inf
     for view in spread_views(scene.train, VIEWS):
         origins, directions, colors = _gaps(points.positions, view)
         is_sky = normalize(directions) @ directions.new_tensor(scene.up) > lowest

@@ -1,6 +1,7 @@
 """Which source a scene's points come from, where its own are too few or too many."""
 
 import operator
+from itertools import compress
 
 from recon.data.covering import covering_views
 from recon.data.normalise import is_wide
@@ -10,7 +11,7 @@ from recon.field.protocol import Job
 from recon.init.coarse import coarse_points
 from recon.init.model import DENSE_FROM, joined, trusted
 from recon.init.stereo import Once, parallax_points, swept_points
-from recon.learning.few_photos import are_a_handful, scarcity
+from recon.learning.few_photos import WITNESSES, Coverage
 
 SEED_VIEWS = 40
 
@@ -22,10 +23,14 @@ def dense_points(job: Job, once: Once = operator.call) -> Points | None:
         return own
     if own is not None and len(own) >= DENSE_FROM:
         return trusted(own, generator_for(job.seed, "trust"))
-    is_needed = scarcity(views) or (own is None and are_a_handful(views))
-    if not is_needed or (matched := swept_points(job, once)) is None:
-        return own
-    return matched if own is None else joined(own, matched)
+    coverage = Coverage.of(views)
+    is_scarce = coverage.scarcity > 0
+    if own is None:
+        # Training alone does not find the surfaces in a handful of photos, however close together they are.
+        is_needed = (is_scarce | (coverage.witnesses <= WITNESSES[0])).mean() > 0.5
+        return swept_points(job, views, once) if is_needed else None
+    matched = swept_points(job, list(compress(views, is_scarce)), once)
+    return own if matched is None else joined(own, matched)
 
 
 def seed_points(job: Job) -> Points | None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +17,8 @@ from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe
 
 PIXELS = 200_000  # of all photos together
-FULL_RUN = 2000  # a run of fewer batches matches fewer pixels, in proportion
+USUAL_SIDE = 64  # of each photo of a long walk
+PIXELS_A_BATCH = 100  # of the run, at most
 LEAST_SIDE = 32
 
 Once = Callable[[Callable[[], Any]], Any]  # calls a function on one rank, and gives its result to all
@@ -24,18 +26,20 @@ Once = Callable[[Callable[[], Any]], Any]  # calls a function on one rank, and g
 log = logging.getLogger(__name__)
 
 
-def swept_points(job: Job, once: Once) -> Points | None:
-    """A point for most pixels of a few photos."""
-    scene, views = job.scene, len(job.scene.train)
-    side = math.sqrt(PIXELS * min(expected_batches(job, 0, 0) / FULL_RUN, 1) / views)
-    if views < 2 or side < LEAST_SIDE:
+def swept_points(job: Job, views: list[View], once: Once) -> Points | None:
+    """A point for most pixels of these photos."""
+    if len(views) < 2:
+        return None
+    scene, affordable = replace(job.scene, train=views), PIXELS_A_BATCH * expected_batches(job, 0, 0)
+    side = math.sqrt(min(affordable, max(PIXELS, USUAL_SIDE**2 * len(views))) / len(views))
+    if side < LEAST_SIDE:
         return None
     if background_kind(scene, job.background) not in ("transparent", "none"):  # a plain one matches anywhere
         return None
 
     def match() -> list[torch.Tensor | None]:
         points = matched_points(scene, side, Recipe())
-        log.info("Matching %d photos gave %s points", views, f"{len(points):,}" if points else "too few")
+        log.info("Matching %d photos gave %s points", len(views), f"{len(points):,}" if points else "too few")
         return [points.positions, points.colors] if points else []
 
     columns = once(match)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from recon.matching.images import StereoImage, sample, window_means, window_moments
 from recon.matching.recipe import Recipe
@@ -21,22 +22,17 @@ class SweptDepths:
 
 
 def sweep(
-    image: StereoImage, images: list[StereoImage], span: tuple[float, float], up: Tensor, recipe: Recipe
+    image: StereoImage, sources: list[StereoImage], span: tuple[float, float], up: Tensor, recipe: Recipe
 ) -> SweptDepths:
-    """Searches a `span` of inverse depths in the most similar of the other `images`."""
-    sources = sorted(
-        (other for other in images if other is not image), key=lambda other: _apart(image, other)
-    )
-    sources = sources[: recipe.sources]
+    """Searches a `span` of inverse depths in the `sources`, of which the most similar come first."""
     baseline = np.mean([np.linalg.norm(source.origin - image.origin) for source in sources[:2]])
     pixels_moved = int((span[1] - span[0]) * baseline * image.camera.fx)
     levels = torch.linspace(*span, min(max(pixels_moved, recipe.fewest_planes), recipe.most_planes))
     planes, step = levels[:, None, None], float(levels[1] - levels[0])
 
     costs = _costs(image, sources, planes, recipe)
-    downwards = -(image.directions @ up)
-    if downwards.max() > recipe.least_slope:
-        costs = costs.minimum(_level_costs(image, sources, planes, downwards, recipe))
+    for slopes in _slants(image, sources[0], up, recipe):
+        costs = costs.minimum(_slanted_costs(image, sources, planes, slopes / slopes.max(), recipe))
     costs *= image.solid
     totals = _smoothed(costs + recipe.nearness_cost * planes, image.grey, recipe)
 
@@ -45,12 +41,6 @@ def sweep(
     vertex = ((before - after) / (2 * (before + after - 2 * at)).clamp(min=1e-6)).clamp(-1, 1)
     inverse = (levels[best[0]] + step * vertex).clamp(min=recipe.farthest)
     return SweptDepths(image, inverse, costs.gather(0, best)[0], step)
-
-
-def _apart(first: StereoImage, second: StereoImage) -> float:
-    """In place and in direction."""
-    difference = first.camera.world_from_camera[:3, 2:] - second.camera.world_from_camera[:3, 2:]
-    return float(np.linalg.norm(difference, axis=0).sum())
 
 
 def _costs(image: StereoImage, sources: list[StereoImage], planes: Tensor, recipe: Recipe) -> Tensor:
@@ -74,12 +64,23 @@ def _costs(image: StereoImage, sources: list[StereoImage], planes: Tensor, recip
     return torch.cat(found)
 
 
-def _level_costs(
-    image: StereoImage, sources: list[StereoImage], planes: Tensor, downwards: Tensor, recipe: Recipe
+def _slants(image: StereoImage, nearest: StereoImage, up: Tensor, recipe: Recipe) -> list[Tensor]:
+    """(H, W) each: how fast the rays near the ground and, on a walk, the walls to both sides of it."""
+    slants, travel = (
+        [-(image.directions @ up)],
+        normalize(up.new_tensor(nearest.origin - image.origin), dim=0),
+    )
+    if abs(travel.numpy() @ image.camera.world_from_camera[:3, 2]) > recipe.least_ahead:
+        slants.append((image.directions @ torch.linalg.cross(travel, up)).abs())
+    return [slopes for slopes in slants if slopes.max() > recipe.least_slope]
+
+
+def _slanted_costs(
+    image: StereoImage, sources: list[StereoImage], planes: Tensor, slopes: Tensor, recipe: Recipe
 ) -> Tensor:
-    """The costs at `planes` of windows that lie level, as the ground does. From far apart, it looks too
-    different for upright ones (Gallup et al. 2007)."""
-    slopes, last = (downwards / downwards.max()).clamp(min=1e-3), len(planes) - 1
+    """The costs at `planes` of windows whose inverse depths go as `slopes`. From far apart, a surface that is
+    seen at a slant looks too different for windows that face the camera (Gallup et al. 2007)."""
+    slopes, last = slopes.clamp(min=1e-3), len(planes) - 1
     low, high = float(planes[0]), 1.5 * float(planes[-1])
     costs = _costs(image, sources, torch.linspace(low, high, last + 1)[:, None, None] * slopes, recipe)
     places = (planes / slopes - low) * (last / (high - low))

@@ -6,13 +6,14 @@ from functools import cached_property
 from statistics import fmean
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from recon.background.model import Background
 from recon.data.sampling import generator_for
 from recon.field.protocol import Job
-from recon.learning.few_photos import scarcity
+from recon.learning.few_photos import Coverage
 from recon.learning.schedule import expected_batches
 from recon.points.budget import Budget
 from recon.points.settings import PointSettings
@@ -33,7 +34,7 @@ class Context:
     cameras: Tensor  # (V, 3): enough positions that every part of the scene has one near
     focal: float  # the longest, in pixels
     side: float  # of a square with the photos' mean number of pixels
-    scarcity: float
+    scarcity: np.ndarray  # of photos, around each view
     fixed_points: int = 0  # which are in the field but not in the cloud
     step: int = 0
     progress: float = 0.0
@@ -45,8 +46,8 @@ class Context:
         views = job.scene.train
         focal = max(view.camera.fx for view in views)
         side = math.sqrt(fmean(view.camera.width * view.camera.height for view in views))
-        cameras = camera_positions(views)
-        return cls(job, settings, background, budget, usual_batches, cameras, focal, side, scarcity(views))
+        cameras, scarcity = camera_positions(views), Coverage.of(views).scarcity
+        return cls(job, settings, background, budget, usual_batches, cameras, focal, side, scarcity)
 
     def at(self, step: int, progress: float) -> Self:
         return replace(self, step=step, progress=progress)

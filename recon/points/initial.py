@@ -46,7 +46,7 @@ def fixed_background(dome: PhotoDome | None, context: Context) -> Gaussians | No
     is_trained = scene.points is not None and scene.points.splat is not None
     if dome is None or is_trained or not context.background.has_gaps or context.budget < dome.least_budget:
         return None
-    return _of_dome(dome.around(scene.train)).map(lambda tensor: tensor.to(context.job.device))
+    return _of_dome(dome.behind(scene)).map(lambda tensor: tensor.to(context.job.device))
 
 
 def _of_dome(dome: Dome) -> Gaussians:

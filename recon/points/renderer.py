@@ -38,7 +38,7 @@ class RenderOptions(NamedTuple):
 
     degree: int
     min_transmittance: float
-    dropout: float
+    dropout: float  # where photos are scarcest
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class RenderSchedule:
 
     def at(self, context: Context) -> RenderOptions:
         fallen = self.transmittance_final ** ramp(context.progress, *TRANSMITTANCE_FALL)
-        dropout = self.dropout * context.scarcity * context.overfitting
+        dropout = self.dropout * context.overfitting * bool(context.scarcity.any())
         return RenderOptions(self.degree(context), self.min_transmittance * fallen, dropout)
 
 
@@ -83,7 +83,8 @@ class SplatRenderer:
     def choose(self, number: int) -> Choice:
         """Sets all that varies with the batch, with no work on the device."""
         self._choice.value = self._batches.choose(number, self._context)
-        if chance := self.options.value.dropout:
+        if most := self.options.value.dropout:
+            chance = most * float(self._context.scarcity[self._choice.value.view])
             self._dropout.value = Dropout.of_batch(self._context.job.seed, number, chance)
         return self._choice.value
 

@@ -12,6 +12,7 @@ from recon.matching.images import stereo_image
 from recon.matching.points import matched_points
 from recon.matching.recipe import Recipe
 from recon.matching.sky import sky_of
+from tests.matching.lane import WALL, lane_view
 from tests.matching.yard import GROUND, RADIUS, surface_distances, yard_scene, yard_view
 
 
@@ -29,6 +30,17 @@ def test_matched_points_lie_on_the_ball_and_the_ground(lens):
     assert surface_distances(positions).median() < 0.01 and surface_distances(positions).quantile(0.9) < 0.05
     on_ball = (positions[:, 2] > GROUND + 0.05).sum()
     assert on_ball > 1000 and len(positions) - on_ball > 2000
+
+
+def test_a_walk_finds_the_walls_beside_it_and_hangs_no_cloud_in_the_way():
+    lane = Scene([lane_view(3 + 0.25 * n, 48) for n in range(4)])
+
+    def on_walls(recipe):
+        positions = matched_points(lane, 48, recipe).positions
+        assert positions[:, 0].max() < 8
+        return ((positions[:, 1].abs() - WALL).abs() < 0.02).sum()
+
+    assert on_walls(Recipe()) > 1.1 * on_walls(Recipe(least_ahead=2)) > 500
 
 
 def test_ignored_pixels_give_no_points_and_no_colours():
@@ -86,6 +98,13 @@ def test_photos_close_together_are_matched_only_if_they_are_a_handful_with_no_po
     assert len(dense_points(Job(handful, steps=300))) > 1000
     assert dense_points(Job(replace(handful, points=own), steps=300)) is own
     assert dense_points(Job(more, steps=300)) is None
+
+
+def test_a_few_stray_photos_are_matched_beside_a_model_and_never_in_its_place():
+    scene = Scene(yard_scene(range(0, 360, 9), size=8).train + [lane_view(9 + n / 4, 32) for n in range(4)])
+    assert dense_points(Job(scene, steps=2000)) is None
+    added = dense_points(Job(replace(scene, points=Points(torch.zeros(5, 3))), steps=2000)).positions[5:]
+    assert len(added) > 500 and added[:, 0].min() > 9
 
 
 def test_a_dense_cloud_loses_its_doubtful_points_and_equal_ones_alike():

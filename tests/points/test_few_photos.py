@@ -5,15 +5,17 @@ import pytest
 import torch
 
 from recon.background.dome import PhotoDome
-from recon.data.scene import Points
+from recon.data.camera import Camera
+from recon.data.scene import Photo, Points, Scene, View
 from recon.field.protocol import Job
-from recon.learning.few_photos import scarcity
+from recon.learning.few_photos import Coverage, are_few
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
 from recon.points.dropout import Dropout, drop
 from recon.points.parts import Parts
 from recon.points.strategy import DefaultStrategy
 from tests.field.scenes import WHITE, fit
+from tests.matching.lane import lane_view
 from tests.matching.yard import yard_scene, yard_view
 from tests.points.clouds import random_cloud
 from tests.training.support import differences
@@ -36,7 +38,31 @@ def yard_learner(positions, state=None, most=800):
     ],
 )
 def test_photos_are_scarce_if_they_are_few_and_have_little_company(angles, expected):
-    assert scarcity(yard_scene(angles, size=4).train) == expected
+    assert (Coverage.of(yard_scene(angles, size=4).train).scarcity == expected).all()
+
+
+def test_photos_are_scarce_only_in_the_part_of_a_capture_that_has_few():
+    yard, walk = yard_scene(range(0, 360, 9), size=4).train, [lane_view(10 + n, 4) for n in range(50)]
+    scarcity = Coverage.of(yard + walk).scarcity
+    assert (scarcity[: len(yard)] == 0).all() and (scarcity[len(yard) :] == 1).all()
+    assert are_few(walk) and not are_few(yard)
+
+
+@pytest.mark.parametrize("stops", [3, 60])
+def test_a_flight_shows_the_colour_of_the_nearest_ground_past_its_photos(stops):
+    def above(x, color=(0, 0, 0)):
+        camera = Camera.look_at((x, 0, 1), (x, 0, 0), (0, 1, 0), 16, 16, 60)
+        return View.from_photo(
+            str(x), camera, Photo(torch.tensor(color).byte().expand(16, 16, 3)), (0.9, 1.1)
+        )
+
+    places = torch.linspace(-stops / 2, stops / 2, stops + 1).tolist()
+    views = [above(x, (255, 0, 0) if x < 0 else (0, 0, 255)) for x in places]
+    job = Job(Scene(views, points=Points(torch.zeros(4, 3))), steps=60)
+    field = PointLearner(PointSettings(max_points=4000), job).field
+    for x, color in ((places[0] - 0.3, (1.0, 0, 0)), (places[-1] + 0.3, (0, 0, 1.0))):
+        assert (field.render(above(x).camera, WHITE).color - torch.tensor(color)).abs().mean() < 0.05
+    assert field.primitives < 500 and field.gaussians.means[:, 2].sort().values[-5] < -1
 
 
 def test_dropout_keeps_each_splats_mean_opacity_and_differs_by_batch(backend):

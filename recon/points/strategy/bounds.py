@@ -31,7 +31,8 @@ class Bounds:
         return limits.log()
 
     def apply(self, cloud: Cloud, log_scale_limits: Tensor, history: Tensor, context: Context) -> None:
-        decay = self.opacity_decay * context.overfitting * (1 + self.extra_decay * context.scarcity)
+        scarcity = float(context.scarcity.mean())
+        decay = self.opacity_decay * context.overfitting * (1 + self.extra_decay * scarcity)
         # Adam's step is about its rate. Another optimizer's may be far smaller, and counts as none.
         opacity_step = cloud.learning_rates["opacity_logits"] * cloud.optimizer.is_row_adam
         bounds = StepBounds(
