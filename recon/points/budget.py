@@ -14,6 +14,8 @@ class BudgetRule:
     """For a run of the usual length, unless `points.max_points` is set."""
 
     points: float = 280_000
+    short_length: float = 1 / 6  # a shorter run cannot place that many, and gains more from faster steps
+    short_exponent: float = 0.6
     points_a_pixel: float = 3.0  # of the subject, at most
     pixels_a_point: float = 12  # in all photos together; a longer run raises that limit only this far
     fewest_points: int = 100
@@ -34,5 +36,5 @@ class Budget:
         rule = self._rule
         densest = max(rule.points_a_pixel, self._views / rule.pixels_a_point)
         by_pixels = min(rule.points_a_pixel * length**0.3, densest) * self._subject_pixels
-        by_steps = rule.points * length**0.55
+        by_steps = rule.points * length**0.55 * min(length / rule.short_length, 1) ** rule.short_exponent
         return int(min(max(min(by_steps, by_pixels), rule.fewest_points), self.most))

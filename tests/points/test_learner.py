@@ -12,6 +12,7 @@ from recon.init.model import confidence_of
 from recon.init.search import seed_points
 from recon.points import PointLearner, PointSettings
 from recon.points import splats as s
+from recon.points.budget import Budget, BudgetRule
 from recon.points.parts import Parts
 from recon.points.shapes import StepBounds, clamp_gaussians
 from recon.points.strategy import DefaultStrategy
@@ -139,3 +140,9 @@ def test_a_longer_run_takes_smaller_steps_that_still_fall_to_the_end():
 
     assert (rates(1000, 0) > rates(8000, 0)).all() and (rates(8000, 0) > rates(64_000, 0)).all()
     assert torch.equal(rates(100, 0), rates(1000, 0)) and (rates(1000, 1) < rates(1000, 0) / 10).all()
+
+
+def test_the_budget_falls_faster_for_a_run_of_under_500_steps():
+    budget = Budget(Job(Scene([ball_view(0, size=800)]), steps=1), None, BudgetRule())
+    at_125, at_500, at_2000 = (budget.for_length(steps / 3000) for steps in (125, 500, 2000))
+    assert at_500 / at_125 > 4 > 2.5 > at_2000 / at_500 > 2
