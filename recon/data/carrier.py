@@ -17,6 +17,8 @@ LEAST_CONTRAST = 2.5  # in 8-bit levels a pixel
 STEADY = 0.3  # of an edge's usual contrast, which four photos in five must show
 HIGHEST, FOOT = math.radians(5), math.radians(50)  # below the horizon: where it may begin, and must reach
 ACROSS, CROSSED = 0.5, 0.25  # the sine of a move across an edge; the share of an outline's moves that do so
+CHANCE = 1.15  # over the root of the number of photos: a correlation that unrelated ones seldom reach
+SHORTEST = 24  # pixels of an outline, as large as the horizon's. Fewer agree by chance
 MOST_COVERED = 0.35  # of the sphere. Beyond that, it is the camera that hardly moved
 
 
@@ -50,7 +52,8 @@ def _carrier(shots: list[Shot]) -> np.ndarray:
     labels, numbers = labels * np.tile(steady, 2), np.arange(1, count + 1)
     reaches_down = ndimage.maximum(np.broadcast_to(below, labels.shape), labels, numbers) > FOOT
     is_crossed = ndimage.sum_labels(np.tile(crossed - CROSSED, 2), labels, numbers) > 0
-    outline = np.isin(labels, numbers[reaches_down & is_crossed]).reshape(ROWS, 2, -1).any(1)
+    is_long = ndimage.sum_labels(np.broadcast_to(np.cos(below), labels.shape), labels, numbers) >= SHORTEST
+    outline = np.isin(labels, numbers[reaches_down & is_crossed & is_long]).reshape(ROWS, 2, -1).any(1)
     return ndimage.maximum_filter(outline.cumsum(0) > 0, 2 * MARGIN + 1, mode=("nearest", "wrap"))
 
 
@@ -69,7 +72,17 @@ def _steady_edges(photos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     strongest = np.square(usual).sum(-1).argmax(-1)[..., None, None]
     normals = np.take_along_axis(usual, strongest, 2)[:, :, 0]
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True).clip(1e-9)
-    return (squares > 3 * LEAST_CONTRAST**2) & (shown > STEADY * squares), normals
+    is_no_chance = _correlation(slopes) > CHANCE / math.sqrt(len(photos))
+    return (squares > 3 * LEAST_CONTRAST**2) & (shown > STEADY * squares) & is_no_chance, normals
+
+
+def _correlation(slopes: np.ndarray) -> np.ndarray:
+    """Of one photo's slopes with another's, around each pixel."""
+    own, together = (
+        ndimage.uniform_filter(squares.sum((-2, -1)), 3, mode=("nearest", "wrap"))
+        for squares in (np.square(slopes).sum(0), np.square(slopes.sum(0)))
+    )
+    return (together - own) / ((len(slopes) - 1) * own).clip(1e-9)
 
 
 def _crossings(camera: Panorama, normals: np.ndarray, shots: list[Shot]) -> np.ndarray:
