@@ -40,7 +40,7 @@ from recon.errors import InputError
 from recon.export.files import refuse_to_overwrite, staging
 from recon.export.nerfstudio import input_from_nerfstudio, read_camera_path, transforms_json
 from recon.export.ownership import begins_with
-from recon.export.panorama import AllAround, level_panorama
+from recon.export.panorama import AllAround, level_panorama, tag_as_spherical
 from recon.export.paths import Tour, is_route, retimed
 from recon.export.pictures import ColorScale, paint_normals, to_bytes
 from recon.export.selection import Selection, selected
@@ -146,6 +146,8 @@ def run(args: argparse.Namespace) -> None:
     with advice_on_memory(source.memory_advice(cameras[0], "Rendering ran out of memory. Lower --size.")):
         if is_video:
             write_video((_side_by_side(pictures.values()) for _, pictures in frames), fps, output)
+            if args.panorama and len(args.channels) == 1:
+                tag_as_spherical(output)
         else:
             _write_images(frames, args.channels, source.transform.scale, output)
     print(f"Wrote {output}: {len(cameras)} frames of {cameras[0].width} × {cameras[0].height}")

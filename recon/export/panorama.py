@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,11 +11,20 @@ from torch.nn.functional import grid_sample
 
 from recon.data.camera import Camera
 from recon.data.sphere import FACES, Panorama
+from recon.export.files import replacing
 from recon.export.paths import level_axes
 from recon.field.protocol import Color, Field
 from recon.field.surface import Surface
 
 FACE_DEGREES = 100  # Gaussians look a little different from face to face, so the faces overlap and blend
+SPHERICAL_UUID = bytes.fromhex("ffcc8263f8554a938814587a02521fdd")  # of Google's Spherical Video box
+SPHERICAL_XML = (
+    b'<?xml version="1.0"?><rdf:SphericalVideo xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#" '
+    b'xmlns:GSpherical="http://ns.google.com/videos/1.0/spherical/">'
+    b"<GSpherical:Spherical>true</GSpherical:Spherical><GSpherical:Stitched>true</GSpherical:Stitched>"
+    b"<GSpherical:StitchingSoftware>recon</GSpherical:StitchingSoftware>"
+    b"<GSpherical:ProjectionType>equirectangular</GSpherical:ProjectionType></rdf:SphericalVideo>"
+)
 
 
 def level_panorama(camera: Camera, up: np.ndarray, width: int, height: int) -> Panorama:
@@ -55,6 +65,34 @@ class AllAround:
 
         values = _stitched(camera, draw, 90.01, "nearest")
         return Surface.where_solid(values[..., 0], values[..., 1:4], values[..., 4])
+
+
+def tag_as_spherical(video: Path) -> None:
+    """Tells players to wrap it around the viewer. It has one track, and its index comes first."""
+    content, payload = bytearray(video.read_bytes()), b"uuid" + SPHERICAL_UUID + SPHERICAL_XML
+    box = (4 + len(payload)).to_bytes(4) + payload
+
+    def size_at(start: int) -> int:
+        return int.from_bytes(content[start : start + 4])
+
+    def find(start: int, *names: bytes) -> int:
+        while content[start + 4 : start + 8] not in names:
+            if not size_at(start):
+                raise OSError(f"{video} has no `{names[0].decode()}` box")
+            start += size_at(start)
+        return start
+
+    movie = find(0, b"moov")
+    track = table = find(movie + 8, b"trak")
+    for names in ([b"mdia"], [b"minf"], [b"stbl"], [b"stco", b"co64"]):
+        table = find(table + 8, *names)
+    kind = ">u4" if content[table + 4 : table + 8] == b"stco" else ">u8"
+    np.frombuffer(content, kind, size_at(table + 12), table + 16)[:] += len(box)  # where the frames lie
+    end = track + size_at(track)
+    for start in (movie, track):
+        content[start : start + 4] = (size_at(start) + len(box)).to_bytes(4)
+    with replacing(video) as partial, partial.open("wb") as file:
+        file.writelines([content[:end], box, memoryview(content)[end:]])
 
 
 def _stitched(panorama: Camera, draw: Callable[[Camera], Tensor], degrees: float, mode: str) -> Tensor:

@@ -2,6 +2,7 @@
 
 The perspective photos are the six sides of a cube at each panorama's spot, traced directly. They also get
 points on the true surface. Every capture is scored on those of the spots that are held out.
+"panoramas retraced" has their pixels, with the poses and points that the panoramas gave.
 """
 
 import argparse
@@ -34,7 +35,7 @@ from recon.demo.truth import seen_surface, write_cloud
 from recon.export.cameras import transforms_json
 
 ROOM = np.array([3.2, 2.8, 1.4])  # half its size
-CAPTURES = "perspective", "panoramas", "operator", "operator kept"
+CAPTURES = "perspective", "panoramas", "operator", "operator kept", "panoramas retraced"
 
 
 def paint(seed: int) -> Texture:
@@ -123,11 +124,16 @@ def traced_view(name: str, camera: Camera, file: Path) -> View:
 
 
 def score(folder: Path, capture: str, overrides: dict[str, object]) -> None:
+    def retraced(view: View) -> View:
+        traced = traced_view(
+            view.name, view.camera, folder / f"perspective/{view.name.replace('.', '-')}.png"
+        )
+        return replace(traced, depth_range=view.depth_range)
+
     def load(settings: SceneSettings) -> Scene:
         scene = load_scene(settings)
-        files = (folder / f"perspective/{view.name.replace('.', '-')}.png" for view in scene.test)
-        test = [traced_view(v.name, v.camera, file) for v, file in zip(scene.test, files, strict=True)]
-        return replace(scene, test=test)
+        train = list(map(retraced, scene.train)) if capture.endswith("retraced") else scene.train
+        return replace(scene, train=train, test=list(map(retraced, scene.test)))
 
     overrides = overrides | {"scene.path": folder / capture.split()[0]}
     overrides |= {"scene.mask_meaning": "unused"} if capture.endswith("kept") else {}

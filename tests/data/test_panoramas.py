@@ -1,5 +1,4 @@
 import json
-import subprocess
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,7 +11,9 @@ from scipy.spatial.transform import Rotation
 
 from recon import SceneSettings, load_scene
 from recon.data import Camera
+from recon.data.camera import Lens
 from recon.data.formats.colmap_model import unposed_camera
+from recon.data.photos import read_header, read_pixels
 from recon.data.poses import dual_fisheye
 from recon.data.poses.estimate import image_names
 from recon.data.poses.footage import find_footage
@@ -20,7 +21,8 @@ from recon.data.poses.sources import find_layouts
 from recon.data.sphere import FACES, Panorama
 from recon.errors import InputError
 from recon.export.cameras import transforms_json
-from recon.export.panorama import AllAround, level_panorama
+from recon.export.panorama import AllAround, level_panorama, tag_as_spherical
+from recon.export.video import write_video
 from recon.field.protocol import Rendering
 from recon.field.surface import Surface
 from tests.data import captures, projects, room
@@ -199,10 +201,11 @@ def straight(length):
     ("cameras", "picture"),
     [
         (walk(8), panorama),
+        (walk(5), lambda camera: blotchy(places(camera, sphere_rays(128)))),
         (straight(-4), striped_floor),
         (straight(0.02), lambda camera: blotchy(places(camera, sphere_rays(128)))),
     ],
-    ids=["a walk", "along stripes", "hardly moving"],
+    ids=["a walk", "alike by chance", "along stripes", "hardly moving"],
 )
 def test_the_floor_is_not(tmp_path, cameras, picture):
     write(tmp_path, cameras, picture)
@@ -277,11 +280,33 @@ def test_360_photos_are_known_and_never_get_an_ordinary_lens(tmp_path, picture, 
         load(tmp_path / "a")
 
 
-def test_a_dual_fisheye_becomes_two_photos(tmp_path):
-    save(tmp_path / "a.png", pixels := two_circles(WIDE[0]))
-    dual_fisheye.split(tmp_path, "a.png")
-    assert image_names(tmp_path) == ["back-lens/a.png", "front-lens/a.png"]
-    assert np.array_equal(Image.open(tmp_path / "back-lens/a.png"), pixels[:, 128:])
+def test_a_dual_fisheye_is_stitched(tmp_path):
+    """The lenses are not equidistant, and the second is stored sideways and askew."""
+    offsets = np.moveaxis(np.indices((128, 128))[::-1] - 63.5, 0, -1) / 42
+    radii, angles = np.linalg.norm(offsets, axis=-1, keepdims=True), np.linspace(0, 2.6, 500)
+    angles = np.interp(radii, angles * (1 - 0.03 * angles**2), angles)
+    rays = np.dstack([offsets / radii * np.sin(angles), np.cos(angles)])
+    front = Camera(128, 128, 42, 42, 64, 64, WIDE[0].world_from_camera, Lens("fisheye", (-0.03,)))
+    back = replace(front, world_from_camera=front.world_from_camera.copy())
+    back.world_from_camera[:3, :3] @= Rotation.from_euler("yz", (179, 90), degrees=True).as_matrix()
+    circles = np.hstack([room.colors(places(lens, rays)) * (radii < 64 / 42) for lens in (front, back)])
+    files = [save(tmp_path / name, circles) for name in ("a.png", "b.jpg")]
+
+    with pytest.raises(InputError, match="turn around once"):
+        dual_fisheye.stitch(files, tmp_path / "apart", lambda photos: {photos[0].name: front})
+    dual_fisheye.stitch(files, tmp_path / "work", lambda p: {p[1].name: front, p[3].name: back})
+    errors = np.abs(read_pixels(files[0]) - 1.0 * panorama(front))
+    assert max(np.median(errors, (0, 2)).max(), np.median(errors, (1, 2)).max()) <= 1
+    assert read_header(files[1]).is_panorama
+
+
+def test_masks_of_a_dual_fisheye_are_refused(tmp_path):
+    captures.import_pycolmap()
+    for i, camera in enumerate(WIDE):
+        save(tmp_path / f"a/images/{i}.png", two_circles(camera))
+        save(tmp_path / f"a/masks/{i}.png", np.full((128, 256), 255, np.uint8))
+    with pytest.raises(InputError, match="masks of dual fisheye"):
+        load(tmp_path / "a")
 
 
 def test_part_of_a_panorama_is_refused(tmp_path):
@@ -316,36 +341,16 @@ def test_a_360_cameras_own_files(tmp_path, name):
             load(path)
 
 
-def write_video(folder, picture):
-    ffmpeg = pytest.importorskip("imageio_ffmpeg").get_ffmpeg_exe()
-    still = save(folder / "still.png", picture)
-    subprocess.run(
-        [ffmpeg, "-v", "error", "-loop", "1", "-i", still, "-t", "0.2", folder / "a.mp4"], check=True
-    )
+def still_video(folder, picture):
+    pytest.importorskip("imageio_ffmpeg")
+    folder.mkdir()
+    write_video([picture] * 5, 25, folder / "a.mp4")
     return folder / "a.mp4"
 
 
-def tag_as_spherical(video):
-    """Google's first Spherical Video box, at the end of the only track."""
-    facts = {
-        "Spherical": "true",
-        "Stitched": "true",
-        "StitchingSoftware": "a",
-        "ProjectionType": "equirectangular",
-    }
-    xml = "".join(f"<GSpherical:{key}>{value}</GSpherical:{key}>" for key, value in facts.items())
-    box = b"uuid" + bytes.fromhex("ffcc8263f8554a938814587a02521fdd") + xml.encode()
-    box, content = (len(box) + 4).to_bytes(4) + box, bytearray(video.read_bytes())
-    for name in (b"moov", b"trak"):
-        start = content.rindex(name) - 4
-        size = int.from_bytes(content[start : start + 4])
-        content[start : start + 4] = (size + len(box)).to_bytes(4)
-    video.write_bytes(content[: start + size] + box + content[start + size :])
-
-
 def test_360_videos_by_their_tag_or_their_frames(tmp_path):
-    video = write_video(tmp_path / "level", horizon(WIDE[0]))
+    video = still_video(tmp_path / "level", horizon(WIDE[0]))
     assert layouts(video) == {None} and layouts(video, "equirectangular") == {"equirectangular"}
     tag_as_spherical(video)
-    for path in (video, write_video(tmp_path / "untagged", panorama(WIDE[0]))):
+    for path in (video, still_video(tmp_path / "untagged", panorama(WIDE[0]))):
         assert layouts(path) == {"equirectangular"}

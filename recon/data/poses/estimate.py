@@ -21,15 +21,17 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from recon.data import limits
+from recon.data.camera import Camera
 from recon.data.capture import blaming, number
 from recon.data.files import entries
-from recon.data.formats import colmap_binary
+from recon.data.formats import colmap, colmap_binary
+from recon.data.photos import read_header
 from recon.data.poses import dual_fisheye
 from recon.data.poses.footage import Footage
-from recon.data.poses.sources import Masks, describe, find_layouts
+from recon.data.poses.sources import Masks, by_number, describe, find_layouts
 from recon.errors import InputError
 from recon.kernels.cache import cache_folder
-from recon.sfm.job import DOUBTS_FILE, ORIGIN_FILE, STAGE, STEP, Job
+from recon.sfm.job import DOUBTS_FILE, ORIGIN_FILE, STAGE, STEP, Job, Source
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ MIN_PHOTOS = 3
 # Or glibc hands each photo's scale space back to the system, and faults it in again.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 ADVICE = "Neighbouring photos need to overlap by two thirds, show texture, and be taken from different spots."
+ADVICE_360 = "Neighbouring panoramas need to show the same textured things. Take one every half metre or so."
 NO_PYCOLMAP = (
     "`pip install pycolmap opencv-python-headless` works with Python up to 3.14, on x86-64 Linux or Windows "
     "and on macOS 14 or later. Elsewhere, run COLMAP itself, or `recon poses --output FOLDER` on such a "
@@ -148,8 +151,8 @@ def _estimate(
                 (work / "images" / name).parent.mkdir(parents=True, exist_ok=True)
                 (work / "images" / name).write_bytes(content)
             layouts = find_layouts(work / "images", image_names(work / "images"), footage, options.lens)
-            for name in (name for name, layout in layouts.items() if layout == "dual-fisheye"):
-                dual_fisheye.split(work / "images", name)
+            if unstitched := [name for name, layout in layouts.items() if layout == "dual-fisheye"]:
+                _stitch(sorted(unstitched, key=by_number), masks, work, options)
         except BaseException:
             shutil.rmtree(work)
             raise
@@ -160,21 +163,46 @@ def _estimate(
     names = image_names(images)
     if len(names) < MIN_PHOTOS:
         raise InputError(f"{footage} gave only {len(names)} frames. Use a longer video.")
-    was_split = any(map(dual_fisheye.is_half, set(names) - set(footage.originals())))
     job = Job(
         str(images.absolute()),
         str(work.absolute()),
         describe(images, names, footage, masks, work, find_layouts(images, names, footage, options.lens)),
-        CAMERA_MODELS["fisheye" if was_split else options.lens],
+        CAMERA_MODELS[options.lens],
         options.matching,
         torch.get_num_threads(),
     )
     shutil.rmtree(work / "sparse", ignore_errors=True)
     _run_worker(job, work / "colmap.log")
     if not (work / "sparse").exists():
-        raise InputError(f"None of the {len(names)} photos from {footage} could be placed. {ADVICE}")
+        advice = ADVICE_360 if all(photo.is_panorama for photo in job.photos) else ADVICE
+        raise InputError(f"None of the {len(names)} photos from {footage} could be placed. {advice}")
     (work / "sparse").rename(folder / "sparse")
     shutil.rmtree(work, ignore_errors=True)  # on Windows, a virus scanner may hold a file open
+
+
+def _stitch(names: list[str], masks: Masks, work: Path, options: PoseOptions) -> None:
+    """Those of `work`/images, which are dual fisheye pictures."""
+    if masks.files:
+        raise InputError(
+            "The masks of dual fisheye pictures are not read. Move them away, run `recon poses` with "
+            "--output, and mask the panoramas that it makes."
+        )
+    files, lenses = [work / "images" / name for name in names], (work / "lenses").absolute()
+    if len({read_header(file).size for file in files}) > 1:
+        raise InputError("The dual fisheye pictures have several sizes. Use those of one camera and mode.")
+
+    def place(photos: list[Source]) -> dict[str, Camera]:
+        model, threads = CAMERA_MODELS["fisheye"], torch.get_num_threads()
+        log_file = work.parent / ".lenses.log"  # it outlives `work`
+        _run_worker(
+            Job(str(lenses / "images"), str(lenses), photos, model, options.matching, threads), log_file
+        )
+        log_file.unlink()
+        capture = colmap.read(lenses) if (lenses / "sparse").exists() else None
+        return {shot.photo.name: shot.camera for shot in capture.shots} if capture else {}
+
+    log.info(f"Finding the lenses of {len(names)} dual fisheye pictures, to stitch them")
+    dual_fisheye.stitch(files, lenses, place)
 
 
 def _run_worker(job: Job, log_file: Path) -> None:

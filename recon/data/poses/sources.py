@@ -13,7 +13,6 @@ from recon.data.files import Finder, filled_folder
 from recon.data.masks import NAMES
 from recon.data.panoramas import Layout, is_two_to_one, refusal
 from recon.data.photos import find_panoramas, read_header, read_mask, read_pixels
-from recon.data.poses import dual_fisheye
 from recon.data.poses.footage import Footage, fingerprint
 from recon.data.poses.tags import Tags, read_tags
 from recon.data.poses.video import is_spherical
@@ -46,7 +45,7 @@ def find_layouts(images: Path, names: list[str], footage: Footage, lens: str) ->
     """Of those images that are 360° pictures. Their tags are in the user's files."""
     originals = footage.originals()
     files = {name: originals.get(name, images / name) for name in names}
-    headers = {path: read_header(path) for name, path in files.items() if not dual_fisheye.is_half(name)}
+    headers = {path: read_header(path) for path in files.values()}
     if lens == "equirectangular" or (footage.is_video and is_spherical(footage.files[0])):
         if odd := [header.size for header in headers.values() if not is_two_to_one(header.size)]:
             raise refusal(f"{footage} has pictures of {odd[0][0]} × {odd[0][1]}")
@@ -61,7 +60,7 @@ def describe(
     """Photos share a lens if their folder, size, camera and zoom are the same. Masks go into `work`."""
     originals, sources = footage.originals(), []
     lenses: dict[object, int] = {}
-    for index, name in enumerate(sorted(names, key=_by_number)):
+    for index, name in enumerate(sorted(names, key=by_number)):
         photo, original = images / name, originals.get(name)
         header, tags = read_header(photo), read_tags(original) if original else Tags()
         lens = lenses.setdefault((photo.parent, header.size, tags.lens, name in layouts), len(lenses))
@@ -72,9 +71,6 @@ def describe(
             mask = masks.files[original]
             shot = Shot(photo, camera, mask=mask, original=original, mask_is_inverted=masks.is_inverted)
             picture = Image.fromarray(read_mask(shot) > 0.5).resize(header.size)
-        if not original and dual_fisheye.is_half(name):
-            picture = Image.fromarray(dual_fisheye.pixels_ahead(header.size))
-            tags = Tags(focal=header.size[1] / dual_fisheye.FIELD_OF_VIEW)
         if picture:
             picture.save(work / f"mask-{index}.png", compress_level=1)
         mask_name = f"mask-{index}.png" if picture else None
@@ -82,6 +78,6 @@ def describe(
     return sources
 
 
-def _by_number(name: str) -> list[str]:
+def by_number(name: str) -> list[str]:
     """`frame2` comes before `frame10`."""
     return [part.zfill(30) if index % 2 else part for index, part in enumerate(re.split("([0-9]+)", name))]
