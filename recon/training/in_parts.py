@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from recon.data.scene import View
 from recon.errors import InputError
 from recon.field.batch import ImageBatch
 from recon.field.loss import LossFunction, LossInputs
@@ -24,17 +25,22 @@ from recon.training.settings import Settings
 log = logging.getLogger(__name__)
 
 
-def number_of_parts(settings: Settings, job: Job, state: State | None) -> int:
-    """A run keeps its number. A published recipe, or a budget for the whole, is not split unasked."""
-    points, views = settings.points, job.scene.train
-    if state is not None:
-        return stored_count(state["parts"], "count", len(views)) if "parts" in state else 1
+def planned_parts(settings: Settings, views: list[View], ranks: int = 1) -> int:
+    """A published recipe, or a budget for the whole, is not split unasked."""
+    points = settings.points
     if settings.model != "points":
         return 1
     if points.parts and points.parts > len(views):
         raise InputError(f"points.parts is {points.parts}, for only {len(views)} training photos. Lower it.")
     is_free = points.preset == "none" and points.max_points is None
-    return points.parts or (part_count(views, job.ranks.size) if is_free else 1)
+    return points.parts or (part_count(views, ranks) if is_free else 1)
+
+
+def number_of_parts(settings: Settings, job: Job, state: State | None) -> int:
+    """A run keeps its number."""
+    if state is None:
+        return planned_parts(settings, job.scene.train, job.ranks.size)
+    return stored_count(state["parts"], "count", len(job.scene.train)) if "parts" in state else 1
 
 
 def in_parts(

@@ -5,6 +5,7 @@ import logging
 from recon.data.sampling import subject_pixels
 from recon.data.scene import View
 from recon.partition.count import extent
+from recon.training.in_parts import planned_parts
 from recon.training.settings import Length, Model, Settings
 
 PRESET_STEPS = {"3dgs": 30_000, "dvgo": 25_000}
@@ -14,6 +15,7 @@ BASE_STEPS = 3500
 STEPS_A_VIEW: dict[Model, int] = {"points": 40, "voxel": 80}
 USUAL_PIXELS, PIXEL_EXPONENT = 1e6, 0.1
 FEWEST_STEPS = 1000
+IN_PARTS = 1.35  # times the steps, for the coarse model and the photos that parts share
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +27,8 @@ def with_length(settings: Settings, views: list[View]) -> Settings:
         steps = PRESET_STEPS.get(getattr(settings, settings.model).preset)
         train = train.model_copy(update={"steps": steps} if steps else {"length": "normal"})
     if train.length is not None and not (train.steps and train.max_minutes):
-        steps = train.steps or planned_steps(settings.model, train.length, len(views), subject_pixels(views))
+        whole = planned_steps(settings.model, train.length, len(views), subject_pixels(views))
+        steps = train.steps or (round(IN_PARTS * whole) if planned_parts(settings, views) > 1 else whole)
         minutes = train.max_minutes or round(FACTORS[train.length] * NORMAL_MINUTES * extent(views), 1)
         train = train.model_copy(update={"steps": steps, "max_minutes": float(minutes)})
         log.info(

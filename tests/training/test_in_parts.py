@@ -10,7 +10,7 @@ from recon.cli import main
 from recon.errors import InputError
 from recon.losses import Loss
 from recon.partition import count
-from recon.training import loop
+from recon.training import length, loop
 from recon.training.loop import train
 from recon.training.metrics import evaluate
 from recon.training.run import load_run
@@ -101,11 +101,12 @@ def test_a_users_loss_knows_a_view_by_its_number_in_the_whole_scene(settings):
     assert all(views[number].camera.position.tolist() == position for number, position in seen)
 
 
-def test_a_large_place_gets_parts_and_minutes_unasked(settings, monkeypatch):
+def test_a_large_place_gets_parts_and_a_longer_run_unasked(settings, monkeypatch):
+    monkeypatch.setattr(length, "planned_steps", lambda *_: 20)
     for name, value in {"USUAL_VIEWS": 14, "USUAL_COVERING": 1, "PART_VIEWS": 21}.items():
         monkeypatch.setattr(count, name, value)
-    run = train(settings(points__parts=None, train__length="normal"))
-    assert finished(run.folder) == [True, True] and run.settings.train.max_minutes == 30
+    run = train(settings(points__parts=None, train__steps=None))
+    assert finished(run.folder) == [True, True] and (run.step, run.settings.train.max_minutes) == (27, 30)
     budgeted = train(settings("budgeted", points__parts=None, points__max_points=200, train__steps=1))
     assert "parts" not in stored(budgeted.folder)["learner"]
 
