@@ -82,9 +82,7 @@ def exposure_gains(photo: Tensor, render: Tensor, counted: Tensor) -> Tensor:
 def _footprint(points: np.ndarray, camera: Camera) -> float:
     """The typical size of the camera's pixel on the points in its picture."""
     pixels, depths = camera.project(torch.from_numpy(points))
-    framed = (depths > 0) & ((pixels > 0) & (pixels < pixels.new_tensor([camera.width, camera.height]))).all(
-        1
-    )
+    framed = (depths > 0) & camera.contains(pixels)
     return float(depths[framed].median()) / camera.fx
 
 

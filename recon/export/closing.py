@@ -1,35 +1,55 @@
 """Continues a surface where no camera saw it, by screened Poisson reconstruction (Kazhdan and Hoppe)."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft, ndimage
 from scipy.sparse.linalg import LinearOperator, cg
 
-from recon.export.meshing import Mesh
-
 COARSER = 2  # than the grid that is asked for
 BLUR = 0.6  # cells
-SCREENING = 0.1  # how firmly the function is held to 0 on the mesh
+SCREENING = 0.1  # how firmly the function is held to 0 on the faces
 ROUNDS = 40
 
 
-def smoothest_solid(seen: Mesh, shape: tuple[int, ...]) -> np.ndarray:
-    """On a grid, from -1 inside to 1 outside. `seen` is in its cells.
+@dataclass(frozen=True)
+class Solid:
+    distances: np.ndarray  # on a grid, from -1 inside to 1 outside
+    unseen: np.ndarray  # likewise, bool: behind the surface that the cameras saw
+    origin: np.ndarray
+    cell: float
+    floor: int  # the lowest layer that has an inside
 
-    It is the function of least gradient that rises by 2 across the mesh and is 0 on it. That joins the open
-    ends by a smooth cap, and makes an arc a circle. It meets the grid's floor squarely.
+
+def crossings(
+    inside: np.ndarray, distance: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the distance changes sign next to the cells (N, 3) that are inside, and the steps out there."""
+    here, places, steps = distance(inside), [], []
+    for step in np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)]):
+        there = distance(inside + step)
+        crosses = there >= 0
+        places.append(inside[crosses] + np.outer(here[crosses] / (here - there)[crosses], step))
+        steps.append(np.broadcast_to(step, places[-1].shape))
+    return np.concatenate(places), np.concatenate(steps)
+
+
+def smoothest_solid(centres: np.ndarray, normals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """On a grid, from -1 inside to 1 outside. The faces are in its cells; a normal is as long as an area.
+
+    It is the function of least gradient that rises by 2 across the faces and is 0 on them. That joins the
+    open ends by a smooth cap, and makes an arc a circle. It meets the grid's floor squarely.
     """
     room = max(shape) // (2 * COARSER) * np.array([1, 1, 0])  # the walls act as mirrors, so they stand back
     wider = np.array(shape) // COARSER + 1 + room + room[0]
     sides = tuple(fft.next_fast_len(int(side), real=True) for side in wider)
-    solid = _solved(Mesh(seen.points / COARSER + room, seen.faces), sides)
+    solid = _solved(centres / COARSER + room, normals / COARSER**2, sides)
     return ndimage.affine_transform(solid, np.full(3, 1 / COARSER), room, shape, order=1).clip(-1, 1)
 
 
-def _solved(seen: Mesh, shape: tuple[int, ...]) -> np.ndarray:
-    normals, centres = seen.face_normals(), seen.points[seen.faces].mean(1)
-
+def _solved(centres: np.ndarray, normals: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     def gathered(places: np.ndarray, weights: np.ndarray) -> np.ndarray:
         cells = np.ravel_multi_index(tuple(places.round().astype(int).T), shape, "clip")
         sums = np.bincount(cells, weights, math.prod(shape)).reshape(shape).astype(np.float32)

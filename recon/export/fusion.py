@@ -14,7 +14,7 @@ from torch import Tensor
 from recon.data.camera import Camera, fitted
 from recon.data.covering import targets
 from recon.errors import InputError
-from recon.export.closing import smoothest_solid
+from recon.export.closing import Solid, crossings, smoothest_solid
 from recon.export.depth_views import DepthView
 from recon.export.footing import Footing
 from recon.export.meshing import Mesh, smoothed, unit_rows, without_cavities, without_floaters, zero_crossing
@@ -39,6 +39,8 @@ SIGHT = 4  # truncation widths from a view's surface within which the hull may f
 CHUNK = 2**10  # bricks, or as many points as they have, that are projected at once
 BLOCK = 32  # voxels along the side of a cube that is meshed at once
 HULL_SIDE = 96  # the most voxels along the grid that tells hidden space from empty space
+MARGIN = 0.04
+ROOM = 0.12  # of a selection's size, around it, for the sides that no photo shows
 NO_SURFACE = "No surface was found. Check --bounds or --crop if you gave one, or train for longer."
 
 Fill = Literal["nothing", "holes", "all"]
@@ -50,13 +52,13 @@ class NoSurface(InputError):
     """Nothing solid lies within the bounds."""
 
 
-def with_margin(box: np.ndarray, share: float = 0.04) -> np.ndarray:
+def with_margin(box: np.ndarray, share: float = MARGIN) -> np.ndarray:
     """(2, 3) bounds in which a surface that touches the box is still whole."""
     return box + share * max(np.ptp(box, axis=0).max(), 1e-3) * np.array([[-1], [1]])
 
 
-def _bounds_of(hits: np.ndarray) -> np.ndarray:
-    return with_margin(np.percentile(hits, [0.02, 99.98], axis=0))
+def bounds_of(hits: np.ndarray, margin: float = MARGIN) -> np.ndarray:
+    return with_margin(np.percentile(hits, [0.02, 99.98], axis=0), margin)
 
 
 def _on_the_subject(hits: np.ndarray, reach: float) -> np.ndarray:
@@ -125,7 +127,7 @@ class Fusion:
         if len(sample) == 0:
             raise NoSurface(NO_SURFACE)
         if bounds is None:
-            bounds = _bounds_of(sample.numpy() if wide else _on_the_subject(sample.numpy(), reach))
+            bounds = bounds_of(sample.numpy() if wide else _on_the_subject(sample.numpy(), reach))
         self.bounds, self._cones, length = bounds, Cones(cameras), float(np.ptp(bounds, axis=0).max())
         self._voxel = length / (_voxels_along(length, wide[0], resolution) if wide else resolution)
         shape = np.ceil((bounds[1] - bounds[0]) / self._voxel).astype(int) + 1
@@ -180,14 +182,27 @@ class Fusion:
 
     def point_cloud(self) -> ColoredMesh:
         """A point wherever the distance changes sign between two neighbouring voxels."""
-        inside, crossings = self._distances.values < 0, []
-        voxels, here = self._distances.voxels()[inside], self._distances.values[inside]
-        for step in np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)]):
-            there = self._distances.at(voxels + step)
-            crosses = there >= 0
-            crossings.append(voxels[crosses] + np.outer(here[crosses] / (here - there)[crosses], step))
-        places = np.concatenate(crossings)
+        places, _ = self._crossings()
         return self._surface(self._positions(places), self._normals(places), None)
+
+    def _crossings(self) -> tuple[np.ndarray, np.ndarray]:
+        grid, inside = self._distances, self._distances.values < 0
+        return crossings(grid.voxels()[inside], grid.at)
+
+    def solid(self, footing: Footing) -> Solid:
+        """The closed shape on a coarse grid, whose outermost cells are outside. It needs no mesh."""
+        floor, hull, stride = self._floor(footing), self._hull(), self._stride
+        voxels = stride * np.moveaxis(np.indices(hull.shape), 0, -1)
+        known = self._distances.at(voxels)
+        distances = np.where(np.isnan(known), self._capped(hull, *self._crossings(), floor), known)
+        distances[((voxels < [1, 1, max(floor, 1)]) | (voxels >= self._distances.shape)).any(3)] = 1
+        return Solid(
+            distances, np.isnan(known) & (hull < 0), self.bounds[0], stride * self._voxel, -(-floor // stride)
+        )
+
+    def _floor(self, footing: Footing | None) -> int:
+        """The lowest layer of voxels."""
+        return max(math.ceil((footing.foot - self.bounds[0, 2]) / self._voxel), 0) if footing else 0
 
     def shape(self, fill: Fill = "nothing", footing: Footing | None = None) -> Mesh:
         """It ends where too few views agree, unless the `holes` that cameras would look through are filled.
@@ -202,7 +217,7 @@ class Fusion:
             shape = shape.only(kept[shape.faces].all(1))
         else:
             shape = zero_crossing((origin, grid.block(origin, BLOCK + 1)) for origin in origins)
-        floor = max(math.ceil((footing.foot - self.bounds[0, 2]) / self._voxel), 0) if footing else 0
+        floor = self._floor(footing)
         if fill == "all":
             shape = self._closed(without_floaters(shape), floor)
         if len(shape.faces) == 0:
@@ -225,14 +240,19 @@ class Fusion:
     def _closed(self, seen: Mesh, floor: int) -> Mesh:
         """Cut at the bounds, and below that layer of voxels."""
         origins = BLOCK * np.indices((self._distances.shape + BRICK) // BLOCK + 1).reshape(3, -1).T - BRICK
-        hull, layer = self._hull(), min(floor // self._stride, self._distances.shape[2] // self._stride)
-        seen = seen.only((seen.points[seen.faces, 2] >= floor).all(1))
-        if len(seen.faces) == 0:
-            raise NoSurface(NO_SURFACE)
-        above = hull[..., layer:]  # the solid meets its base squarely, whatever lies below that
-        cells = Mesh(seen.points / self._stride - [0, 0, layer], seen.faces)
-        np.maximum(above, smoothest_solid(cells, above.shape), out=above)
+        hull = self._capped(self._hull(), seen.points[seen.faces].mean(1), seen.face_normals(), floor)
         return without_cavities(zero_crossing(self._filled_blocks(origins, hull, 1, floor)))
+
+    def _capped(self, hull: np.ndarray, centres: np.ndarray, normals: np.ndarray, floor: int) -> np.ndarray:
+        """The hull, less what lies beyond the smoothest cap on those faces, which are in voxels."""
+        if not (kept := centres[:, 2] >= floor).any():
+            raise NoSurface(NO_SURFACE)
+        stride, capped = self._stride, hull.copy()
+        layer = min(floor, self._distances.shape[2]) // stride
+        above = capped[..., layer:]  # the solid meets its base squarely, whatever lies below that
+        cells, areas = centres[kept] / stride - [0, 0, layer], normals[kept] / stride**2
+        np.maximum(above, smoothest_solid(cells, areas, above.shape), out=above)
+        return capped
 
     def _are_guessed(self, shape: Mesh) -> np.ndarray:
         """(N,) bool, of a mesh in voxels."""

@@ -12,12 +12,22 @@ import numpy as np
 from recon.data.scene import Similarity
 from recon.errors import InputError
 from recon.export.asset import Asset
+from recon.export.backing import backed
 from recon.export.baking import Photos, textured
 from recon.export.converting import plain_splats
 from recon.export.depth_views import surface_points
 from recon.export.distilling import STEPS, distilled
 from recon.export.footing import Footing
-from recon.export.fusion import COARSEST, MAX_VIEWS, NO_SURFACE, RESOLUTION, Fusion, NoSurface, with_margin
+from recon.export.fusion import (
+    COARSEST,
+    MAX_VIEWS,
+    NO_SURFACE,
+    RESOLUTION,
+    ROOM,
+    Fusion,
+    NoSurface,
+    bounds_of,
+)
 from recon.export.meshing import Mesh, largest_piece, simplified, simplified_solid
 from recon.export.placement import Placement
 from recon.export.selection import Selection, selected
@@ -34,7 +44,6 @@ TEXTURED = (".glb", ".obj")
 TEXTURED_FACES, TEXTURE_SIDE = 100_000, 2048
 FEWEST_FACES, SMALLEST_TEXTURE = 100, 16
 PROBE_VIEWS, PROBE_SIDE = 16, 400  # of the renders that measure a selection
-ROOM = 0.12  # of its size, around it, for the sides that no photo shows
 CRUMBS = 0.001  # of a print's volume
 
 log = logging.getLogger(__name__)
@@ -110,6 +119,8 @@ def _write_splats(asset: Asset, request: Request, placement: Placement, path: Pa
     else:
         original, converting_steps = distilled(asset, steps := request.steps or STEPS), None
         asset = replace(asset, field=original, trained_steps=steps)
+    if request.selection.subject:
+        asset = replace(asset, field=(original := backed(asset, original, request.selection.box)))
     splats = original
     if splats.antialiased and not request.keeps_antialiasing(asset, path):
         log.info("Converting the splats for viewers with no antialiased mode. --antialiased leaves them.")
@@ -207,7 +218,7 @@ def _fusing(
         bounds = box.centre @ axes + box.size * np.array([[-0.5], [0.5]])
     asset = selected(asset, selection)
     if asset.focus is not None:
-        bounds = with_margin(np.percentile(_probed(asset, axes), [0.02, 99.98], axis=0), ROOM)
+        bounds = bounds_of(_probed(asset, axes), ROOM)
 
     def fuse(resolution: int) -> Fusion:
         fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds, asset.distance, axes)

@@ -1,8 +1,8 @@
 """The subject as a field of its own, which carries its silhouette to any view."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from recon.points.rates import Rates
 from recon.points.renderer import RenderSchedule
 from recon.points.strategy import Strategy
 from recon.subject.cutouts import Cutout
-from recon.subject.hull import SLACK, Hull, gaps_to
+from recon.subject.hull import SLACK, gaps_to
 from recon.subject.picture import RIM, Picture, surface_of
 from recon.subject.search import Subject
 
@@ -66,7 +66,8 @@ class Cutter:
     def part(self) -> Field:
         part = self.whole.only(self.subject.kept).unfilled()
         if isinstance(part, PointField) and not self.subject.is_all:
-            return replace(part, gaussians=_tucked_in(part.gaussians, self.subject.hull))
+            is_within = partial(self.subject.hull.contains, slack=2 * SLACK)
+            return replace(part, gaussians=tucked_in(part.gaussians, is_within))
         return part
 
     def cutout(self, picture: Picture) -> Cutout:
@@ -135,16 +136,14 @@ class Cutter:
         return View.from_photo(name, camera, cutout.of_photo(Photo(pixels)))
 
 
-def _tucked_in(gaussians: Gaussians, hull: Hull) -> Gaussians:
-    """Shortens those whose longest axis sticks out of the hull, as a spike or a haze."""
+def tucked_in(gaussians: Gaussians, is_within: Callable[[Tensor], Tensor]) -> Gaussians:
+    """Shortens those whose longest axis sticks out of a region, as a spike or a haze."""
     means, log_scales = gaussians.means.cpu(), gaussians.log_scales.cpu().clone()
     axes, rows = rotation_matrices(gaussians.quaternions).cpu(), torch.arange(len(means))
     for _ in range(SHORTENINGS):
         lengths, longest = log_scales[rows].max(1)
         reach = 2 * lengths.exp()[:, None] * axes[rows, :, longest]
-        is_out = ~(
-            hull.contains(means[rows] + reach, 2 * SLACK) & hull.contains(means[rows] - reach, 2 * SLACK)
-        )
+        is_out = ~(is_within(means[rows] + reach) & is_within(means[rows] - reach))
         rows = rows[is_out]
         log_scales[rows, longest[is_out]] -= SHORTENING
     return replace(gaussians, log_scales=log_scales.to(gaussians.log_scales))

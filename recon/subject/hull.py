@@ -27,7 +27,7 @@ class Hull:
         sized = [camera.resized(*mask.shape[::-1]) for camera, mask in zip(cameras, masks, strict=True)]
         return cls(sized, [gaps_to(mask) for mask in masks])
 
-    def contains(self, places: Tensor, slack: float) -> Tensor:
+    def contains(self, places: Tensor, slack: float, dissent: float = DISSENT) -> Tensor:
         """(N,) bool. `slack` is in the silhouettes' pixels."""
         views, against = torch.zeros(2, len(places))
         for camera, gaps in zip(self.cameras, self.gaps, strict=True):
@@ -36,7 +36,7 @@ class Hull:
             columns, rows = pixels.where(shown[:, None], 0).long().unbind(1)
             views += shown
             against += shown & (gaps[rows, columns] > slack)
-        return (views > 0) & (against <= DISSENT * views)
+        return (views > 0) & (against <= dissent * views)
 
 
 def gaps_to(mask: Tensor) -> Tensor:

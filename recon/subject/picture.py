@@ -29,8 +29,7 @@ class Picture:
 
     @classmethod
     def of(cls, camera: Camera, color: Tensor) -> Self:
-        slopes = ndimage.gaussian_gradient_magnitude(color.numpy(), BLUR, axes=(0, 1)).max(2)
-        regions, _ = ndimage.label(slopes < PLAIN)
+        regions, _ = plain_regions(color.numpy(), BLUR, PLAIN)
         regions[np.bincount(regions.ravel())[regions] < SMALLEST] = 0
         gaps, nearest = ndimage.distance_transform_edt(regions == 0, return_indices=True)
         # A pixel of the rim joins the region while it is nearer to that colour than to the one beyond.
@@ -61,6 +60,12 @@ class Picture:
     def _counts(self, mask: Tensor) -> Tensor:
         """Of its pixels in each region."""
         return self.regions.flatten().bincount(mask.flatten().float())
+
+
+def plain_regions(color: np.ndarray, blur: float, plain: float) -> tuple[np.ndarray, np.ndarray]:
+    """(H, W) each: the number of a pixel's plain region or 0, and the steepest slope of its channels."""
+    slopes = ndimage.gaussian_gradient_magnitude(color, blur, axes=(0, 1)).max(2)
+    return ndimage.label(slopes < plain)[0], slopes
 
 
 def border_of(image: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from recon.data.scene import DepthMap, Photo, View
 from recon.export.depth_views import DepthView
 from recon.export.ground import USUAL_VIEWS, Ground, ground_in
 from recon.field.protocol import Job
+from recon.subject.picture import plain_regions
 
 SKETCH = SketchSize(side=128, points=8000, steps=500, sh_degree=0)
 BLUR, RIM = 0.6, 2  # pixels
@@ -57,13 +58,12 @@ def _as_map(depth: np.ndarray) -> DepthMap:
 
 def plain_ground(photo: Photo, seen: DepthView, ground: Ground) -> np.ndarray:
     """(H, W): the ground's depth in the plain regions whose rims lie on it, and else 0."""
-    slopes = ndimage.gaussian_gradient_magnitude(photo.pixels.numpy() / 255, BLUR, axes=(0, 1)).max(2)
-    regions, count = ndimage.label(slopes < PLAIN)
+    regions, slopes = plain_regions(photo.pixels.numpy() / 255, BLUR, PLAIN)
     rims = ndimage.maximum_filter(regions, 2 * RIM + 1) * ((slopes > EDGE) & seen.depth.isfinite().numpy())
     origins, directions = (each.numpy() for each in seen.camera.rays())
     eye, rises = ground.heights(origins), directions @ ground.normal
     is_on = np.abs(eye + seen.depth.nan_to_num(0, 0).numpy() * rises) < ON_GROUND
-    on, whole = (np.bincount(each.ravel(), minlength=count + 1) for each in (rims * is_on, rims))
+    on, whole = (np.bincount(each.ravel(), minlength=regions.max() + 1) for each in (rims * is_on, rims))
     is_ground = on > np.maximum(LEAST_SHARE * whole, FEWEST_PIXELS)
     for number in np.flatnonzero(is_ground):  # a single line may as well be the foot of a wall
         is_ground[number] = number > 0 and 2 * _width((rims == number) & is_on) > _width(regions == number)

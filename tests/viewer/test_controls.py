@@ -214,14 +214,8 @@ def test_a_double_click_exports_one_mesh_with_the_photos_detail(window, tmp_path
     window.toggle("Crop and export")
 
 
+@pytest.mark.usefixtures("quick_subject")
 def test_clicks_choose_and_remove_objects_in_the_picture_and_the_export(window, tmp_path, monkeypatch):
-    def selected(asset, selection):
-        kept, removed = (
-            (torch.cdist(FIELD.positions(), torch.tensor(places).view(-1, 3)) < 0.16).any(1)
-            for places in (selection.keep or [0.0] * 3, selection.remove)
-        )
-        return replace(asset, field=FIELD.only(kept & ~removed))
-
     def shows(red, blue):
         window.until(
             lambda: (
@@ -230,7 +224,6 @@ def test_clicks_choose_and_remove_objects_in_the_picture_and_the_export(window, 
         )
 
     page, requests = window.page, []
-    monkeypatch.setattr("recon.viewer.subject.selected", selected)
     monkeypatch.setattr(
         crop,
         "write_export",
