@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ from recon.training import loop
 from recon.training.devices import common_device
 from recon.training.distributed import join_ranks
 from recon.training.settings import load_settings
+from recon.training.subject import SKETCH
 from tests.points.strategies import Splitting
 from tests.training.support import SMALL, shrink_recipes
 
@@ -53,6 +55,17 @@ def train(settings, signal_number=0, **options):
 
 def surveyed(scene, folder):
     return train(settings("points", scene, folder, train__steps=2, refine__poses=True)).corrections.to_state()
+
+
+def cut_out(scene, folder):
+    """Stopped and resumed."""
+    options = settings("points", scene, folder, train__steps=STOP + 5, scene__subject=True)
+    sketch = replace(SKETCH, points=500, steps=100)
+    with mock.patch("recon.training.subject.SKETCH", sketch), suppress(KeyboardInterrupt):
+        train(options, signal.SIGTERM)
+    with mock.patch.object(loop, "find_cutouts", None):
+        run = train(options, resume=True)
+    return {"step": run.step, "cutouts": run.corrections.cutouts.to_state(), "field": run.field.state_dict()}
 
 
 def shrinking(inputs):
@@ -94,6 +107,7 @@ def together(scene, folder):
     train(own, resume=True, strategy=Splitting())
     found["parts"] = in_parts(scene, folder)
     found["corrections"] = surveyed(scene, folder / "surveyed")
+    found["subject"] = cut_out(scene, folder / "subject")
     timed = train(settings("points", scene, folder / "timed", train__max_minutes=0.01))
     found["timed"] = timed.step, timed.field.state_dict()
     (folder / "points" / ".launcher").write_text("another launch")

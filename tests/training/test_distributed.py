@@ -64,6 +64,12 @@ def test_ranks_train_on_the_same_corrections(ranks):
     assert not differences(ranks[0]["corrections"], ranks[1]["corrections"])
 
 
+def test_ranks_resume_a_subject_with_the_same_silhouettes(ranks):
+    first, second = (rank["subject"] for rank in ranks)
+    assert first["step"] == STOP + 5 and all(one["bits"].any() for one in first["cutouts"]["train"].values())
+    assert not differences(first, second)
+
+
 def test_only_touched_rows_are_exchanged(ranks):
     for found in ranks:
         rows, wide, flat, bytes_sent = found["rows"]
