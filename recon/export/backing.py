@@ -7,6 +7,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from recon.data.camera import Camera
 from recon.export.asset import Asset
 from recon.export.closing import Solid, crossings
 from recon.export.depth_views import surface_points
@@ -24,7 +25,7 @@ from recon.subject.hull import Hull, gaps_to
 RESOLUTION, VIEWS, SIDE = 94, 48, 256
 SIZE, INSETS = 0.6, (0.8, 1.6, 2.4, 3.2)  # of a cap's Gaussians, in cells
 OPACITY_LOGIT = 3.0
-RIM = 2  # pixels inside a silhouette, which a cap keeps clear of
+REACH = 3  # the sizes of its Gaussians by which a cap stays inside a silhouette, besides a pixel
 SOURCES, POWER = 2000, 3  # seen points that colour the caps, by this inverse power of their distances
 
 
@@ -48,10 +49,11 @@ def backed(asset: Asset, splats: PointField, box: Box | None = None) -> PointFie
     attached = _attached(solid, cells(gaussians.means), allowed)
     gaussians = gaussians[torch.from_numpy(attached[cells(gaussians.means)]).to(gaussians.means.device)]
     gaussians = tucked_in(gaussians, lambda ends: torch.from_numpy(allowed[cells(ends)]))
-    outsides = [splats.render(camera, asset.background).alpha.cpu() < 0.5 for camera in cameras]
-    places = _cap(solid, axes, Hull.of(cameras, [gaps_to(outside) > RIM for outside in outsides]))
+    size, centre = SIZE * solid.cell, axes @ hits.mean(0)
+    insides = [_inside(splats, camera, centre, REACH * size) for camera in cameras]
+    places = _cap(solid, axes, Hull.of(cameras, insides))
     places = places[box.contains(places)] if box else places
-    cap = _balls(places, _colors(places, seen), SIZE * solid.cell).to(gaussians.means)
+    cap = _balls(places, _colors(places, seen), size).to(gaussians.means)
     return replace(
         splats,
         gaussians=Gaussians.cat([gaussians, replace(cap, antialiased=splats.antialiased)]),
@@ -69,6 +71,12 @@ def _attached(solid: Solid, occupied: tuple[np.ndarray, ...], allowed: np.ndarra
     pieces, _ = ndimage.label(filled, np.ones((3, 3, 3)))
     volumes = np.bincount(pieces.ravel(), inside.ravel())
     return filled & (volumes >= SMALLEST_PIECE * volumes.max())[pieces]
+
+
+def _inside(splats: PointField, camera: Camera, centre: np.ndarray, margin: float) -> Tensor:
+    """(H, W) bool: the silhouette, less a margin that has this length at the `centre`."""
+    outside = splats.render(camera, (0, 0, 0)).alpha.cpu() < 0.5
+    return gaps_to(outside) > 1 + margin * camera.fx / float(np.linalg.norm(camera.position - centre))
 
 
 def _cap(solid: Solid, axes: np.ndarray, outline: Hull) -> Tensor:
