@@ -67,7 +67,7 @@ def _attached(solid: Solid, occupied: tuple[np.ndarray, ...], allowed: np.ndarra
     filled = inside.copy()
     filled[occupied] |= allowed[occupied]
     # Lower than the floor, what is not beneath the subject is its shadow.
-    filled[..., :floor] &= ndimage.binary_dilation(filled[..., floor], iterations=2)[..., None]
+    filled[..., :floor] = ndimage.binary_dilation(filled[..., floor], iterations=2)[..., None]
     pieces, _ = ndimage.label(filled, np.ones((3, 3, 3)))
     volumes = np.bincount(pieces.ravel(), inside.ravel())
     return filled & (volumes >= SMALLEST_PIECE * volumes.max())[pieces]

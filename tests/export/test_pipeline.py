@@ -114,7 +114,8 @@ def test_a_desk_is_found_by_its_pattern_though_its_plain_middle_is_a_slanted_hil
 def test_the_subject_is_whole_and_the_rest_is_gone(tmp_path, quick_subject):
     points = exported(tmp_path, selection=Selection(subject=True)).points
     x, y, z = (TRANSFORM.to_normalised(points.positions.numpy()) @ TILT).T
-    assert np.hypot(x, y).max() < 0.08 and (z > -0.07).sum() == 19 * 13
+    is_own = np.abs(np.hypot(x, y) - 0.05) < 1e-6  # the others close its open top
+    assert np.hypot(x, y).max() < 0.08 and z.max() < 0.17 and (is_own & (z > -0.07)).sum() == 19 * 13
 
 
 def test_cleaning_removes_a_floater_and_spares_what_many_views_see(tmp_path):
