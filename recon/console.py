@@ -14,6 +14,10 @@ def command_line(*words: object) -> str:
     return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(list(map(str, words)))
 
 
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"
+
+
 class _Forgiving:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

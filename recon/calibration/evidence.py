@@ -14,6 +14,7 @@ from recon.calibration.recipe import RECIPE
 from recon.calibration.tones import Tones
 from recon.calibration.tracks import Tracks
 from recon.calibration.witnesses import Witnesses
+from recon.console import percent
 from recon.data.camera import Camera
 
 log = logging.getLogger(__name__)
@@ -27,11 +28,7 @@ def cameras_are_loose(tracks: Tracks, cameras: Sequence[Camera], poses: bool, le
     before, after = (Bundle(held_out, cameras, rows).reprojection_errors for rows in (None, trial.rows))
     gain = _gain(before, after, RECIPE.least_reprojection_error)
     are_loose = gain > RECIPE.camera_gain
-    log.info(
-        "Cameras are %s: a refit explains held-out matches %.2f times as well (refine.poses, refine.lens)",
-        "loose" if are_loose else "sound",
-        gain,
-    )
+    log.info("%s (refine.poses, refine.lens)", _verdict("the cameras", are_loose, gain))
     return are_loose
 
 
@@ -48,23 +45,30 @@ def sound_tones(
     trial, none = fitted.fitted(), np.zeros((len(cameras), COLUMNS))
     errors, candidates = held_out.errors(none), []
     for name, columns, least_gain in (
-        ("Exposure and vignette are", slice(None), RECIPE.tone_gain),
-        ("The vignette alone is", RESPONSE, RECIPE.vignette_gain),
+        ("exposure and vignette", slice(None), RECIPE.tone_gain),
+        ("the vignette", RESPONSE, RECIPE.vignette_gain),
     ):
         kept = np.zeros(COLUMNS)
         kept[columns] = 1
         gain = _gain(errors, held_out.errors(kept * trial), RECIPE.least_color_noise)
         candidates.append((gain, name, kept, least_gain))
+    refusal = _verdict("exposure", False, max(gain for gain, *_ in candidates))
     for gain, name, kept, least_gain in sorted(candidates, reverse=True):
-        evidence, is_sound = f"held-out matches {gain:.2f} times as well", gain > least_gain
-        if is_sound:
-            photo_gain = _photo_gain(witnesses(none), witnesses(kept * trial), len(cameras))
-            evidence, is_sound = f"{evidence}, and whole photos {photo_gain:.2f} times", photo_gain > 1
-        verdict = "corrected" if is_sound else "not corrected"
-        log.info("%s %s: a fit explains %s (refine.exposure)", name, verdict, evidence)
-        if is_sound:
-            return kept * Tones(tracks, cameras).fitted()
+        if gain > least_gain:
+            if _photo_gain(witnesses(none), witnesses(kept * trial), len(cameras)) > 1:
+                log.info("%s (refine.exposure)", _verdict(name, True, gain))
+                return kept * Tones(tracks, cameras).fitted()
+            refusal = "Not correcting exposure, since whole photos would agree no better"
+    log.info("%s (refine.exposure)", refusal)
     return none
+
+
+def _verdict(what: str, is_corrected: bool, gain: float) -> str:
+    saved = 1 - 1 / gain
+    if is_corrected:
+        return f"Correcting {what}, which lowers the error of held-out matches by {percent(saved)}"
+    effect = f"lower the error of held-out matches by only {saved:.0%}" if saved >= 0.01 else "not help"
+    return f"Not correcting {what}, since that would {effect}"
 
 
 def _photo_gain(given: Witnesses, corrected: Witnesses, views: int) -> float:
@@ -78,11 +82,8 @@ def _photo_gain(given: Witnesses, corrected: Witnesses, views: int) -> float:
 def has_passers(witnesses: Witnesses, views: int) -> bool:
     share = fmean(float(witnesses.unexplained(number).float().mean()) for number in _sample(views))
     has_some = share > RECIPE.least_outliers
-    log.info(
-        "%s: %.1f%% of the pixels match no neighbouring photo (refine.outliers)",
-        "There are passers-by" if has_some else "No passers-by",
-        100 * share,
-    )
+    finding = f"Looking for passers-by, since {share:.1%} of the pixels match no neighbouring photo"
+    log.info("%s (refine.outliers)", finding if has_some else "Found no passers-by")
     return has_some
 
 

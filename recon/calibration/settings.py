@@ -8,7 +8,7 @@ Choice = Literal["auto"] | bool
 
 
 class RefineSettings(Section):
-    """What a survey of the photos may correct before training. `auto` decides by evidence."""
+    """What is corrected before training. `auto` keeps a correction only if the photos bear it out."""
 
     poses: Choice = "auto"
     """Each training camera's position and direction."""

@@ -51,7 +51,9 @@ def _run(arguments: list[str]) -> int:
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     """Imports only the chosen command, so that none pays for another's libraries."""
-    parser = argparse.ArgumentParser(prog="recon", description="Radiance fields from posed photos.")
+    parser = argparse.ArgumentParser(
+        prog="recon", description="Turn photos into 3D Gaussians or a voxel grid."
+    )
     parser.add_argument("--version", action="version", version=f"recon {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name in [chosen] if chosen in COMMANDS else COMMANDS:

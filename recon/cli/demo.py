@@ -36,15 +36,23 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", choices=["points", "voxel"], default="points", help="default: %(default)s")
     parser.add_argument(
-        "--minutes", type=within(float, 0.01, 1000), default=1.0, help="of training (default: %(default)g)"
+        "--model",
+        choices=["points", "voxel"],
+        default="points",
+        help="3D Gaussians or a voxel grid (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--minutes",
+        type=within(float, 0.01, 1000),
+        default=1.0,
+        help="how long to train (default: %(default)g)",
     )
     parser.add_argument(
         "--size",
         type=within(int, 16, 1600),
         default=DEFAULT_SIZE,
-        help="of the photos (default: %(default)s)",
+        help="the photos' side in pixels (default: %(default)s)",
     )
     parser.add_argument(
         "-o", "--output", type=user_path, metavar="FOLDER", help="the run folder (default: runs/demo-<model>)"
@@ -52,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--truth",
         choices=TRUTHS,
-        help="also write the true surface, and true depth: for the test views, or for all, to train on",
+        help="also write the true surface, and depth maps for the test views or for all views",
     )
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
     parser.add_argument("--view", action="store_true", help="watch the training in a browser")

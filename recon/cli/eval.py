@@ -1,6 +1,6 @@
 """Score runs or splat files against photos, depth maps and a reference surface.
 
-One source gives a row a view; several give a row each. Scores and side-by-side
+One source prints a row for each view, and several print a row each. Scores and
 images (photo, render, error) go into eval/<split>/ in each run folder.
 
 examples:
@@ -65,15 +65,17 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", type=user_path, metavar="source", help=HELP)
-    parser.add_argument("--split", choices=["test", "train"], default="test", help="default: %(default)s")
     parser.add_argument(
-        "--downscale", type=within(float, 1, 1000), help="of the photos (default: as each run was trained)"
+        "--split", choices=["test", "train"], default="test", help="the views to score (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--downscale", type=within(float, 1, 1000), help="shrink the photos (default: as in training)"
     )
     parser.add_argument(
         "--dataparser-transforms",
         type=user_path,
         metavar="FILE",
-        help="of the nerfstudio run that a splat file was exported from",
+        help="for a splat file from nerfstudio: that run's dataparser_transforms.json",
     )
     parser.add_argument(
         "--json", type=user_path, metavar="FILE", help="also write all scores there, as a list"
@@ -83,7 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=user_path,
         metavar="FOLDER",
-        help="for scores and images, instead of the run folder",
+        help="where scores and images go (default: the run folder)",
     )
     parser.add_argument("--overwrite", action="store_true", help="also replace files that eval did not write")
     parser.add_argument("--lpips", action="store_true", help="also score LPIPS, with VGG-16")
@@ -91,13 +93,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--reference",
         type=user_path,
         metavar="FILE",
-        help="a true mesh or cloud, in the input's coordinates, for Chamfer distance and F-score",
+        help="a true mesh or point cloud, in the input's coordinates, for Chamfer distance and F-score",
     )
     parser.add_argument(
         "--threshold",
         type=within(float, 1e-12, 1e15),
         metavar="DISTANCE",
-        help="of the F-score (default: a pixel's width at the cameras' distance)",
+        help="the F-score's tolerance (default: a pixel's width at the cameras' distance)",
     )
     add_resolution_option(parser)
     add_source_options(parser, up=False)
@@ -277,7 +279,7 @@ def _view_table(report: dict[str, Any]) -> str:
 
 
 def _comparison_table(reports: list[dict[str, Any]]) -> str:
-    rows = [["source", "model", "primitives", "steps", "views", "size"]]
+    rows = [["source", "model", "Gaussians or voxels", "steps", "views", "size"]]
     for report in reports:
         counts = [
             _shown(count, ",") for count in (report["primitives"], report["steps"], len(report["views"]))

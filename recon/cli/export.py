@@ -1,9 +1,9 @@
-"""Export splats, a coloured point cloud or a textured mesh, in the input's coordinates.
+"""Export a splat file, a page for a browser, a point cloud or a mesh.
 
   splats   .ply .spz .sog .splat, or .html, a page that opens in any browser
            FOLDER/lod-meta.json, streamed in levels of detail, or .glb with --as splats
   cloud    .ply .glb
-  mesh     .glb .obj with a texture, .ply with coloured points, or .stl, closed for printing
+  mesh     .glb .obj with a texture, .ply with vertex colours, or .stl, closed for printing
 
 examples:
   recon export runs/demo-points --upright --subject --clean --max-mb 5 --output demo.html
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--as",
         dest="kind",
         choices=SUFFIXES,
-        help="default: splats where the field and the format allow, or else mesh",
+        help="what to write (default: mesh for .glb, .obj, .stl and a voxel run's .ply, or else splats)",
     )
     add_resolution_option(parser)
     parser.add_argument(
@@ -71,7 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="mesh: the most texels a side (default: %(default)s)",
     )
     texture.add_argument(
-        "--no-texture", dest="texture", action="store_false", help="mesh: colour its points instead"
+        "--no-texture", dest="texture", action="store_false", help="mesh: use vertex colours instead"
     )
     add_selection_options(parser)
     parser.add_argument(
@@ -99,17 +99,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps",
         type=int,
-        help=f"splats: how long to fit them to a voxel run (default: {STEPS}), or to convert antialiased "
-        f"ones (default: 1/{TRAINING_STEPS_A_STEP} of the run's steps)",
+        help=f"splats: the steps that fit Gaussians to a voxel run (default: {STEPS}), or that convert "
+        f"antialiased ones (default: 1/{TRAINING_STEPS_A_STEP} of the run's steps)",
     )
     parser.add_argument(
         "--antialiased",
         action=argparse.BooleanOptionalAction,
-        help="splats: keep them as trained, or convert them for viewers with no antialiased mode "
-        "(default: convert .ply and .splat)",
+        help="splats: keep the Gaussians as trained, or convert them for viewers with no antialiased mode "
+        "(default: convert .ply, .splat and .glb)",
     )
     parser.add_argument(
-        "--normalised", action="store_true", help="centre the scene and put its cameras about 1 away"
+        "--normalised", action="store_true", help="centre the scene, and scale it to a size of about 1"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
     add_source_options(parser)
@@ -123,7 +123,7 @@ def run(args: argparse.Namespace) -> None:
     output = args.output or source.default_output(f"exports/{kind}.ply")
     files, content = export(source, output, options, source.photos)
     if kind == "mesh" and source.run and not source.run.settings.train.geometry:
-        log.info("For a truer surface, at a little PSNR, train with --set train.geometry=true.")
+        log.info("For a truer surface, train with --set train.geometry=true.")
     megabytes = sum(file.stat().st_size for file in files) / 1e6
     named = [file for file in files if file.parent == output.parent]  # a streamed SOG has hundreds below
     print(f"Wrote {', '.join(map(str, named))}: {content}, {megabytes:.2f} MB")

@@ -7,6 +7,7 @@ left off. Nothing is written among the photos.
 import argparse
 from pathlib import Path
 
+from recon.console import command_line
 from recon.data import limits
 from recon.data.poses.estimate import (
     CAMERA_MODELS,
@@ -54,4 +55,4 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--output {output} is among the photos. Choose a folder outside {footage.folder}.")
     masks = find_masks(footage, SceneSettings(path=source))
     result = estimate_poses(footage, masks, output, PoseOptions(args.lens, args.matching, args.frames))
-    print(f"{result.summary()}.\nTo train on them, set scene.path to {result.folder.absolute()}")
+    print(f"{result.summary()}.\nTrain on them with: {command_line('recon', 'train', result.folder)}")

@@ -77,14 +77,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--dataparser-transforms",
         type=user_path,
         metavar="FILE",
-        help="of the nerfstudio run that the path was drawn in (default: it is in the input's coordinates)",
+        help="for a path drawn in nerfstudio: that run's dataparser_transforms.json",
     )
     parser.add_argument(
         "--channels",
         nargs="+",
         choices=CHANNELS,
         default=["color"],
-        help="side by side in a video (default: color)",
+        help="what to draw, side by side in a video (default: color)",
     )
     parser.add_argument(
         "--centre",
@@ -100,18 +100,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--elevation", type=within(float, -90, 90), help="orbit: degrees above the centre")
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
-        "--seconds", type=within(float, 0.01, 3600), help=f"default: {ORBIT_SECONDS} for an orbit"
+        "--seconds",
+        type=within(float, 0.01, 3600),
+        help=f"the length (default: {ORBIT_SECONDS} for an orbit)",
     )
-    length.add_argument(
-        "--frames", type=within(int, 1, MOST_FRAMES), help="default: as many as the path needs"
+    length.add_argument("--frames", type=within(int, 1, MOST_FRAMES), help="the length in frames, instead")
+    parser.add_argument(
+        "--fps", type=within(float, 0.1, 240), help=f"frames a second (default: the path file's, or {FPS:g})"
     )
-    parser.add_argument("--fps", type=within(float, 0.1, 240), help=f"default: the path file's, or {FPS:g}")
     parser.add_argument(
         "--size",
         type=within(int, 1, 8192),
         nargs=2,
         metavar=("W", "H"),
-        help="default: as trained, or the path file's",
+        help="of a frame, in pixels (default: as trained, or the path file's)",
     )
     parser.add_argument(
         "--panorama",

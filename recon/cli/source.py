@@ -90,10 +90,14 @@ def add_source_options(parser: argparse.ArgumentParser, *, up: bool = True, back
         parser.add_argument(
             "--up",
             choices=AXES,
-            help="write it as --up=-z (default: from the cameras or the file, or else -y)",
+            help="the axis that points up, as in --up=-z (default: from the cameras or the file, or else -y)",
         )
     if background:
-        parser.add_argument("--background", choices=BACKGROUNDS, help="default: the run's, or else white")
+        parser.add_argument(
+            "--background",
+            choices=BACKGROUNDS,
+            help="the colour behind the scene (default: the run's, or else white)",
+        )
 
 
 def add_resolution_option(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +105,7 @@ def add_resolution_option(parser: argparse.ArgumentParser) -> None:
         "--resolution",
         type=within(int, COARSEST, FINEST),
         default=RESOLUTION,
-        help="of a cloud or mesh: voxels along its longest side (default: %(default)s)",
+        help="point cloud or mesh: cells along its longest side (default: %(default)s)",
     )
 
 
@@ -110,7 +114,7 @@ def add_selection_options(parser: argparse.ArgumentParser) -> None:
         "--subject", action="store_true", help="keep only the object that the cameras point at"
     )
     parser.add_argument(
-        "--clean", action="store_true", help="remove what few views support, such as floaters"
+        "--clean", action="store_true", help="remove floaters, and all else that few photos show"
     )
     parser.add_argument(
         "--bounds",

@@ -1,4 +1,4 @@
-"""Train a point cloud or a voxel grid on a capture, a folder of photos or a video.
+"""Train 3D Gaussians or a voxel grid on a capture, a folder of photos or a video.
 
 examples:
   recon train photos/
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--length",
         choices=get_args(Length),
-        help="sets train.length: steps to suit the capture, and at most 3.5, 10 (normal) or 30 minutes",
+        help="how long to train: usually at most 3.5, 10 (normal, the default) or 30 minutes",
     )
     parser.add_argument(
         "--resume",

@@ -13,6 +13,7 @@ from contextlib import closing
 from functools import partial
 
 from recon.cli.source import HELP, TOO_LARGE, add_source_options, open_source, user_path
+from recon.field.protocol import size_text
 from recon.training.exporting import if_sound
 from recon.training.out_of_memory import advice_on_memory
 from recon.viewer.page import Viewer
@@ -21,9 +22,7 @@ from recon.viewer.photos import PhotoSet
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=user_path, help=HELP)
-    parser.add_argument(
-        "--port", type=int, default=8080, help="or the next free one above it (default: %(default)s)"
-    )
+    parser.add_argument("--port", type=int, default=8080, help="the first port to try (default: %(default)s)")
     add_source_options(parser)
 
 
@@ -35,5 +34,5 @@ def run(args: argparse.Namespace) -> None:
     )
     with closing(Viewer(args.port)) as viewer:
         viewer.stage(source, photo_set, rates=bool(source.run))
-        viewer.show_status(source.path.resolve().name, f"{source.field.primitives:,} primitives")
+        viewer.show_status(source.path.resolve().name, size_text(source.field))
         viewer.serve(source.field, f"Open {viewer.url} in a browser. Ctrl-C stops the viewer.")

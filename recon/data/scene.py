@@ -231,10 +231,11 @@ class Scene:
         kinds = Counter(f"{camera.width} × {camera.height} {camera.lens.kind}" for camera in cameras)
         shown = [f"{kind} ({count} views)" for kind, count in kinds.most_common(4)]
         distinct = len({camera.intrinsics for camera in cameras})
+        intrinsics = "shared intrinsics" if distinct == 1 else f"{distinct:,} sets of intrinsics"
         lines = [
             f"Format: {self.format}",
             f"Views: {len(self.train)} to train on, {len(self.test)} to test on",
-            f"Cameras: {distinct}; {', '.join(shown)}{', ...' if len(kinds) > len(shown) else ''}",
+            f"Cameras: {', '.join(shown)}{', ...' if len(kinds) > len(shown) else ''}, with {intrinsics}",
             f"Points: {len(self.points):,}" if self.points else "Points: none",
             f"Bounds of the cameras: {self._bounds(np.array([camera.position for camera in cameras]), 0)}",
         ]
@@ -243,7 +244,7 @@ class Scene:
                 f"Bounds of the points (1st to 99th percentile): {self._bounds(self.points.positions, 1)}"
             )
         if origin := self.transform.origin:
-            place = "latitude {:.7f}, longitude {:.7f}, altitude {:.1f} m".format(*origin)
+            place = f"latitude {origin[0]:z.7f}, longitude {origin[1]:z.7f}, altitude {origin[2]:z.1f} m"
             lines.append(f"Coordinates: metres east, north and up from {place}")
         if not self.fits_in_memory:
             need = sum(view.nbytes for view in self.train) / 2**20
@@ -256,4 +257,4 @@ class Scene:
             np.percentile(np.asarray(positions), [percent, 100 - percent], axis=0)
         )
         digits = max(0, 3 + round(math.log10(self.transform.scale)))
-        return " to ".join(f"({', '.join(f'{value:.{digits}f}' for value in corner)})" for corner in corners)
+        return " to ".join(f"({', '.join(f'{value:z.{digits}f}' for value in corner)})" for corner in corners)

@@ -44,15 +44,14 @@ class SceneSettings(Section):
     """A folder with `a.png` or `a.jpg.png` for the photo `a.jpg`. Unless given, the masks that the capture
     lists, its `masks` folder, or those beside the photos."""
     mask_meaning: Literal["auto", "ignore", "empty", "unused"] = "auto"
-    """What masked pixels say. `ignore`: learn nothing here. `empty`: only the background is here. `auto` is
-    `empty` if the cameras agree that the masks cut out one object, and else `ignore`. `unused` reads no
-    masks."""
+    """`ignore` does not train on masked pixels, and `empty` makes them background. `auto` is `empty` if the
+    masks outline one object, and else `ignore`. `unused` reads no masks."""
     mask_color: Literal["auto", "black", "white"] = "auto"
     """Which pixels of a mask are the masked ones. `auto` is `black`, but refuses masks that seem to be the
     other way round."""
     alpha_meaning: Literal["auto", "ignore", "empty"] = "auto"
-    """What a photo's own transparent pixels say. `auto` is `empty` around an object. Elsewhere it follows
-    `mask_meaning` if there are no masks, or is `ignore` if the scene goes on behind those pixels."""
+    """The same choice for a photo's transparent pixels. `auto` is `empty` around an object. Elsewhere it
+    follows `mask_meaning` if there are no masks, or is `ignore` if the scene goes on behind those pixels."""
     depth: Path | None = None
     """A folder with `a.png`, `a.npy` or `a.exr` for the photo `a.jpg`. Unless given, the depth maps that the
     capture lists, or its `depth` folder."""

@@ -86,7 +86,7 @@ def _refitted(
     ]
     optimizer = PerPointAdam(groups, betas=(0.6, 0.99), eps=1e-15, per_row_steps=True, skip_nonfinite=True)
     own_room, target_room = Workspace(pixels.device), Workspace(pixels.device)
-    for step in progress(range(steps), "Converting splats", "step"):
+    for step in progress(range(steps), "Converting Gaussians", "step"):
         before_step()
         zoom, weight = (ZOOM, ZOOM_WEIGHT * steps**ZOOM_WEIGHT_POWER) if step % 2 else (1, 1)
         red, green, blue, across, down = uniform_numbers(0, "converting", step, 5)

@@ -37,9 +37,9 @@ def distilled(asset: Asset, steps: int) -> PointField:
         colors.append(straight[rows, columns])
     points = Points(torch.cat(positions), torch.cat(colors))
     if len(points) < 4:
-        raise InputError("No camera sees a surface to put splats on. Check --bounds, or train for longer.")
+        raise InputError("No camera sees a surface to put Gaussians on. Check --bounds, or train for longer.")
     scene = Scene(views, points=points, transform=asset.transform, up=asset.up)
     learner = PointLearner(PointSettings(), Job(scene, asset.background, rendering.color.device, steps=steps))
-    for step in trange(steps, desc="Fitting splats", leave=False, disable=None):
+    for step in trange(steps, desc="Fitting Gaussians", leave=False, disable=None):
         learner.step(step, step / steps)
     return replace(learner.field, multipliers=None)

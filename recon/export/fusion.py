@@ -11,6 +11,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from recon.console import percent
 from recon.data.camera import Camera, fitted
 from recon.data.covering import targets
 from recon.errors import InputError
@@ -96,7 +97,7 @@ def _as_needed(
 def _log_guessed(shape: Mesh, guessed: np.ndarray, counted: np.ndarray) -> None:
     areas = np.linalg.norm(shape.face_normals(), axis=1) * counted[shape.faces].all(1)
     share = areas @ guessed[shape.faces].mean(1) / max(areas.sum(), 1e-9)
-    log.info("%.0f%% of the mesh's area is guessed, as too few photos agree on it", 100 * share)
+    log.info("%s of the mesh's area is guessed, as too few photos agree on it", percent(share).capitalize())
 
 
 class Fusion:

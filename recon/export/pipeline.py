@@ -35,7 +35,7 @@ from recon.export.splat_writer import QUALITIES, SplatWriter
 from recon.export.surfaces import ColoredMesh, write_glb, write_obj, write_ply, write_stl
 from recon.export.turning import turned_camera
 from recon.extras import import_extra
-from recon.field.protocol import Field
+from recon.field.protocol import Field, size_text
 from recon.points import PointField
 
 SURFACE_WRITERS = {".ply": write_ply, ".glb": write_glb, ".obj": write_obj, ".stl": write_stl}
@@ -104,10 +104,11 @@ def write_export(asset: Asset, request: Request, path: Path, photos: Photos | No
 def _levelled(asset: Asset) -> Asset:
     levelled, guess = asset.levelled(), "the cameras' vertical" if asset.cameras else "the file's vertical"
     if levelled.ground is None:
-        log.info("Found no ground or table, and went by %s", guess)
+        log.info("Found no ground or table, so the scene is levelled by %s", guess)
     else:
         tilt = np.degrees(np.arccos(np.clip(levelled.up @ asset.up, -1, 1)))
-        log.info("Levelled the ground or table, %.1f° from %s", tilt, guess)
+        offset = f", which is {tilt:.1f}° off {guess}" if round(tilt, 1) else ""
+        log.info("Levelled the scene by its ground or table%s", offset)
     return levelled
 
 
@@ -120,10 +121,12 @@ def _write_splats(asset: Asset, request: Request, placement: Placement, path: Pa
         original, converting_steps = distilled(asset, steps := request.steps or STEPS), None
         asset = replace(asset, field=original, trained_steps=steps)
     if request.selection.subject:
-        asset = replace(asset, field=(original := backed(asset, original, request.selection.box)))
+        if (closed := backed(asset, original, request.selection.box)) is not original:
+            log.info("With its unseen sides closed, the subject has %s", size_text(closed))
+        asset = replace(asset, field=(original := closed))
     splats = original
     if splats.antialiased and not request.keeps_antialiasing(asset, path):
-        log.info("Converting the splats for viewers with no antialiased mode. --antialiased leaves them.")
+        log.info("Converting the Gaussians for viewers with no antialiased mode (--antialiased skips this)")
         splats = plain_splats(asset, converting_steps)
     turn, transform = np.eye(3), Similarity()
     asset = replace(asset, field=splats)
@@ -223,7 +226,11 @@ def _fusing(
     def fuse(resolution: int) -> Fusion:
         fusion = Fusion(asset.field, asset.viewpoints(MAX_VIEWS), resolution, bounds, asset.distance, axes)
         if np.array_equal(axes, placement.axes):
-            log.info("Fused at --resolution %d within %s", resolution, placement.flag_for(fusion.bounds))
+            log.info(
+                "Built the surface at --resolution %d within %s",
+                resolution,
+                placement.flag_for(fusion.bounds),
+            )
         return fusion
 
     return fuse

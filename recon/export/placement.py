@@ -18,6 +18,7 @@ from recon.export.turning import upright_turn
 METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
 # A file's axes as rows, in right, away and up. glTF is right-up-back, and a splat PLY right-down-front.
 Z_UP, Y_UP, Y_DOWN = np.eye(3), np.eye(3)[[0, 2, 1]] * [1, -1, 1], np.eye(3)[[0, 2, 1]] * [1, 1, -1]
+WAY_BACK = "To return to the input's coordinates: input = "
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class Placement:
         flag, frame = ("--bounds", self.source) if self.layout is None else ("--crop", self.transform)
         corners = np.sort(frame.to_input(bounds @ (self.turn @ self.axes).T), axis=0)
         digits = max(0, 3 + round(np.log10(frame.scale)))
-        return " ".join([flag, *(f"{value:.{digits}f}" for value in corners.ravel())])
+        return " ".join([flag, *(f"{value:z.{digits}f}" for value in corners.ravel())])
 
     def fitting(self, bounds: np.ndarray) -> Similarity:
         """The transform that gives bounds (2, 3) along its axes the height, and stands them on 0."""
@@ -79,8 +80,11 @@ class Placement:
     def log_way_back(self, transform: Similarity) -> None:
         if self.layout is None:
             if transform is not self.source:
-                log.info("input = exported / %r + %s", self.source.scale, self.source.centre.tolist())
+                log.info(
+                    f"{WAY_BACK}exported / {self.source.scale!r} + {(self.source.centre + 0.0).tolist()}"
+                )
             return
         back = self.turn.T * transform.scale / self.source.scale
-        rows = [[float(f"{value:.7g}") for value in row] for row in back]
-        log.info("input = %s @ exported + %s", rows, (self.source.centre - back @ transform.centre).tolist())
+        rows = [[float(f"{value:z.7g}") for value in row] for row in back]
+        shift = self.source.centre - back @ transform.centre + 0.0  # adding 0 drops a zero's sign
+        log.info(f"{WAY_BACK}{rows} @ exported + {shift.tolist()}")

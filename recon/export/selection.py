@@ -13,6 +13,7 @@ from recon.export.asset import Asset
 from recon.export.importance import USUAL_VIEWS, supporting_views
 from recon.export.regions import Box
 from recon.export.subject import subject_cutter
+from recon.field.protocol import size_text
 from recon.subject.pieces import Place
 
 REFIT_VIEWS = 48
@@ -74,7 +75,7 @@ def selected(asset: E, selection: Selection) -> E:
 def bounds_text(bounds: np.ndarray, asset: Asset) -> str:
     """As `--bounds` takes them."""
     digits = max(0, 3 + round(np.log10(asset.transform.scale)))
-    return " ".join(f"{value:.{digits}f}" for value in asset.transform.to_input(bounds).ravel())
+    return " ".join(f"{value:z.{digits}f}" for value in asset.transform.to_input(bounds).ravel())
 
 
 def _cleaned(asset: E) -> E:
@@ -85,9 +86,8 @@ def _cleaned(asset: E) -> E:
         kept |= views == 0  # the inside of a surface, which its density is interpolated from
     if not kept.any():
         raise InputError("--clean would leave nothing, as no two cameras see the same thing. Leave it out.")
-    log.info(
-        "Cleaning removed %s of %s %s", f"{int((~kept).sum()):,}", f"{len(kept):,}", field.primitive_name
-    )
+    removed = int((~kept).sum())
+    log.info("Cleaning removed %s of %s", f"{removed:,}" if removed else "none", size_text(field))
     return replace(asset, field=field.only(kept))
 
 

@@ -24,6 +24,7 @@ from recon.export.splats import write_dot_splat, write_splat_ply, write_spz
 from recon.export.streamed_sog import write_streamed_sog
 from recon.export.web_page import write_web_page
 from recon.export.weighing import weighed_by_region
+from recon.field.protocol import size_text
 from recon.points import Gaussians, PointField
 
 JUDGED_VIEWS, JUDGED_SIDE = 12, 800
@@ -87,10 +88,13 @@ class SplatWriter:
                 )
         error, count, quality, drawn = min(trials, key=lambda trial: trial[0])
         self._write(self._path, count, quality)
-        log.info(
-            "Kept %s of %s Gaussians, with %s. Their render matches that of all to %.1f dB.",
-            *(f"{count:,}", f"{self._field.primitives:,}", quality, -10 * math.log10(max(error, 1e-10))),
+        kept = "all" if count == self._field.primitives else f"{count:,} of"
+        likeness = (
+            f" Against the original's renders, PSNR is {-10 * math.log10(error):.1f}."
+            if error > 1e-10
+            else ""
         )
+        log.info("Kept %s %s, with %s.%s", kept, size_text(self._field), quality, likeness)
         return drawn
 
     @cached_property

@@ -1,4 +1,7 @@
-"""Gaussians as one HTML file that needs no server: a SOG's codes, and page.js to draw them."""
+"""Gaussians as one HTML file that needs no server: a SOG's codes, and page.js to draw them.
+
+viser's renderer would not do: it draws no harmonics, and does not sort in a page that is opened from disk.
+"""
 
 import base64
 import gzip

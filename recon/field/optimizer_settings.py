@@ -15,14 +15,14 @@ class OptimizerSettings(Section):
     """Settings left at null take the model's own value."""
 
     name: str | None = None
-    """MaskedAdam (the default for voxels), PerPointAdam (for points), DenseSparseAdam, DenseSparseAdamW,
+    """MaskedAdam (the default for `voxel`), PerPointAdam (for `points`), DenseSparseAdam, DenseSparseAdamW,
     NvNovoGrad, adam, adamw, sgd, nesterov or momentum; the last five also with the prefix `fused`.
-    Only the first two carry per-voxel and per-point rates, and the others are much slower."""
+    Only the first two give each voxel or Gaussian its own rate, and the others are much slower."""
     rates: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     """Learning rates before the schedule, by a regular expression that is searched for in each parameter's
     name. The last one that matches counts."""
     weight_decay: NonNegativeFloat = 0.0
-    """Decay of the voxels or points that a step touches."""
+    """Decay of the voxels or Gaussians that a step touches."""
     no_decay: tuple[str, ...] = ()
     """Names of parameters that get no weight decay."""
     betas: tuple[Decay, Decay] | None = None
@@ -32,13 +32,13 @@ class OptimizerSettings(Section):
     momentum: Decay = 0.9
     """Momentum of sgd, nesterov and momentum."""
     skip_zero_grad: bool | None = None
-    """Leave alone each element (MaskedAdam) or point (PerPointAdam) whose gradient is zero."""
+    """Skips each element (MaskedAdam) or Gaussian (PerPointAdam) whose gradient is zero."""
     per_row_steps: bool | None = None
-    """Each voxel or point counts its own steps for the bias correction (MaskedAdam and PerPointAdam)."""
+    """Each voxel or Gaussian counts its own steps for the bias correction (MaskedAdam and PerPointAdam)."""
     rate_matrix: bool | None = None
-    """Each point learns a matrix of rates over its place, shape, opacity and base colour (PerPointAdam)."""
+    """Each Gaussian learns a matrix of rates over its place, shape, opacity and colour (PerPointAdam)."""
     adapt_lr: Literal["none", "magnitude", "relative"] | None = None
-    """How PerPointAdam changes each point's multiplier with the size of its gradient."""
+    """How PerPointAdam changes each Gaussian's multiplier with the size of its gradient."""
     lr_bounds: tuple[NonNegativeFloat, PositiveFloat] | None = None
     """The lowest and highest multiplier that `adapt_lr` may reach."""
 

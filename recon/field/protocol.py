@@ -69,7 +69,7 @@ class Field(Protocol):
 
     @property
     def primitives(self) -> int:
-        """The number of voxels or points."""
+        """The number of voxels or Gaussians."""
 
     def render(self, camera: Camera, background: Color, stride: int = 1) -> Rendering:
         """With a `stride`, the pixels are every n-th of a larger picture, and look as they do there."""
@@ -96,6 +96,10 @@ class Field(Protocol):
     @classmethod
     def from_state(cls, state: State, device: torch.device) -> Self:
         """Checks every shape and index, since the state may be a stranger's. Raises `InputError`."""
+
+
+def size_text(field: Field) -> str:
+    return f"{field.primitives:,} {field.primitive_name}"
 
 
 class Learner(Protocol):

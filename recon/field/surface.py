@@ -1,4 +1,7 @@
-"""The surface that a camera sees."""
+"""The surface that a camera sees.
+
+A trained surface is translucent and backed from within, so the median along a ray would lie too deep.
+"""
 
 from dataclasses import dataclass
 from typing import Self

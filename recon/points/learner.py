@@ -1,6 +1,5 @@
 """Fits a cloud of Gaussians to photos."""
 
-import logging
 from dataclasses import replace
 
 import torch
@@ -22,8 +21,6 @@ from recon.points.parts import PRESETS, Parts
 from recon.points.renderer import SplatRenderer
 from recon.points.settings import PointSettings
 from recon.points.stored import cloud_state, load_cloud_state, stored_gaussians, strategy_values
-
-log = logging.getLogger(__name__)
 
 
 class PointLearner:
@@ -79,7 +76,6 @@ class PointLearner:
         strategy_values(
             cloud
         )  # a state that cannot be stored is refused now, and not at the first checkpoint
-        log.info("Points: %s at first", f"{len(cloud):,}")
         return cloud, fixed_background(self._parts.dome, self._context)
 
     def _restore(self, state: State) -> tuple[Cloud, Gaussians | None]:

@@ -8,17 +8,18 @@ from recon.section import Section
 
 
 class PointSettings(Section):
+    """For `model: points`, which is made of 3D Gaussians."""
+
     preset: Literal["none", "3dgs"] = "none"
     """`3dgs` trains as the paper does, for 30,000 steps unless a length is given. It ignores `point_rate` and
     `coarse_to_fine`."""
 
     max_points: int | None = Field(default=None, ge=1, lt=2**31)
-    """The point budget. By default it follows the run's steps, the photos' pixels and the device's memory."""
+    """The most Gaussians. By default it follows the steps, the photos' size and the device's memory."""
 
     parts: int | None = Field(default=None, ge=1, le=10_000)
-    """Splits the scene by space, and trains one part at a time; 1 trains it whole. By default a place with
-    750 photos or more has a part for each 375, unless `max_points` or a preset is set. With this setting,
-    `max_points` is the budget of each part."""
+    """Trains the scene in this many parts, each with up to `max_points` Gaussians. By default a place with
+    750 photos or more has a part for each 375, unless `max_points` or a preset is set."""
 
     sh_degree: int = Field(default=3, ge=0, le=3)
     """The highest band of spherical harmonics; 0 makes colour the same from every side."""
@@ -27,19 +28,19 @@ class PointSettings(Section):
     """The share of 1 − SSIM in the loss; the rest is L1."""
 
     point_rate: Literal["none", "confidence", "densification"] = "densification"
-    """What sets each point's learning-rate multiplier: nothing, its initial confidence, or its age, which
-    confidence starts and densification resets, with its distance and shape."""
+    """What sets each Gaussian's learning-rate multiplier. `confidence` uses that of its initial point.
+    `densification` also uses its distance, its shape and the time since it was cloned or split."""
 
     start: Literal["auto", "voxel", "random"] = "auto"
-    """The first points. `auto` takes the scene's own and those that match between few photos, and where
-    there are none, those of a short coarse voxel stage."""
+    """Where the initial points come from. `auto` takes the scene's own, adds dense matches if photos are
+    few, and falls back on `voxel`, which briefly trains a coarse grid."""
 
     coarse_to_fine: bool = True
     """Whether training starts on shrunken photos."""
 
     antialiased: bool = True
-    """Whether a splat fades as the screen's blur widens it, as in Mip-Splatting, so that the scene keeps its
-    look at any zoom. Under `3dgs` the default is false."""
+    """Trains with Mip-Splatting's 2D filter, so that the scene keeps its look as you zoom. Under `3dgs` the
+    default is false."""
 
     @model_validator(mode="before")
     @classmethod

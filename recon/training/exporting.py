@@ -94,7 +94,7 @@ class ExportOptions(Section):
             raise InputError(f"{flag} is for a mesh, and {path} would hold {kind}.")
         if self.antialiased and asset.splats and not asset.splats.antialiased:
             raise InputError(
-                f"--antialiased keeps splats that are so, and those of {asset.title} are not. Leave it out, "
+                f"The Gaussians of {asset.title} are not antialiased. Leave --antialiased out, "
                 "or export a run that was trained with points.antialiased."
             )
         if self.crop and self.bounds:
@@ -197,4 +197,11 @@ def _log_cost(asset: Asset, exported: Exported, scene: Scene | None) -> None:
     if rows:
         first, last = map(fmean, zip(*rows, strict=True))
         photos = f"{len(rows)} {'test' if scene.test else 'training'} photos"
-        log.info("That cost %.2f dB: PSNR on %s went from %.2f to %.2f.", first - last, photos, first, last)
+        log_change_of_psnr(first, last, photos)
+
+
+def log_change_of_psnr(before: float, after: float, photos: str) -> None:
+    if (cost := round(before, 2) - round(after, 2)) > 0:
+        log.info("That cost %.2f dB: PSNR on %s went from %.2f to %.2f.", cost, photos, before, after)
+    else:
+        log.info("That cost nothing in PSNR, which is %.2f on %s.", after, photos)

@@ -12,6 +12,7 @@ from torch.nn.functional import interpolate
 
 from recon.calibration.corrections import Corrections
 from recon.calibration.optics import FOCAL, LOG_GAIN, SHIFT, TURN, VIGNETTE
+from recon.console import percent
 from recon.data.scene import Scene, View
 from recon.training import pictures
 from recon.training.events import EventFile
@@ -40,24 +41,26 @@ def amounts(corrections: Corrections, scene: Scene) -> dict[str, np.ndarray]:
 
 
 def describe(corrections: Corrections, scene: Scene) -> list[str]:
+    """A correction that is too small to show in its figure gets no line."""
+
     def most(values: np.ndarray) -> str:
         return scene.train[np.abs(values).argmax()].name
 
     found, lines = amounts(corrections, scene), []
-    if (turns := found.get("turn_degrees")) is not None:
+    if (turns := found.get("turn_degrees")) is not None and round(turns.mean(), 2):
         shift = found["shift"].mean()
         lines.append(
             f"Cameras were turned by {turns.mean():.2f}° and moved by {shift:.3g} on average; "
             f"{most(turns)} was turned by {turns.max():.2f}°"
         )
-    if (focal := found.get("focal_percent")) is not None:
+    if (focal := found.get("focal_percent")) is not None and round(focal.mean(), 1):
         lines.append(f"Focal lengths were changed by {focal.mean():+.1f}% on average")
-    if (stops := found.get("exposure_stops")) is not None:
+    if (stops := found.get("exposure_stops")) is not None and round(np.ptp(stops), 2):
         lines.append(f"Exposures differed by up to {np.ptp(stops):.2f} stops; {most(stops)} was furthest off")
     if (shares := found.get("outlier_percent")) is not None:
         lines.append(
-            f"{shares.mean():.1f}% of the pixels, in {np.count_nonzero(shares)} photos, were left out as "
-            f"passers-by; {most(shares)} lost {shares.max():.0f}%"
+            f"Passers-by were left out of {np.count_nonzero(shares)} of {len(shares)} photos; "
+            f"{most(shares)} lost the most, {percent(shares.max() / 100)} of its pixels"
         )
     return lines
 

@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from recon.calibration.recipe import SketchSize
 from recon.calibration.sketches import Sketch
+from recon.console import percent
 from recon.data.sampling import spread_views
 from recon.data.scene import DepthMap, Photo, View
 from recon.export.depth_views import DepthView
@@ -43,7 +44,7 @@ def views_with_ground(job: Job) -> list[View] | None:
     maps = [plain_ground(view.photo(), depths, ground) for view, depths in seen.items()]
     share = np.mean([(one > 0).mean() for one in maps])
     log.info(
-        "Plain ground or table fills %.0f%% of the photos, and is kept flat (train.geometry)", 100 * share
+        "Plain ground or table fills %s of the photos, and is kept flat (train.geometry)", percent(share)
     )
     return [
         replace(view, depth=partial(_as_map, one)) for view, one in zip(job.scene.train, maps, strict=True)

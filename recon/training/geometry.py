@@ -1,4 +1,7 @@
-"""Which losses on geometry a run trains on. docs/geometry.md explains them."""
+"""Which losses on geometry a run trains on. docs/geometry.md explains them.
+
+None compares neighbouring views: PGSR's patch correlation took 20 to 50% more time for at most 6% less error.
+"""
 
 import math
 from collections.abc import Callable

@@ -18,7 +18,7 @@ from recon.data import load_scene
 from recon.data.formats.unposed import pose_seconds
 from recon.data.scene import Scene
 from recon.field.loss import Loss, LossFunction
-from recon.field.protocol import Field, Job, State
+from recon.field.protocol import Field, Job, State, size_text
 from recon.field.ranks import Ranks
 from recon.partition.learner import PartsLearner, for_other_ranks
 from recon.points.strategy import Strategy
@@ -93,8 +93,11 @@ def train(
     """
     settings, own = resolved(settings), own_losses(losses)
     check_strategy(settings, strategy)
-    budget = "voxel.resolution" if settings.model == "voxel" else "points.max_points"
-    advice = f"Training ran out of memory. Lower {budget}, or raise scene.downscale. Checkpoints are intact."
+    budget = "voxel.max_voxels" if settings.model == "voxel" else "points.max_points"
+    advice = (
+        f"Training ran out of memory. Start a new run with a lower {budget} or a higher scene.downscale, "
+        "or free some memory and add --resume."
+    )
     with advice_on_memory(advice), ExitStack() as cleanup:
         device = devices.pick_device(settings.train.device)
         ranks = cleanup.enter_context(join_ranks(device))
@@ -164,6 +167,8 @@ class _Trainer:
         self.saving = Chore(self.clock, every or CHECKPOINT_SECONDS, math.inf if every else CHECKPOINT_SHARE)
         self.monitor = None
         if ranks.rank == 0:
+            if saved is None:
+                log.info("Starting with %s", size_text(self.learner.field))
             show_corrections(events, self.corrections, self.scene, self.position.step + 1)
             monitor = Monitor(events, self.learner, self.scene, job, self.schedule, self.clock, self.position)
             self.monitor = cleanup.enter_context(closing(monitor))

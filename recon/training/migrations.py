@@ -1,4 +1,8 @@
-"""Brings the state of an older checkpoint up to the present format."""
+"""Brings the state of an older checkpoint up to the present format.
+
+To change the format, raise `VERSION` in checkpoint.py, convert older states here, and run
+scripts/generate/make_checkpoint_fixtures.py. The tests open, render and resume each version's fixture.
+"""
 
 import torch
 

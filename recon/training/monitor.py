@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from recon.console import command_line
 from recon.data.scene import Scene
-from recon.field.protocol import Job, Learner
+from recon.field.protocol import Job, Learner, size_text
 from recon.training import pictures
 from recon.training.camera_plot import plot_cameras
 from recon.training.clock import Allowance, Chore, Clock, Position, Schedule
@@ -45,7 +45,7 @@ def log_opening(model: str, folder: Path, scene: Scene, job: Job, backend: str, 
     threads = f", threads: {torch.get_num_threads()}" if job.device.type == "cpu" else ""
     processes = f" in each of {job.ranks.size} processes" if job.ranks.size > 1 else ""
     log.info(
-        "Training %s for %s on %s (kernels: %s%s)%s",
+        "Training the %s model for %s on %s (kernels: %s%s)%s",
         model,
         " or ".join(limits),
         job.device,
@@ -130,7 +130,7 @@ class Monitor:
             self._log_report()
             self._log_scores()
             self._log_preview(Probe.of(self._previewed, LAST_PREVIEW_PIXELS))
-        self._draw_bar()
+        self._draw_bar(refresh=False)  # closing draws it
         self.close()
 
     def close(self) -> None:
@@ -228,13 +228,13 @@ class Monitor:
         normals = pictures.normals(self._learner.field, probe.camera)
         self._events.image(self._position.step, f"{self._preview_tag}_normals", with_normals_key(normals))
 
-    def _draw_bar(self) -> None:
+    def _draw_bar(self, refresh: bool = True) -> None:
         now, left = self._position, self.seconds_left
         parts = [
             f"step {now.step:,}",
             psnr_text(self.psnr),
-            f"{self._learner.field.primitives:,} primitives",
+            size_text(self._learner.field),
             f"{tqdm.format_interval(now.seconds)}, {tqdm.format_interval(left)} left",
         ]
         self._bar.n = now.progress
-        self._bar.set_description_str(", ".join(filter(None, parts)))
+        self._bar.set_description_str(", ".join(filter(None, parts)), refresh)

@@ -36,8 +36,8 @@ class TrainSettings(Section):
     """How long and where to train."""
 
     length: Length | None = None
-    """Fills in `steps` to suit the capture, and `max_minutes` with 3.5, 10 or 30, or more for a large place,
-    where they are not given. With none of the three, it is `normal`, and a resumed run keeps its length."""
+    """Chooses `steps` and `max_minutes` to suit the capture, where they are not given. With none of the
+    three, it is `normal`, and a resumed run keeps its length."""
     steps: int | None = Field(default=None, ge=1, le=10**9)
     """The number of steps. With this alone, a CPU run repeats bit for bit."""
     max_minutes: float | None = Field(default=None, gt=0, le=10**6)
@@ -48,9 +48,9 @@ class TrainSettings(Section):
     device: str = "auto"
     """`auto` (a GPU if recon's kernels run on it), `cpu`, `cuda`, `cuda:1` or `mps`."""
     batches_per_step: int = Field(default=1, ge=1, le=1024)
-    """Views (points) or batches of rays (voxel) that each process adds into one step."""
+    """Photos (`points`) or batches of rays (`voxel`) that each process adds into one step."""
     geometry: bool = False
-    """Trades a little PSNR for truer surfaces, in either field. Use it for meshes and for measuring."""
+    """Trades a little PSNR for truer surfaces. Use it for meshes and for measuring."""
     checkpoint_seconds: float | None = Field(default=None, gt=0)
     """Time between checkpoints. By default a minute, or longer where saving would take over 1% of the run."""
 
@@ -74,7 +74,7 @@ class Settings(Section):
     """Everything that defines a run."""
 
     model: Model = "points"
-    """A voxel grid, or a cloud of 3D Gaussians."""
+    """`points` trains 3D Gaussians, and `voxel` a sparse voxel grid."""
     output: Path | None = None
     """The run folder, relative to the working directory. By default `runs/<scene>-<model>`."""
     scene: SceneSettings

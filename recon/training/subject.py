@@ -11,6 +11,7 @@ from tqdm import tqdm
 from recon.calibration.recipe import SketchSize
 from recon.calibration.shrinking import shrunken
 from recon.calibration.sketches import Sketch
+from recon.console import percent
 from recon.data.scene import Scene, View
 from recon.export.ground import find_ground
 from recon.export.pictures import spread
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def find_cutouts(scene: Scene, job: Job) -> Cutouts:
     """Only the training views decide what the subject is. The test views are cut for their scores."""
-    log.info("Sketching the scene to find its subject (scene.subject)")
+    log.info("Training a small model first, to find the subject (scene.subject)")
     job = replace(job, scene=replace(scene, test=[]), ranks=Ranks(), seed=0)
     sketch = Sketch(replace(job, scene=replace(job.scene, points=scene.points or seed_points(job))), SKETCH)
     field = sketch.drawn(sketch.views)
@@ -51,6 +52,6 @@ def find_cutouts(scene: Scene, job: Job) -> Cutouts:
 
     train, plane = cut(scene.train), subject.support
     share = fmean(float(cutout.planes()[0].mean()) for cutout in train.values())
-    log.info("The subject fills %.0f%% of a photo on average, and the rest is left out", 100 * share)
+    log.info("The subject fills %s of a photo on average, and the rest is left out", percent(share))
     support = None if plane is None else torch.tensor([*plane.normal, plane.level], dtype=torch.float64)
     return Cutouts(train, cut(scene.test), cutter.seeds(pictures, SKETCH.points), support)

@@ -109,5 +109,5 @@ class CropPanel:
             return
         client.send_file_download(encodable(asset.title + suffix), content, save_immediately=True)
         self._note.content = paragraph(
-            f"Exported {exported.content}, {len(content) / 1e6:.1f} MB", NO_PHOTOS if photos == {} else ""
+            f"Exported {exported.content}, {len(content) / 1e6:.2f} MB", NO_PHOTOS if photos == {} else ""
         )

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from recon.data.scene import Scene
 from recon.export.asset import Asset
-from recon.field.protocol import Color, Field
+from recon.field.protocol import Color, Field, size_text
 from recon.training.loop import Callback, TrainingState
 from recon.training.monitor import psnr_text
 from recon.training.run import Run
@@ -59,7 +59,7 @@ class LiveView:
             self.viewer.show_status(
                 f"Training: {state.progress:.0%}, {tqdm.format_interval(state.seconds_left)} left",
                 psnr_text(state.psnr),
-                f"step {state.step:,}, {state.field.primitives:,} primitives",
+                f"step {state.step:,}, {size_text(state.field)}",
                 passing=True,
             )
         self.viewer.draw(state.field, stale=stale, most_seconds=FRAME_SECONDS)
@@ -74,7 +74,7 @@ class LiveView:
         self._progress, self.viewer.trained_steps = 1, run.step
         psnr = (run.metrics or {}).get("psnr")
         score = "" if psnr is None else f"PSNR {psnr:.2f} on {len(run.test_cameras)} test views"
-        self.viewer.show_status(COMPLETE, score, f"{run.step:,} steps, {run.field.primitives:,} primitives")
+        self.viewer.show_status(COMPLETE, score, f"{run.step:,} steps, {size_text(run.field)}")
         self.viewer.serve(run.field, f"{COMPLETE}. {self.viewer.url} shows the result until Ctrl-C.")
 
     def close(self) -> None:

@@ -40,9 +40,7 @@ def find_space(scene: Scene, settings: VoxelSettings, is_filled: bool, resolutio
     frame = box_frame(torch.from_numpy(low), torch.from_numpy(high))
     frame[:3, :3] = frame[:3, :3] @ torch.from_numpy(axes)
     size = size_for(kind, torch.from_numpy(high - low), resolution)
-    space = Space(kind, frame, *_near_and_far(scene, settings, is_bounded), size)
-    _log_space(space, scene)
-    return space
+    return Space(kind, frame, *_near_and_far(scene, settings, is_bounded), size)
 
 
 def _near_and_far(scene: Scene, settings: VoxelSettings, is_bounded: bool) -> tuple[float, float]:
@@ -54,18 +52,18 @@ def _near_and_far(scene: Scene, settings: VoxelSettings, is_bounded: bool) -> tu
     return min(near, far / 2), far
 
 
-def _log_space(space: Space, scene: Scene) -> None:
+def log_space(space: Space, scene: Scene) -> None:
     """In the input's coordinates, as the settings take them."""
     scale, inverse = scene.transform.scale, space.frame.inverse()
     centre, reach = inverse[:3, 3], inverse[:3, :3].abs().sum(1)
     corners = scene.transform.to_input(torch.stack([centre - reach, centre + reach]))
     log.info(
-        "Coarse grid: %s, %s cells, near %.4g, far %s, bounds %s",
+        "The grid is %s, with %s cells at first (voxel.near: %.4g, voxel.far: %s, voxel.bounds: %s)",
         space.kind,
         " × ".join(map(str, space.cells.tolist())),
         space.near / scale,
         "unlimited" if space.far == FAR else f"{space.far / scale:.4g}",
-        corners.numpy().round(max(0, 3 + round(np.log10(scale)))).tolist(),
+        (corners.numpy().round(max(0, 3 + round(np.log10(scale)))) + 0.0).tolist(),  # no negative zeros
     )
 
 

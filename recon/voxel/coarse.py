@@ -27,7 +27,7 @@ class CoarseSurface:
     def __init__(self, job: Job) -> None:
         wanted = STEPS * math.sqrt(expected_batches(job, 0, 0) / SHORT_RUN) / job.batches_of_all_ranks
         steps = min(math.ceil(wanted), MOST_STEPS)
-        log.info("Seeding points from %d steps of a coarse voxel grid", steps)
+        log.info("Finding initial points with %d steps of a coarse voxel grid", steps)
         recipe = replace(Recipe(), schedule=None, sampling=RaySampling(random_background_until=1))
         learner = VoxelLearner(VoxelSettings(), job, recipe=recipe)
         for step in range(steps):

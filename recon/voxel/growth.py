@@ -10,6 +10,7 @@ from recon.errors import InputError
 from recon.field.protocol import Job, State
 from recon.learning.schedule import expected_batches
 from recon.learning.stored import stored_count
+from recon.voxel.bounds import log_space
 from recon.voxel.counts import Sight, count_views
 from recon.voxel.field import VoxelField
 from recon.voxel.recipe import Recipe
@@ -73,6 +74,8 @@ class GrowingGrid:
     def _start(self) -> None:
         settings, job, marching = self._settings, self._job, self.recipe.marching
         values = self.recipe.start.values(settings, job, marching.stepping(marching.coarse_min_alpha))
+        if self.recipe.schedule is not None:  # or it only finds initial points, and takes no settings
+            log_space(values.grid.space, job.scene)
         self.trainer, is_object = self._trainer_of(values), values.grid.space.kind == "bounded"
         min_views = settings.min_views or min(OBJECT_VIEWS, len(job.scene.train)) * is_object
         if settings.voxel_rate == "none" or not (min_views or settings.voxel_rate == "coarse"):

@@ -11,19 +11,22 @@ VoxelRate = Literal["none", "coarse", "visible"]
 
 
 class VoxelSettings(Section):
+    """For `model: voxel`, a sparse grid whose cells are split where the photos show more detail."""
+
     preset: Literal["none", "dvgo"] = "none"
     """`dvgo` trains with DVGO v2's schedule, for 25,000 steps unless a length is given. It ignores
     `voxel_rate`."""
 
     resolution: int | None = Field(default=None, ge=8, le=2048)
-    """Grows the grid to 24 × this² cells, which a uniform one of this side has on its surfaces, unless the
-    photos resolve fewer. By default the grid grows with the run, up to half of the device's memory."""
+    """Aims at the detail of a uniform grid with this many cells a side, by growing to 24 × this² cells if
+    the photos show enough. By default the grid grows with the run, up to half of the device's memory."""
 
     max_voxels: int | None = Field(default=None, ge=64, le=2**27)
-    """No brick is split beyond this many cells. By default it follows `resolution`."""
+    """Stops splitting at this many cells, whatever `resolution` is. The log counts the cells' corners as
+    voxels, so its figure is about 1.4 times this."""
 
     kind: Literal["auto", "bounded", "forward", "unbounded"] = "auto"
-    """Whether the grid is a box around an object, or reaches to infinity, as it does for `forward` too.
+    """`bounded` is a box around an object. `unbounded` reaches to infinity, and `forward` is the same.
     `auto` is bounded if the photos show a transparent or plain background."""
 
     bounds: tuple[Corner, Corner] | None = None
@@ -41,12 +44,12 @@ class VoxelSettings(Section):
     harmonics."""
 
     voxel_rate: VoxelRate = "visible"
-    """Where per-voxel rates come from: nowhere, DVGO's view counts in the coarse stage, or counts of
-    the views and pixels that really see a voxel, in all stages, with the voxel's own density."""
+    """What sets each voxel's learning-rate multiplier. `coarse` uses DVGO's view counts, in the coarse stage
+    only. `visible` uses the voxel's density and the views and pixels that see it, throughout."""
 
     min_views: int | None = Field(default=None, ge=1)
-    """Voxels that fewer views see are frozen empty. The default is 3 in bounded scenes. Others freeze none,
-    since few photos cover their edges."""
+    """Voxels that fewer views see stay empty. The default is 3 in a bounded scene. An unbounded one has no
+    such limit, since few photos cover its edges."""
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

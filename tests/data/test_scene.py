@@ -31,7 +31,7 @@ def test_every_eighth_photo_by_name_is_a_test_view(tmp_path):
     assert scene.describe()[:4] == [
         "Format: colmap",
         "Views: 8 to train on, 2 to test on",
-        "Cameras: 1; 16 × 12 pinhole (10 views)",
+        "Cameras: 16 × 12 pinhole (10 views), with shared intrinsics",
         "Points: 12",
     ]
 

@@ -97,6 +97,7 @@ class Ball:
     """An exact sphere, red above its middle and blue below, inside an optional grey dome."""
 
     centre, radius, primitives = np.array([0.03, -0.02, 0.01]), 0.25, 1
+    primitive_name = "ball"
 
     def __init__(self, dome=None):
         self.dome = dome

@@ -78,7 +78,7 @@ def test_upright_levels_the_ground_though_the_cameras_guess_is_off(tmp_path, suf
 def test_the_logged_matrix_leads_back_to_the_input(tmp_path, caplog):
     with caplog.at_level("INFO", "recon"):
         file = exported(tmp_path, upright=True, normalised=True)
-    matrix, centre = map(json.loads, caplog.messages[-1].removeprefix("input = ").split(" @ exported + "))
+    matrix, centre = map(json.loads, caplog.messages[-1].partition("input = ")[2].split(" @ exported + "))
     expected = TRANSFORM.to_input(yard().field.gaussians.means)
     np.testing.assert_allclose(
         file.points.positions.numpy() @ np.transpose(matrix) + centre, expected, atol=1e-4

@@ -58,7 +58,7 @@ def test_a_print_is_one_solid_of_its_height_on_a_flat_base(tmp_path, caplog):
     low, high = (trimesh.intersections.mesh_plane(mesh, UP, z * UP).reshape(-1, 3) for z in (40, 180))
     low, high = ((points.min(0) + points.max(0)) / 2 for points in (low, high))
     assert np.hypot(*(high - low)[:2]) < 140 * np.radians(2)  # half a voxel
-    matrix, centre = map(json.loads, caplog.messages[-1].removeprefix("input = ").split(" @ exported + "))
+    matrix, centre = map(json.loads, caplog.messages[-1].partition("input = ")[2].split(" @ exported + "))
     top = TRANSFORM.to_normalised(np.array(matrix) @ [0, 0, 220] + centre)
     assert top == pytest.approx(0.2 * TILT[:, 2], abs=0.015)
 

@@ -261,7 +261,7 @@ def test_curves_continue_and_drop_what_a_crash_lost(configure, time):
 
 def test_running_out_of_memory_names_the_settings(configure, monkeypatch):
     monkeypatch.setattr(ToyLearner, "step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(InputError, match=r"voxel\.resolution.*scene\.downscale"):
+    with pytest.raises(InputError, match=r"new run.*voxel\.max_voxels.*scene\.downscale"):
         train(configure())
 
 

@@ -7,7 +7,7 @@ from recon.field.surface import Surface
 
 
 class ToyField:
-    primitives = 1
+    primitives, primitive_name = 1, "colour"
 
     def __init__(self, color):
         self.color = color

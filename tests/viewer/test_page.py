@@ -193,7 +193,7 @@ def test_training_can_be_watched_and_says_when_it_is_complete(new_page, small_sc
     page.goto(caplog.messages[-1].split()[-1])
     expect(page.get_by_text("Waiting for the first step")).to_be_visible(timeout=1000 * PATIENCE)
     status = re.compile(
-        r"Training: \d+%, [\d:]+ left\nPSNR [\d.]+ train / [\d.]+ test\n.* primitives[\s\S]* ms"
+        r"Training: \d+%, [\d:]+ left\nPSNR [\d.]+ train / [\d.]+ test\n.* Gaussians[\s\S]* ms"
     )
 
     def watch(state):

@@ -62,7 +62,7 @@ def _fitted(capture: Capture, shots: list[Shot], points: Points) -> Capture:
         )
     findings = {
         f"its cameras were made for photos {scale:.4g} times as large": scale != 1,
-        f"its principal point is ({shift.real:.1f}, {shift.imag:.1f}) px off centre": shift,
+        f"its principal point is ({shift.real:z.1f}, {shift.imag:z.1f}) px off centre": shift,
         f"{np.count_nonzero(turns)} photos were turned since": any(turns),
     }
     notes = [f"By its points' colours, {finding}" for finding, holds in findings.items() if holds]
