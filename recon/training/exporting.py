@@ -185,7 +185,7 @@ def _log_cost(asset: Asset, exported: Exported, scene: Scene | None) -> None:
         for view in spread_views(scene.test or scene.train, SCORED_VIEWS):
             whole, photo, ignore = render_against_photo(asset.field, view, asset.background)
             kept, before, after = (
-                field.render(view.camera, asset.background).color for field in exported.fields
+                render_against_photo(field, view, asset.background)[0].color for field in exported.fields
             )
             changed = (kept - whole.color).abs().amax(2) > UNCHANGED
             changed = changed if ignore is None else changed | ignore

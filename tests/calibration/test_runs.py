@@ -2,10 +2,12 @@
 
 import json
 import logging
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from recon import SceneSettings, load_run, load_scene, load_settings, train
@@ -17,6 +19,7 @@ from tests.calibration.captures import (
     shrink_survey,
     sound_scene,
     with_cameras,
+    with_photos,
     written,
 )
 from tests.training.support import SMALL, differences, shrink_recipes, signal_at, stored
@@ -78,3 +81,16 @@ def test_a_corrected_run_resumes_and_hands_its_cameras_on(model, tmp_path, monke
     assert "Cameras were turned by" in caplog.text
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload()
     assert "refine/turn_degrees" in events.Tags()["histograms"]
+
+
+def test_the_cost_of_a_size_limit_starts_from_the_score_of_a_corrected_run(tmp_path, monkeypatch, caplog):
+    shrink_survey(monkeypatch)
+    across = torch.linspace(-1, 1, 96).square()
+    vignette = 1 - 0.25 * (across[:, None, None] + across[:, None])
+    photos = written(with_photos(sound_scene(), lambda n, camera, pixels: pixels * vignette), tmp_path)
+    values = {"scene.path": photos, "train.steps": 150, "refine.exposure": True, "output": tmp_path / "run"}
+    run = train(load_settings(None, values))
+    with caplog.at_level(logging.INFO, "recon"):
+        run.export(tmp_path / "small.spz", max_mb=0.01)
+    before = re.search(r"went from (\S+) to", caplog.text)[1]
+    assert float(before) == pytest.approx(run.metrics["psnr"], abs=0.02)
