@@ -1,7 +1,7 @@
 """Trains on copies of a scene with one fault each, and sets their test scores beside the clean copy's.
 
 The copies are `<prefix>-clean`, `-poses`, `-exposure`, `-passers` and `-backdrop`; any but the first may be
-missing. docs/real-captures.md describes the faults.
+missing. docs/benchmarks.md describes the faults.
 """
 
 import argparse

@@ -7,6 +7,7 @@ Kernels are emulated until the step is steady, so run it in the checkout:
 import ctypes
 import ctypes.util
 import statistics
+import sys
 import time
 from contextlib import ExitStack
 from unittest import mock
@@ -61,11 +62,12 @@ def milliseconds(model: str, replayed: bool) -> float:
 
 
 def main() -> None:
-    print("| field | plain launches, ms | replayed, ms | target |\n| --- | ---: | ---: | --- |")
+    print("| field | plain launches, ms | replayed, ms |\n| --- | ---: | ---: |")
     for model in MODELS:
         plain, replayed = milliseconds(model, False), milliseconds(model, True)
-        verdict = "met" if replayed < TARGET_MS else "MISSED"
-        print(f"| {model} | {plain:.2f} | {replayed:.3f} | {TARGET_MS}, {verdict} |")
+        print(f"| {model} | {plain:.2f} | {replayed:.3f} |")
+        if replayed >= TARGET_MS:
+            print(f"{model} misses its target of {TARGET_MS} ms.", file=sys.stderr)
 
 
 if __name__ == "__main__":

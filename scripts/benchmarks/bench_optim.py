@@ -12,6 +12,7 @@ import ctypes
 import itertools
 import json
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -193,16 +194,12 @@ def as_markdown(report: dict[str, Any]) -> str:
     for title, rows in report["tables"].items():
         lines += [
             "",
-            f"| {title} | ms | speed-up | target | of {report['bandwidth_gb_s'][title]:.0f} GB/s |",
-            "| --- | ---: | ---: | --- | ---: |",
+            f"| {title} | ms | speed-up | of {report['bandwidth_gb_s'][title]:.0f} GB/s |",
+            "| --- | ---: | ---: | ---: |",
         ]
         for name, row in rows.items():
-            target = row["target"]
-            verdict = (
-                "" if target is None else f"{target:g}×, {'met' if row['speedup'] >= target else 'MISSED'}"
-            )
             share = row["bandwidth_share"]
-            lines.append(f"| {name} | {row['ms']:.2f} | {row['speedup']:.2f}× | {verdict} | {share:.0%} |")
+            lines.append(f"| {name} | {row['ms']:.2f} | {row['speedup']:.2f}× | {share:.0%} |")
     return "\n".join(lines)
 
 
@@ -216,6 +213,10 @@ def main() -> None:
     args = parser.parse_args()
     report = benchmark(args.device, args.side, args.points, args.repeats)
     print(as_markdown(report))
+    for rows in report["tables"].values():
+        for name, row in rows.items():
+            if row["speedup"] < (row["target"] or 0):
+                print(f"{name} misses its target of {row['target']:g}×.", file=sys.stderr)
     if args.json:
         args.json.write_text(json.dumps(report, indent=2), encoding="utf-8")
 

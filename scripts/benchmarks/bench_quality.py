@@ -84,7 +84,7 @@ def run_case(case: str, changes: list[str], output: Path, with_curve: bool) -> N
 
 
 def print_results(results: list[dict[str, Any]]) -> None:
-    print("| case | PSNR | SSIM | seconds | steps | primitives | peak MB | s a render | back end |")
+    print("| case | PSNR | SSIM | seconds | steps | Gaussians or voxels | peak MB | s a render | back end |")
     print("| --- " * 9 + "|")
     for r in results:
         render = f"{r['render_seconds']:.2f}" if r["render_seconds"] else ""

@@ -1,7 +1,6 @@
 """Measures how time, memory and network traffic grow with views, points and processes.
 
-Each case trains a generated scene in a process of its own, on the CPU. It prints the Markdown tables of
-docs/scaling.md, and with --write puts them there.
+Each case trains a generated scene in a process of its own, on the CPU.
 """
 
 import argparse
@@ -20,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import publish
 import torch
 import torch.distributed as dist
 from PIL import Image
@@ -101,7 +99,7 @@ class Bench:
         networks = (f"at {speed} Gbit/s" for speed in GIGABITS)
         yield (
             "model",
-            "primitives",
+            "Gaussians or voxels",
             "processes",
             "ms a step",
             "MB sent a step",
@@ -195,10 +193,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables[:3])
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size")
-    parser.add_argument("--write", action="store_true", help="measure them for docs/scaling.md, at scale 1")
     args = parser.parse_args()
-    if args.write:
-        return publish.main(Path(__file__).parents[2], [f"scaling-{name}" for name in args.tables])
     PROCESSES.set_forkserver_preload(["recon.training.loop", "recon.demo.scene", EventAccumulator.__module__])
     cpu.prepare()
     with tempfile.TemporaryDirectory() as work:

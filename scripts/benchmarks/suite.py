@@ -72,7 +72,7 @@ def main() -> None:
     contenders = [Contender("this"), *([other] if compares else [])]
 
     compared = ["other PSNR", "gain", "spread", "step time over other's", "aligned gain"] if compares else []
-    print_header("scene", "kind", "PSNR", "SSIM", "steps", "ms a step", "primitives", *compared)
+    print_header("scene", "kind", "PSNR", "SSIM", "steps", "ms a step", "Gaussians or voxels", *compared)
     means, gains, ratios, aligned_gains = [], [], [], []
     results = contest(contenders, trials, args.seeds, args.side_by_side, args.test_views, args.sheets)
     for case, (ours, *others) in results:
