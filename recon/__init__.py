@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from recon.training.settings import Settings, load_settings
     from recon.voxel import VoxelGrid, march_rays
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Camera",
