@@ -11,6 +11,7 @@ permissions:
 
 jobs:
   # The whole suite, which needs GCC for its CUDA emulator.
+  # Its quality floors train on the generated demo scene. Those on real scenes skip here, and the log says so.
   suite:
     runs-on: ubuntu-24.04
     container: node:20-bookworm
