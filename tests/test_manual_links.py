@@ -45,7 +45,9 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_picture_is_shown():
-    pictures = {file.resolve() for file in (ROOT / "docs/images").iterdir() if file.suffix in (".jpg", ".png")}
+    pictures = {
+        file.resolve() for file in (ROOT / "docs/images").iterdir() if file.suffix in (".jpg", ".png")
+    }
     assert pictures - {file for page in PAGES for file, _ in links(page)} == set()
 
 
