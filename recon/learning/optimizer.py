@@ -166,8 +166,19 @@ class FieldOptimizer:
 
     def resample(self, function: Callable[[Tensor], Tensor]) -> None:
         """Maps parameters, moments, counts and multipliers from (N, C) to (M, C). Zeroes the gradients."""
+        states = [self._optimizer.state[param] for param in self.params.values()]
+        moments = {
+            value for state in states for key, value in state.items() if key != "rate" and _is_moment(value)
+        }
+
+        def mapped(tensor: Tensor) -> Tensor:
+            result = function(tensor).contiguous()
+            if tensor in moments and result is not tensor:
+                tensor.set_()  # or all the old moments would outlast the making of all the new
+            return result
+
         with self._without_gradients():
-            resample_grid(self._optimizer, self.params, lambda tensor: function(tensor).contiguous())
+            resample_grid(self._optimizer, self.params, mapped)
 
     def forget(self, names: Sequence[str], rows: Tensor | slice) -> None:
         """Zeroes the moments of these rows."""
