@@ -3,15 +3,20 @@
 
 #include "kernels/term.h"
 
+RECON_FN bool shows_through(const TermArgs& t, i64 pixel, float deepest) {
+    return total_at(t, pixel, DEPTH_SUM) > deepest * total_at(t, pixel, SKIN_DEPTH);
+}
+
 struct SpreadArgs {
     TermArgs term;
-    float per_limit;
+    float per_limit, deepest;
 };
 
 template <class Team> RECON_FN float spread_loss_part(const SpreadArgs& a, i64 part) {
     const TermArgs& t = a.term;
     const float factor = t.weight / float(t.pixels);
     return sum_over_part<Team>(t, part, [&](i64 pixel) {
+        if (shows_through(t, pixel, a.deepest)) return 0.f;
         const float spread = total_at(t, pixel, DISTORTION), size = spread * a.per_limit;
         const float damping = 1.f / (1.f + size * size), share = factor * weight_at(t, pixel) * square_root(damping);
         d_total_at(t, pixel, DISTORTION) += share * damping;
@@ -22,7 +27,7 @@ template <class Team> RECON_FN float spread_loss_part(const SpreadArgs& a, i64 p
 struct NormalArgs {
     TermArgs term;  // of an image
     float* rays;    // (2, pixels) of scratch: each one's x/z and y/z
-    float least_alpha;
+    float least_alpha, deepest;
 };
 
 // The ray through a point of the image, by Newton's method. any(mask) says whether the mask holds in some lane.
@@ -54,6 +59,7 @@ template <class Team> RECON_FN float normal_loss_part(const NormalArgs& a, i64 p
         const float alpha = total_at(t, pixel, ALPHA), share = factor * weight_at(t, pixel);
         const u32 x = u32(pixel) % width;
         if (!(alpha > a.least_alpha) || x == 0 || x == width - 1 || pixel < width || pixel >= t.pixels - width) return 0.f;
+        if (shows_through(t, pixel, a.deepest)) return 0.f;
         float down[3], across[3], normal[3], value = share * alpha;
         chord(pixel - width, pixel + width, down);
         chord(pixel - 1, pixel + 1, across);

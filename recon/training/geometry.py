@@ -5,7 +5,7 @@ None compares neighbouring views: PGSR's patch correlation took 20 to 50% more t
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from recon.data.sampling import uniform_numbers
@@ -34,7 +34,8 @@ class Weights:
     normals: float
     ground: float
     share: float = 1  # of the steps that have those three
-    spread_limit: float = math.inf  # unless metric depth holds the surface in its place
+    spread_limit: float = math.inf  # these two, unless metric depth holds the surface in its place
+    deepest: float = math.inf
 
 
 WEIGHTS = {
@@ -48,6 +49,7 @@ WEIGHTS = {
         ground=1,
         share=0.5,
         spread_limit=0.01,
+        deepest=1.05,
     ),
     "voxel": Weights(
         metric=0.3, metric_spread=0.5, relative=0.05, sparse=0.1, spread=0.1, normals=0, ground=0.1
@@ -70,23 +72,25 @@ def geometry_losses(job: Job, settings: Settings) -> tuple[Loss, ...]:
         elif is_measured := first.kind == "metric":
             losses.append(depth(weights.metric))
             spreads.append(_surface_weight(weights.metric_spread, 1))
+            weights = replace(weights, spread_limit=math.inf, deepest=math.inf)
         else:
             losses.append(depth(weights.relative))
     if settings.train.geometry:
         in_turns = partial(_surface_weight, share=weights.share)
         spreads.append(in_turns(weights.spread))
         if weights.normals:
-            losses.append(KernelLoss("normals", normal_loss, in_turns(weights.normals), kernel=normal_kernel))
+            twin, kernel = (partial(each, deepest=weights.deepest) for each in (normal_loss, normal_kernel))
+            losses.append(KernelLoss("normals", twin, in_turns(weights.normals), kernel=kernel))
         if not is_measured and (grounded := views_with_ground(job)):
             loss = DepthLoss(grounded, "metric", job.device)
             losses.append(KernelLoss("ground", loss, in_turns(weights.ground), kernel=loss.kernel))
     if spreads:
-        losses.append(_spread(spreads, math.inf if is_measured else weights.spread_limit))
+        losses.append(_spread(spreads, weights.spread_limit, weights.deepest))
     return tuple(losses)
 
 
-def _spread(weights: list[Callable[[float], float]], limit: float) -> Loss:
-    twin, kernel = partial(spread_loss, limit=limit), partial(spread_kernel, limit=limit)
+def _spread(weights: list[Callable[[float], float]], limit: float, deepest: float) -> Loss:
+    twin, kernel = (partial(each, limit=limit, deepest=deepest) for each in (spread_loss, spread_kernel))
     return KernelLoss("spread", twin, lambda at: max(weight(at) for weight in weights), kernel=kernel)
 
 

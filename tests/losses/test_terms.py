@@ -121,6 +121,17 @@ def test_a_limited_spread_thins_a_surface_and_leaves_a_haze_alone(native_backend
     assert slopes[spreads < 0.02].min() > 50 * slopes[spreads > 0.5].max()
 
 
+@pytest.mark.parametrize(("twin", "kernel"), [(spread_loss, spread_kernel), (normal_loss, normal_kernel)])
+def test_a_fringe_before_a_background_is_not_made_solid(native_backend, twin, kernel):
+    loss = KernelLoss("surface", partial(twin, deepest=1.05), kernel=partial(kernel, deepest=1.05))
+    render = image(small_camera())
+    render.totals[..., TOTAL.SKIN_DEPTH].mul_(0.05).add_(1)
+    render.totals[..., TOTAL.DEPTH_SUM] = torch.where(torch.arange(45) < 20, 1.0, 1.5)
+    assert_like_twin(loss, render)
+    gradient = added(loss, render)[1]
+    assert gradient[:, :20].any() and not gradient[:, 20:].any()
+
+
 WIDE = Camera.look_at((0.3, -1.0, 0.4), (0, 0, 0), (0, 0, 1), 45, 37, 80)
 CAMERAS = {name: small_camera(lens=name) for name in LENSES} | {
     "barrel": replace(WIDE, lens=Lens("opencv", (-0.25, 0.06))),

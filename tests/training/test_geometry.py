@@ -12,7 +12,7 @@ from recon.export.depth_views import DepthView
 from recon.export.ground import Ground
 from recon.field.loss import Loss
 from recon.field.protocol import Job
-from recon.losses.surface import spread_loss
+from recon.losses.surface import normal_loss, spread_loss
 from recon.points import PointLearner, PointSettings
 from recon.training.flat_ground import plain_ground, views_with_ground
 from recon.training.geometry import geometry_losses
@@ -63,18 +63,19 @@ def test_sparse_depth_lets_go_and_surfaces_take_the_same_half_of_the_steps():
 def test_the_setting_lowers_each_loss_of_the_points_and_keeps_the_picture():
     scene = ball_scene()
     terms = terms_for(scene, "points", **{"train.geometry": True})
+    on_all_pixels = [Loss("all_spread", spread_loss, 1e-6), Loss("all_normals", normal_loss, 1e-6)]
 
     def trained(strength, seed):
         scaled = [replace(term, weight=lambda at, term=term: strength * term.weight_at(at)) for term in terms]
-        job = Job(scene, seed=seed, steps=250, losses=tuple(scaled))
+        job = Job(scene, seed=seed, steps=250, losses=(*scaled, *on_all_pixels))
         learner = PointLearner(PointSettings(max_points=400), job)
         last = [learner.step(step, step / 250) for step in range(250)][-50:]
-        left = [sum(losses.get(term.name, 0) for losses in last) / strength for term in terms]
+        left = [sum(losses[term.name] for losses in last) for term in on_all_pixels]
         return torch.tensor([*left, novel_psnr(learner.field)])
 
     means = [sum(trained(strength, seed) for seed in range(3)) / 3 for strength in (1e-6, 8)]
     (watched, plain_psnr), (trained_on, psnr) = (mean.split([2, 1]) for mean in means)
-    assert (trained_on < 0.97 * watched).all()
+    assert (trained_on < 0.95 * watched).all()
     assert psnr > plain_psnr - 1.5
 
 
