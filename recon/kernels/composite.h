@@ -85,7 +85,7 @@ template <class Copy> RECON_FN void keep_sample(const ThinArgs& a, i64 i, i64 to
 
 // What rays have told of a cell. Each sample adds its weight, and that times these of the photos' pixels that its ray
 // stands for, their squared error, their number, and their area at its depth.
-enum Tally { USAGE, ERROR, PIXELS, AREA, TALLY_SIZE };
+enum Tally { USAGE, MISFIT, PIXELS, AREA, TALLY_SIZE };
 
 struct ScatterArgs {
     SampleArgs samples;
@@ -112,7 +112,7 @@ RECON_FN void sample_tallies(const ScatterArgs& a, i64 i, float* tallies) {
     const float weight = a.samples.values[i * SAMPLE_SIZE + SAMPLE_WEIGHT], depth = a.samples.values[i * SAMPLE_SIZE + SAMPLE_DEPTH];
     tallies[USAGE] = weight;
     tallies[PIXELS] = weight * a.coverage[2 * ray];
-    tallies[ERROR] = a.errors[ray] < NEVER ? tallies[PIXELS] * a.errors[ray] : 0.f;
+    tallies[MISFIT] = a.errors[ray] < NEVER ? tallies[PIXELS] * a.errors[ray] : 0.f;
     tallies[AREA] = weight * a.coverage[2 * ray + 1] * depth * depth;
 }
 

@@ -174,7 +174,9 @@ class FieldOptimizer:
         def mapped(tensor: Tensor) -> Tensor:
             result = function(tensor).contiguous()
             if tensor in moments and result is not tensor:
-                tensor.set_()  # or all the old moments would outlast the making of all the new
+                tensor.data = tensor.new_empty(
+                    0
+                )  # or all the old moments would outlast the making of all the new
             return result
 
         with self._without_gradients():

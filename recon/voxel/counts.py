@@ -58,7 +58,7 @@ class Sight:
         edges = (ends[:3] - ends[3]).norm(dim=2)
         face = edges.prod(0) / edges.amax(0)  # far cells are long in depth
         width = (face * sums[:, s.PIXELS] / sums[:, s.AREA]).sqrt()
-        return cls(sums[:, s.ERROR], sums[:, s.PIXELS] * pixels_a_ray / BRICK**2, width)
+        return cls(sums[:, s.MISFIT], sums[:, s.PIXELS] * pixels_a_ray / BRICK**2, width)
 
     @property
     def views(self) -> Tensor:

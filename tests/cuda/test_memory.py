@@ -80,5 +80,5 @@ def test_torchs_cache_is_released_once_outgrown_tables_are_free(model, monkeypat
         for step in range(42):
             if not tables or tables[-1]() is not largest_table():
                 tables.append(weakref.ref(largest_table()))
-            learner.step(step, step / 100)
+            learner.step(step, (step / 200) ** 0.5)
     assert len(tables) > 2 and released == set(range(len(tables) - 1))

@@ -108,7 +108,7 @@ def test_depth_flattens_a_ball_that_its_photos_show_as_round(learner_for):
     term = Loss("depth", DepthLoss(views, "metric", CPU))
 
     def error(*losses):
-        depth = fit(learner_for(Scene(views), losses=losses), 200).render_surface(first.camera).depth
+        depth = fit(learner_for(Scene(views), losses=losses), 200).render(first.camera, (1, 1, 1)).depth
         return (depth[flattened] - 0.8).abs().median()
 
-    assert error(term) < error() / 2
+    assert error(term) < error() / 3

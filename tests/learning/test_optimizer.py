@@ -1,3 +1,4 @@
+import copy
 import io
 
 import pydantic
@@ -63,7 +64,7 @@ def test_view_counts_become_rates_and_are_resampled(name):
     optimizer = build(name=name)
     optimizer.set_view_counts(["means"], torch.tensor([0, 1, 2, 4, 4, 8])[:, None])
     train(optimizer, range(2))
-    before = optimizer.state_dict()["params"]["color"]["state"]
+    before = copy.deepcopy(optimizer.state_dict()["params"]["color"]["state"])
     optimizer.resample(lambda rows: rows.repeat_interleave(2, 0))
     assert optimizer.multipliers("means")[::2, 0].tolist() == [0, 0.125, 0.25, 0.5, 0.5, 1]
     assert optimizer.multipliers("color") is None

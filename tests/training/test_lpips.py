@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import pytest
 import torch
 
@@ -10,7 +12,8 @@ WAVES = torch.stack([(X / 5).sin(), (Y / 3).cos(), ((X + Y) / 7).sin()], 2) / 2 
 
 def test_it_agrees_with_the_authors_code():
     """Their package, version 0.1.4, gave this figure with the same weights."""
-    pytest.importorskip("huggingface_hub", reason="this needs the lpips extra")
+    if find_spec("lpips") is None:
+        pytest.skip("this needs the lpips extra")
     assert Lpips.pretrained()(WAVES, WAVES.roll(2, 1)) == pytest.approx(0.0635675, abs=1e-5)
 
 

@@ -117,6 +117,7 @@ def test_a_path_goes_around_is_drawn_and_previewed_and_outlasts_a_reload_with_th
     page = window.page
     window.toggle("Camera path")
     page.get_by_role("button", name="Add this view").dblclick()
+    page.wait_for_timeout(500)  # for the second click to arrive before the camera moves
     window.says("Views on the path: 1")
     window.drag(HEIGHT / 2)
     window.until(lambda: window.eye.position[0] < -0.92)
