@@ -1,4 +1,4 @@
-# A large capture on several processes: torchrun --nproc-per-node 2 train.py --config configs/cluster.yaml
+# A large capture on several processes: torchrun --nproc-per-node 2 -m recon train configs/cluster.yaml
 model: points
 scene:
   path: ../scenes/demo

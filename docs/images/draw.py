@@ -2,6 +2,7 @@
 
 From the checkout: python -m docs.images.draw FOLDER [PICTURE ...]
 Scenes, runs and exports that FOLDER already holds are used again.
+The map needs the photos of OpenDroneMap/odm_data_seneca in FOLDER/flight.
 """
 
 import io
@@ -92,7 +93,7 @@ def mesh_picture(path: Path) -> Image.Image:
     def blended(values: np.ndarray) -> np.ndarray:
         return np.einsum("nc,ncv->nv", shares, np.asarray(values, np.float32)[corners])
 
-    pose = _pose(TURN, math.radians(28))
+    pose = _pose(0, math.radians(28))
     places = blended((mesh.vertices - mesh.bounds.mean(0)) / mesh.extents.max()) @ pose[:3, :3]
     if textured:
         texture = mesh.visual.material.baseColorTexture
@@ -104,9 +105,6 @@ def mesh_picture(path: Path) -> Image.Image:
     order, picture = places[:, 2].argsort(), np.full((side, side, 3), 255, np.uint8)
     picture[y[order].clip(0, side - 1), x[order].clip(0, side - 1)] = colors[order]
     return Image.fromarray(picture).reduce(2)
-
-
-TURN = float(os.environ.get("TURN", 0))
 
 
 def row(panels: dict[str, Image.Image], side: int) -> Image.Image:
@@ -168,15 +166,12 @@ def viewer() -> Image.Image:
             server.terminate()
 
 
-def place_panorama() -> Image.Image:
-    if not Path("room").exists():
-        sys.path.append(str(HERE.parents[1] / "scripts/benchmarks"))
-        from bench_panoramas import write_captures
-
-        write_captures(Path("room").resolve(), 16, 512)
-    made("runs/room/metrics.json", "train room/operator --set train.steps=2000 output=runs/room --resume")
-    frames = made("room-360", "render runs/room --panorama --frames 8 --size 1100 550 --output room-360")
-    return Image.open(frames / "color/00003.png")
+def place_map() -> Image.Image:
+    made("runs/flight/metrics.json", "train flight --set output=runs/flight --resume")
+    file = made("map.tif", "render runs/flight --orthophoto --output map.tif")
+    ground = Image.open(file).convert("RGBA")
+    ground.thumbnail((1000, 1000), Image.Resampling.LANCZOS)
+    return Image.alpha_composite(Image.new("RGBA", ground.size, "white"), ground).convert("RGB")
 
 
 def own_code() -> Image.Image:
@@ -185,14 +180,14 @@ def own_code() -> Image.Image:
         guide = (HERE.parent / "guides/own-code.md").read_text("utf-8")
         exec("".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), {})
     panels = {}
-    for name in ("baseline", "grey", "one-side"):
+    for name in ("baseline", "grey"):
         run = recon.load_run(f"runs/{name}")
         color = run.field.render(run.test_cameras["test_000"], run.background).color
         panels[name] = Image.fromarray(to_bytes(color))
     return row(panels, 324)
 
 
-PICTURES = results, object_photos, object_subject, object_mesh, viewer, place_panorama, own_code
+PICTURES = results, object_photos, object_subject, object_mesh, viewer, place_map, own_code
 
 if __name__ == "__main__":
     folder, *chosen = sys.argv[1:]

@@ -27,7 +27,7 @@ class VoxelSettings(Section):
 
     kind: Literal["auto", "bounded", "forward", "unbounded"] = "auto"
     """`bounded` is a box around an object. `unbounded` reaches to infinity, and `forward` is the same.
-    `auto` is bounded if the photos show a transparent or plain background."""
+    `auto` is bounded if the photos show a transparent background or a plain backdrop."""
 
     bounds: tuple[Corner, Corner] | None = None
     """The low and high corner, in the input's coordinates, of all of a bounded scene or the detailed
