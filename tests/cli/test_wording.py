@@ -18,7 +18,7 @@ from recon.training.findings import describe
 from tests.calibration.captures import shrink_survey, sound_scene
 from tests.training.support import shrink_recipes
 
-NEGATIVE_ZERO = re.compile(r"-0(\.0+)?(?![\d.])")
+NEGATIVE_ZERO = re.compile(r"(?<!\w)-0(\.0+)?(?![\d.])")
 JARGON = re.compile(r"primitives|\bfield\b|the splats|survey|sketch", re.IGNORECASE)
 
 
