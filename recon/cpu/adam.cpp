@@ -119,7 +119,8 @@ RECON_FN bool is_zero(const float* values, i64 count) {
         count = kept;
     }
     tile.count = count;
-    for (; count % LANES; ++count) tile.rows[count] = tile.rows[count - 1];
+    // Not each from the one before: clang 22 miscompiles that loop for AVX2.
+    for (int i = count; i % LANES; ++i) tile.rows[i] = tile.rows[count - 1];
 }
 
 // One row a lane. Counts the step.
