@@ -36,7 +36,7 @@ def contest(
     """Yields each trial's name with its scores, by contender and then by seed.
 
     Runs `side_by_side` have a core each. That suits a fixed number of steps, and spoils their times.
-    Each run's contact sheet goes into the folder `sheets`.
+    This checkout's contact sheets go into the folder `sheets`. They are drawn by its own camera paths.
     """
     with ExitStack() as stack:
         workers = {
@@ -51,7 +51,8 @@ def contest(
                 for contender, own in turns[:: -1 if seed % 2 else 1]:
                     run = settings | contender.overrides | {"train.seed": seed}
                     worker = workers[contender.checkout]
-                    sheet = sheets and sheets / f"{trial}-{run['model']}-{contender.name}-{seed}.jpg"
+                    name = f"{trial}-{run['model']}-{contender.name}-{seed}.jpg"
+                    sheet = sheets / name if sheets and contender.checkout == HERE else None
                     own.append(worker.submit(train_and_score, run, test_views, contender.first_steps, sheet))
                     if not side_by_side:
                         own[-1].result()
