@@ -8,11 +8,17 @@ PIP := $(BIN)/python -m pip install --constraint constraints.txt
 demo: .venv/installed-demo
 	$(BIN)/recon demo $(ARGS)
 
+# Two workers share the cores, so idle threads must sleep. A browser needs the cores to itself.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/viewer
+	$(BIN)/python -m pytest tests/viewer
+endif
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

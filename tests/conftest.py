@@ -16,6 +16,14 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker can send only UTF-8, and a log may quote a file's name that is none."""
+    report = yield
+    report.sections = [(title, text.encode(errors="replace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture
 def quick_subject(monkeypatch):
     monkeypatch.setattr("recon.subject.cutting.REFIT_STEPS", 60)
